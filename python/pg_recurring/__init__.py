@@ -1,0 +1,1 @@
+"""Recurring jobs that live in PostgreSQL."""

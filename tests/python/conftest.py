@@ -1,0 +1,59 @@
+"""A private server for each test process, and a fresh database for each test, owned by the ordinary role "app"."""
+
+import itertools
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+from pytest_postgresql.janitor import DatabaseJanitor
+
+from tools.cluster import SUPERUSER, Cluster
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+database_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster({"fsync": "off", "max_connections": "200"}) as cluster:
+        with psycopg.connect(cluster.dsn(), autocommit=True) as conn:
+            conn.execute("CREATE ROLE app LOGIN")
+            conn.execute("CREATE DATABASE installed OWNER app")
+        with psycopg.connect(cluster.dsn("installed", "app"), autocommit=True) as conn:
+            conn.execute("CREATE EXTENSION pg_recurring")
+        yield cluster
+
+
+@pytest.fixture
+def dbname(cluster):
+    """The name of a database of app's, with the extension installed by app."""
+    name = f"test_{next(database_numbers)}"
+    with DatabaseJanitor(
+        user=SUPERUSER, host=cluster.host, port=cluster.port, dbname=name, template_dbname="installed"
+    ):
+        with psycopg.connect(cluster.dsn(), autocommit=True) as conn:
+            conn.execute(f"ALTER DATABASE {name} OWNER TO app")
+        yield name
+
+
+@pytest.fixture
+def dsn(cluster, dbname):
+    return cluster.dsn(dbname, "app")
+
+
+@pytest.fixture
+def db(dsn):
+    """An autocommit connection as app."""
+    with psycopg.connect(dsn, autocommit=True) as conn:
+        yield conn
+
+
+@pytest.fixture
+def admin(cluster, dbname):
+    """An autocommit connection to the same database as a superuser."""
+    with psycopg.connect(cluster.dsn(dbname), autocommit=True) as conn:
+        yield conn

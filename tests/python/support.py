@@ -1,0 +1,22 @@
+"""Small helpers for every test."""
+
+import time
+
+
+def rows(conn, query, *parameters):
+    return conn.execute(query, parameters or None).fetchall()
+
+
+def value(conn, query, *parameters):
+    """The first column of the first row, or None."""
+    found = rows(conn, query, *parameters)
+    return found[0][0] if found else None
+
+
+def wait_for(observe, timeout=60):
+    """Poll until observe() gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (seen := observe()):
+        assert time.monotonic() < deadline, f"still {seen!r} after {timeout} s"
+        time.sleep(0.02)
+    return seen
