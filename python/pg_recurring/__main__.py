@@ -1,0 +1,3 @@
+from pg_recurring.cli import main
+
+main()

@@ -1,0 +1,12 @@
+"""Options that several commands share."""
+
+import click
+
+dsn_option = click.option(
+    "--dsn",
+    metavar="DSN",
+    help="The database: a connection string or URL. Default: PG_RECURRING_DSN, then libpq's PG* variables.",
+)
+"""Passes `dsn: str | None`, for `pg_recurring.connection.connect`."""
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

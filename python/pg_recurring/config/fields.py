@@ -1,0 +1,74 @@
+"""The keys of the file, and the kind of value that each takes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Literal
+
+Kind = Literal["text", "schedule", "json", "integer", "boolean", "interval", "instant"]
+
+TOP_KEYS = ("handlers", "source", "defaults", "calendars", "jobs")
+HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit")
+
+# The arguments of recurring.schedule, in its order, except the name and the owner.
+JOB_FIELDS: dict[str, Kind] = {
+    "schedule": "schedule",
+    "sql": "text",
+    "handler": "text",
+    "args": "json",
+    "time_zone": "text",
+    "start_at": "instant",
+    "end_at": "instant",
+    "max_runs": "integer",
+    "missed": "text",
+    "grace": "interval",
+    "overlap": "text",
+    "queue": "text",
+    "priority": "integer",
+    "max_attempts": "integer",
+    "retry_delay": "interval",
+    "timeout": "interval",
+    "rerun_lost": "boolean",
+    "transactional": "boolean",
+    "jitter": "interval",
+    "except_calendar": "text",
+    "after": "text",
+    "on_failure": "text",
+    "paused": "boolean",
+    "comment": "text",
+}
+
+CHOICES = {"missed": ("latest", "all", "skip"), "overlap": ("wait", "skip", "allow")}
+
+# Other schedulers' words for our keys, which no spelling distance would find.
+_SYNONYMS = {
+    "cron": "schedule",
+    "every": "schedule",
+    "interval": "schedule",
+    "class": "handler",
+    "query": "sql",
+    "description": "comment",
+    "tz": "time_zone",
+    "zone": "time_zone",
+    "retries": "max_attempts",
+    "enabled": "paused",
+    "disabled": "paused",
+    "run_at": "start_at",
+    "depends_on": "after",
+    "calendar": "except_calendar",
+    "cmd": "command",
+    "environment": "env",
+    "workdir": "cwd",
+    "schedules": "jobs",
+    "tasks": "jobs",
+}
+
+
+def nearest(word: str, valid: Collection[str]) -> str:
+    """The valid word that `word` most likely stands for."""
+    from difflib import get_close_matches
+
+    word = word.lower()
+    if _SYNONYMS.get(word) in valid:
+        return _SYNONYMS[word]
+    return get_close_matches(word[:100], valid, n=1, cutoff=0)[0]

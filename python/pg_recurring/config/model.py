@@ -1,0 +1,51 @@
+"""What a configuration holds once it has been read and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_recurring.errors import Problem
+
+ANY_HANDLER = "*"
+PLACEHOLDERS = ("job_id", "run_id", "scheduled_for")
+
+
+@dataclass(frozen=True)
+class Handler:
+    """A program (`command`) or a "module:function" (`python`): exactly one of the two."""
+
+    command: tuple[str, ...] | None = None
+    python: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+    """Absolute. For a handler from a file it is never None: the default is the file's folder."""
+    database: bool = False
+    ok_exit: tuple[int, ...] = (0,)
+    import_path: tuple[str, ...] = ()
+    """Folders to put in front of sys.path before `python` is imported."""
+
+
+Place = tuple[str, int | None]
+"""A file and a line, or an environment variable and None."""
+
+
+@dataclass
+class Config:
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    source: str | None = None
+    jobs: dict[str, dict[str, Any]] | None = None
+    """Arguments of recurring.schedule by job name, defaults merged. None: touch no job. Fractions are Decimals."""
+    calendars: dict[str, list[str]] = field(default_factory=dict)
+    """ISO dates by calendar name."""
+    origin: str = "configuration"
+    places: dict[tuple[str, ...], Place] = field(default_factory=dict, compare=False, repr=False)
+    """Where each part was written, by its path, such as ("jobs", "nightly", "schedule")."""
+
+    def problem(self, path: tuple[str, ...], message: str, hint: str | None = None) -> Problem:
+        """A problem at that path, or at the nearest enclosing part whose place is known."""
+        while path and path not in self.places:
+            path = path[:-1]
+        origin, line = self.places.get(path, (self.origin, None))
+        return Problem(origin, line, message, hint)

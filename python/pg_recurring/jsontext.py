@@ -1,0 +1,39 @@
+"""JSON with exact numbers, as jsonb keeps them: a float would round 0.1234567890123456789 and turn 1.50 into 1.5."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+
+def integer(digits: str) -> int | Decimal:
+    """Python refuses to convert very long integers to and from text; a Decimal has no such limit."""
+    return int(digits) if len(digits) < 600 else Decimal(digits)
+
+
+def loads(text: str | bytes) -> Any:
+    return json.loads(text, parse_float=Decimal, parse_int=integer)
+
+
+def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
+    """One line of JSON. `default` turns a value of any other type into one that JSON has."""
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+    def text(item: object) -> str:
+        if item is None or isinstance(item, str | int | float):
+            return encode(item)
+        if isinstance(item, Decimal):
+            if not item.is_finite():
+                raise ValueError(f"JSON has no {item}")
+            return str(item)
+        if isinstance(item, Mapping):
+            return "{" + ", ".join(f"{encode(str(key))}: {text(member)}" for key, member in item.items()) + "}"
+        if isinstance(item, list | tuple):
+            return "[" + ", ".join(map(text, item)) + "]"
+        if default is None:
+            raise TypeError(f"JSON has no {type(item).__name__}")
+        return text(default(item))
+
+    return text(value)
