@@ -6,12 +6,14 @@ the extension without touching the machine's files. It listens on a Unix socket 
 
 from __future__ import annotations
 
+import itertools
 import os
 import pwd
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
@@ -53,6 +55,7 @@ class Cluster:
         self.settings = {"listen_addresses": "", "unix_socket_directories": self.host, **(settings or {})}
         self.extension = extension
         self.bin = self._private(pg_config("bindir"))
+        self._database_numbers = itertools.count()
 
     def __enter__(self) -> Cluster:
         try:
@@ -73,6 +76,20 @@ class Cluster:
 
     def dsn(self, dbname: str = "postgres", user: str = SUPERUSER) -> str:
         return f"host={self.host} port={self.port} dbname={dbname} user={user}"
+
+    def psql(self, command: str, dbname: str = "postgres", user: str = SUPERUSER) -> str:
+        options = ("--no-psqlrc", "--no-align", "--tuples-only", "--quiet")
+        return run(self.bin / "psql", *options, f"--command={command}", self.dsn(dbname, user))
+
+    @contextmanager
+    def database(self, owner: str = SUPERUSER, template: str = "template1") -> Iterator[str]:
+        """Give the name of a new database, and drop it afterwards."""
+        name = f"scratch_{next(self._database_numbers)}"
+        self.psql(f"CREATE DATABASE {name} OWNER {owner} TEMPLATE {template}")
+        try:
+            yield name
+        finally:
+            self.psql(f"DROP DATABASE {name} WITH (FORCE)")
 
     def initialise(self) -> None:
         """Fill the data folder."""
