@@ -1,0 +1,99 @@
+-- Asking a timing. "anchor" matters to intervals only. "holidays" is NULL, or sorted and without repeats.
+
+-- The first occurrence strictly after an instant, or NULL.
+CREATE FUNCTION recurring._next(t recurring._timing, after timestamptz, anchor timestamptz, holidays date[])
+RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    due timestamptz;
+    second bigint;
+    day date;
+BEGIN
+    IF t.times IS NOT NULL AND t.opens IS NOT NULL THEN
+        RETURN recurring._next_of_either(t, after, holidays);
+    ELSIF after < recurring._calendar_start() THEN
+        after := recurring._calendar_start() - interval '1 microsecond';
+    END IF;
+    WHILE after < recurring._calendar_end() AND t.kind IS NOT NULL LOOP
+        IF t.kind = 'interval' THEN
+            due := recurring._next_step(t, after, coalesce(anchor, after));
+        ELSE
+            second := floor(extract(epoch FROM after))::bigint;
+            due := to_timestamp(CASE
+                WHEN t.zone = 'UTC' THEN recurring._next_wall(t, second + 1, holidays)
+                WHEN t.fixed THEN recurring._next_fixed(t, second, recurring._zone_rules(t.zone), holidays)
+                ELSE recurring._next_floating(t, second, recurring._zone_rules(t.zone), holidays)
+            END);
+        END IF;
+        IF due > recurring._calendar_end() THEN
+            RETURN NULL;
+        ELSIF holidays IS NULL THEN
+            RETURN due;
+        END IF;
+
+        day := recurring._local(due, t.zone)::date;
+        IF NOT recurring._is_holiday(day, holidays) THEN
+            RETURN due;
+        END IF;
+        anchor := coalesce(anchor, after);
+        after := greatest(
+            due, recurring._instant(recurring._after_holidays(day, holidays), t.zone) - interval '1 microsecond');
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- A window with times and a repeat is two schedules, each with its own rule for clock changes.
+CREATE FUNCTION recurring._next_of_either(t recurring._timing, after timestamptz, holidays date[]) RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    listed recurring._timing := t;
+BEGIN
+    listed.opens := NULL;
+    t.times := NULL;
+    t.fixed := t.every_seconds > 3600;
+    RETURN least(recurring._next(listed, after, NULL, holidays), recurring._next(t, after, NULL, holidays));
+END $$;
+
+-- The newest occurrence in a closed range, or NULL. Each round halves the range that is left.
+CREATE FUNCTION recurring._latest(
+    t recurring._timing, since timestamptz, until timestamptz, anchor timestamptz, holidays date[]
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    newest timestamptz;
+    due timestamptz := recurring._next(t, since - interval '1 microsecond', anchor, holidays);
+    high timestamptz := least(until, recurring._calendar_end());  -- nothing lies in (high, until]
+    middle timestamptz;
+BEGIN
+    WHILE due <= until LOOP
+        -- The usual range holds one occurrence, which costs two calls and no bisection.
+        IF newest IS NULL THEN
+            newest := due;
+        ELSE
+            newest := due;
+            middle := to_timestamp((date_part('epoch', newest) + date_part('epoch', high)) / 2);
+            due := recurring._next(t, middle, anchor, holidays);
+            IF due <= until THEN
+                newest := greatest(newest, due);
+            ELSE
+                high := middle;
+            END IF;
+        END IF;
+        due := recurring._next(t, newest, anchor, holidays);
+    END LOOP;
+    RETURN newest;
+END $$;
+
+-- The occurrences in (after, until], oldest first.
+CREATE FUNCTION recurring._series(
+    t recurring._timing, after timestamptz, until timestamptz, max_count integer, anchor timestamptz, holidays date[]
+) RETURNS SETOF timestamptz
+LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 10 AS $$
+BEGIN
+    anchor := coalesce(anchor, after);
+    FOR _row IN 1..max_count LOOP
+        after := recurring._next(t, after, anchor, holidays);
+        EXIT WHEN (after <= until) IS NOT TRUE;
+        RETURN NEXT after;
+    END LOOP;
+END $$;
