@@ -2,11 +2,59 @@ EXTENSION = pg_recurring
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 SOURCES := $(sort $(wildcard sql/[0-9]*/*.sql))
 DATA_built = build/$(EXTENSION)--$(EXTVERSION).sql
+DATA = $(wildcard sql/upgrade/$(EXTENSION)--*--*.sql)
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
-include $(PGXS)
+export PG_CONFIG
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 
-$(DATA_built): $(SOURCES) $(wildcard sql/[0-9]*) $(EXTENSION).control
+# The targets further down install PostgreSQL if need be, so they must work without it.
+ifdef PGXS
+include $(PGXS)
+else
+all install uninstall:
+	@echo "$(PG_CONFIG) or its PGXS was not found. Install PostgreSQL's development files, or set PG_CONFIG." >&2; false
+endif
+
+# Renamed into place, because test servers that start together each build it. The folders change when a file is removed.
+$(DATA_built): $(SOURCES) $(wildcard sql/[0-9]*) sql $(EXTENSION).control
 	@mkdir -p build
-	@sed 's/@VERSION@/$(EXTVERSION)/' $(SOURCES) > $@
+	@sed 's/@VERSION@/$(EXTVERSION)/' $(SOURCES) > $@.$$$$ && mv $@.$$$$ $@
+
+VENV = .venv/bin
+export PATH := $(CURDIR)/$(VENV):$(PATH):/usr/sbin
+
+.PHONY: demo test test-sql test-matrix soak lint bench
+
+demo:
+	@tools/setup.sh demo
+	@$(VENV)/python -m tools.demo
+
+test:
+	@tools/setup.sh test
+	$(VENV)/python -m tools.pgtap
+	$(VENV)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+test-sql:
+	@tools/setup.sh sql
+	$(VENV)/python -m tools.pgtap $(ARGS)
+
+test-matrix:
+	@tools/setup.sh test
+	$(VENV)/python -m tools.matrix $(VERSIONS:%=--postgres=%) -- \
+		--numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+soak:
+	@tools/setup.sh sql
+	SOAK_FAULTS=1000 $(VENV)/pytest tests/python/faults/test_soak.py $(ARGS)
+
+lint:
+	@tools/setup.sh sql
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy --strict python
+	$(VENV)/python -m tools.check_sql
+
+bench:
+	@tools/setup.sh bench
+	$(VENV)/python -m tests.bench $(ARGS)

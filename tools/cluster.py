@@ -25,13 +25,18 @@ def pg_config(option: str) -> Path:
     return Path(run(PG_CONFIG, f"--{option}").strip())
 
 
+def clean_environment() -> dict[str, str]:
+    """The environment without what could point a program at another server, or at an outer Make."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("PG", "MAKE"))}
+
+
 def run(*command: str | Path, as_server: bool = False) -> str:
     """Run a command and return its output. PostgreSQL refuses root, so root runs server programs as nobody."""
     account = pwd.getpwnam("nobody") if as_server and os.geteuid() == 0 else None
     done = subprocess.run(
         command,
         cwd="/",
-        env={name: value for name, value in os.environ.items() if not name.startswith(("PG", "MAKE"))},
+        env=clean_environment(),
         user=account and account.pw_uid,
         group=account and account.pw_gid,
         extra_groups=account and [],
@@ -76,6 +81,11 @@ class Cluster:
 
     def dsn(self, dbname: str = "postgres", user: str = SUPERUSER) -> str:
         return f"host={self.host} port={self.port} dbname={dbname} user={user}"
+
+    def environment(self, dbname: str = "postgres", user: str = SUPERUSER) -> dict[str, str]:
+        """An environment in which libpq's defaults lead to this server."""
+        target = {"PGHOST": self.host, "PGPORT": str(self.port), "PGDATABASE": dbname, "PGUSER": user}
+        return clean_environment() | target
 
     def psql(self, command: str, dbname: str = "postgres", user: str = SUPERUSER) -> str:
         options = ("--no-psqlrc", "--no-align", "--tuples-only", "--quiet")

@@ -11,8 +11,8 @@ DECLARE
     token text;
     here integer;
     start integer := 0;
-    tokens text[] := '{}';
-    outermost text[] := '{}';
+    tokens text[];
+    outermost text[];
     seen integer := 0;
     depth integer := 0;
     body integer;  -- inside BEGIN ATOMIC: how many tokens lead up to the body

@@ -1,6 +1,7 @@
 """A private server for each test process, and a fresh database for each test, owned by the ordinary role "app"."""
 
 import itertools
+import os
 
 import psycopg
 import pytest
@@ -15,6 +16,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 database_numbers = itertools.count()
+
+
+def pytest_configure():
+    """Whatever a test leaves to libpq's defaults must not find a server of the machine's."""
+    for name in [name for name in os.environ if name.startswith("PG") and name != "PG_CONFIG"]:
+        del os.environ[name]
+    os.environ["PGHOST"] = "/nonexistent"
 
 
 @pytest.fixture(scope="session")

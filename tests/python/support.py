@@ -1,6 +1,11 @@
 """Small helpers for every test."""
 
+import os
 import time
+
+import pytest
+
+from tools.cluster import pg_config
 
 
 def rows(conn, query, *parameters):
@@ -20,3 +25,10 @@ def wait_for(observe, timeout=60):
         assert time.monotonic() < deadline, f"still {seen!r} after {timeout} s"
         time.sleep(0.02)
     return seen
+
+
+def need_extension(name):
+    """Skip where `make test-matrix` runs a server that lacks a compiled extension. Anywhere else, that is a failure."""
+    if not (pg_config("sharedir") / "extension" / f"{name}.control").exists():
+        assert "TEST_MATRIX" in os.environ, f"{name} is not installed; make test installs it"
+        pytest.skip(f"this build of PostgreSQL has no {name}")

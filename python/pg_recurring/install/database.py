@@ -1,0 +1,116 @@
+"""Finding, installing, upgrading and removing pg_recurring over a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from pg_recurring.errors import RecurringError
+from pg_recurring.install import check_version, not_installed
+from pg_recurring.install.scripts import Scripts
+from pg_recurring.install.statements import PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql
+
+Connection = psycopg.Connection[Any]
+
+
+@dataclass(frozen=True)
+class Installation:
+    version: str
+    owner: str
+    is_extension: bool
+
+    def __str__(self) -> str:
+        form = "an extension" if self.is_extension else "plain SQL"
+        return f"pg_recurring {self.version} ({form}, owned by {self.owner})"
+
+
+def find(conn: Connection) -> Installation | None:
+    if conn.info.server_version < 150000:
+        raise RecurringError(
+            f"pg_recurring needs PostgreSQL 15 or newer, not {conn.info.parameter_status('server_version')}",
+            "Upgrade the server.",
+        )
+    with _exclusively(conn):
+        found = conn.execute(f"""
+            SELECT coalesce(extversion, ({PLAIN_VERSION})), pg_get_userbyid(nspowner), extversion IS NOT NULL
+            FROM pg_namespace LEFT JOIN pg_extension ON extname = 'pg_recurring'
+            WHERE nspname = 'recurring'""").fetchone()
+    return Installation(*found) if found and found[0] else None
+
+
+def require(conn: Connection) -> Installation:
+    if found := find(conn):
+        return found
+    raise not_installed()
+
+
+def install(conn: Connection, scripts: Scripts, *, plain: bool = False) -> bool:
+    """Install unless this version is there already. Returns whether it did."""
+    with _exclusively(conn):
+        if found := find(conn):
+            check_version(found.version, scripts)
+            return False
+        if not plain and _server_has_files(conn, scripts.version):
+            conn.execute(sql.SQL("CREATE EXTENSION pg_recurring VERSION {}").format(scripts.version))
+        else:
+            conn.execute(install_sql(scripts))
+        return True
+
+
+def upgrade_statement(found: Installation, scripts: Scripts) -> str | None:
+    """None if there is nothing to do."""
+    if not scripts.upgrade_chain(found.version):
+        return None
+    if found.is_extension:
+        return f"ALTER EXTENSION pg_recurring UPDATE TO '{scripts.version}';\n"
+    return upgrade_sql(scripts, found.version)
+
+
+def upgrade(conn: Connection, scripts: Scripts) -> bool:
+    """Bring the installation to this version. Returns whether anything changed."""
+    with _exclusively(conn):
+        found = require(conn)
+        statement = upgrade_statement(found, scripts)
+        if statement is None:
+            return False
+        # New objects belong to whoever makes them, and the scripts call functions that the owner can replace.
+        if conn.execute("SELECT current_user").fetchone() != (found.owner,):
+            raise RecurringError(f"only its owner can upgrade {found}", f"Connect as {found.owner}.")
+        if found.is_extension and not _server_has_files(conn, scripts.version):
+            raise RecurringError(
+                f"the server lacks the files of pg_recurring {scripts.version}",
+                "Run make install on the server, in a checkout of that version.",
+            )
+        conn.execute(statement)
+        return True
+
+
+def uninstall(conn: Connection, scripts: Scripts) -> None:
+    try:
+        with _exclusively(conn):
+            conn.execute(uninstall_sql(scripts))
+    except psycopg.errors.DependentObjectsStillExist as error:
+        dependents = "; ".join((error.diag.message_detail or "").splitlines())
+        raise RecurringError(
+            f"other objects depend on pg_recurring: {dependents}", "Drop or change them first. Nothing was removed."
+        ) from error
+
+
+def _server_has_files(conn: Connection, version: str) -> bool:
+    query = "SELECT 1 FROM pg_available_extension_versions WHERE name = 'pg_recurring' AND version = %s"
+    return conn.execute(query, [version]).fetchone() is not None
+
+
+@contextmanager
+def _exclusively(conn: Connection) -> Iterator[None]:
+    """A transaction that waits for other installers, such as the replicas of one deployment, and sees their work."""
+    with conn.transaction():
+        conn.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        conn.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+        conn.execute("SELECT pg_advisory_xact_lock(hashtextextended('pg_recurring install', 0))")
+        yield
