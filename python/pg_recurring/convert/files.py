@@ -1,0 +1,80 @@
+"""Recognising which tool a file is from, and handing it to that tool's reader."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pg_recurring.config.yaml_reader import parse_yaml, read_text
+from pg_recurring.convert.conversion import Conversion
+from pg_recurring.convert.crontab import CrontabOptions, Crontabs
+from pg_recurring.convert.crontab_lines import is_crontab
+from pg_recurring.convert.erb import strip_erb
+from pg_recurring.convert.qbt import convert_qbt, is_qbt
+from pg_recurring.convert.ruby import RubyOptions, convert_ruby
+from pg_recurring.convert.ruby_file import has_entries
+from pg_recurring.convert.ruby_yaml import ruby_scalar
+from pg_recurring.errors import Problem, RecurringError
+
+RUBY_KINDS = ("que-scheduler", "resque-scheduler", "sidekiq-cron")
+# Whether the lines name a user.
+CRONTAB_KINDS = {"crontab": None, "user-crontab": False, "system-crontab": True}
+KINDS = (*RUBY_KINDS, "qbt-rules", *CRONTAB_KINDS)
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    kind: str | None = None
+    environment: str | None = None
+    to_que: bool = False
+    user: str | None = None
+    shared: bool = False
+
+
+def convert_files(paths: Sequence[Path], options: FileOptions, conversion: Conversion) -> None:
+    """The path - is standard input."""
+    system = CRONTAB_KINDS.get(options.kind or "")
+    crontabs = Crontabs(CrontabOptions(options.user, options.shared, system), conversion)
+    for path in dict.fromkeys(paths):
+        origin = "stdin" if path == Path("-") else str(path)
+        text = read_text(Path("/dev/stdin") if path == Path("-") else path)
+        # The source says which jobs a later apply may remove, so two files must not share one by accident.
+        stem = re.sub(r"(\.(ya?ml|erb|json|txt))+$", "", path.name) if os.path.isfile(path) else ""
+        if options.kind in CRONTAB_KINDS or (options.kind is None and is_crontab(text)):
+            _refuse_que(options, origin)
+            crontabs.read(text, path, origin, stem or "crontab")
+        else:
+            _convert_yaml(text, origin, options, conversion)
+            conversion.sources.append(stem or "schedule")
+    crontabs.finish()
+
+
+def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conversion) -> None:
+    template = strip_erb(text, options.environment)
+    repeats: list[Problem] = []
+    document = parse_yaml(template.text, origin, repeats=repeats, scalar=ruby_scalar)
+    for line, message in template.notes:
+        conversion.warn(f"{origin}:{line}", message)
+    for repeat in repeats:
+        conversion.warn(repeat.place, f"{repeat.message}; only the last counts, as before")
+    if options.kind == "qbt-rules" or (options.kind is None and is_qbt(document)):
+        _refuse_que(options, origin)
+        convert_qbt(document, origin, conversion)
+    elif options.kind or has_entries(document):
+        named_que = bool(re.match(r"que[\W_]", Path(origin).name)) or "schedule_type" in text
+        from_que = options.kind == "que-scheduler" if options.kind else options.to_que or named_que
+        convert_ruby(document, template, origin, RubyOptions(options.environment, options.to_que, from_que), conversion)
+    elif document is None:
+        conversion.warn(origin, "the file has no entries")
+    else:
+        raise RecurringError(
+            f"{origin} is not a schedule that can be recognised", f"Name its kind with --from: {', '.join(KINDS)}."
+        )
+
+
+def _refuse_que(options: FileOptions, origin: str) -> None:
+    if options.to_que:
+        raise RecurringError(f"{origin} names no Ruby classes", f"--to que is for {', '.join(RUBY_KINDS)}.")

@@ -1,0 +1,95 @@
+"""Schedules as fugit reads them, for que-scheduler, resque-scheduler and sidekiq-cron."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+
+from pg_recurring.convert.conversion import LeftOut, Note, quote
+from pg_recurring.convert.cron import HOUR, WEEKDAY, Dialect, Field, Piece, Span, nickname, parse_span, rewrite, star
+from pg_recurring.convert.phrases import phrase_to_cron
+from pg_recurring.convert.zones import find_zone
+
+_DAY = 86400
+# Only m and M tell letter case apart. A month is always 30 days and a year 365.
+_UNITS = (
+    (r"M|months?", 30 * _DAY),
+    (r"m|min(ute)?s?", 60),
+    (r"(?i)y|years?", 365 * _DAY),
+    (r"(?i)w|weeks?", 7 * _DAY),
+    (r"(?i)d|days?", _DAY),
+    (r"(?i)h|hours?", 3600),
+    (r"(?i)|s|sec(ond)?s?", 1),
+)
+_AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(?![0-9.]) *([A-Za-z]*)(?:[ ,]|and\b)*")
+
+
+class Fugit(Dialect):
+    def values(self, field: Field, span: Span) -> list[int]:
+        if field is WEEKDAY and span.step and span.first is not None:
+            # A stepped weekday neither wraps nor runs on to the week's end: 1/2 is Monday alone.
+            return list(range(span.first, (span.first if span.last is None else span.last) + 1, span.step))
+        if field is HOUR and span.first == 24 and (span.last is not None or span.step):
+            raise LeftOut("a range cannot start at hour 24")
+        return super().values(field, span)
+
+    def pieces(self, field: Field, text: str) -> list[Piece]:
+        items = [item for item in text.split(",") if item]
+        pieces = super().pieces(field, text)
+        if field is WEEKDAY:
+            # A star in a list of weekdays adds nothing, and a list that comes to nothing is a star.
+            named = [piece for piece in pieces if piece.text != "*" and piece.values]
+            return named or (star(field) if items else [])
+        return star(field) if any(_whole(field, item) for item in items) else pieces
+
+    def both_days(self, day: list[Piece], weekday: list[Piece]) -> bool:
+        return False
+
+
+def _whole(field: Field, item: str) -> bool:
+    """fugit takes 1-31 and */1 for a star, which in a day field leaves the choice to the weekday."""
+    if "~" in item:
+        return False
+    span = parse_span(field, item)
+    if span.first is None:
+        return span.step in (None, 1)
+    to_the_end = span.last == field.high or (span.last is None and span.step == 1) or (span.last or 0) < 0
+    return field.low == 1 and span.first == 1 and to_the_end and span.step in (None, 1)
+
+
+def read_schedule(text: str, note: Note) -> tuple[str, str | None]:
+    """A cron expression or a phrase such as 'every day at 5pm', as our schedule and the zone that it names."""
+    words = text.split()
+    zone = find_zone(words[-1]) if len(words) > 1 else None
+    if zone:
+        words.pop()
+    if len(words) == 1 and words[0].startswith("@"):
+        return nickname(words[0]), zone
+    if not words or re.search(r"(?i)^[a-z]|\bevery\b", " ".join(words)):
+        words = phrase_to_cron(" ".join(words), note).split()
+    if len(words) not in (5, 6):
+        raise LeftOut(f"{quote(text)} is not five or six cron fields and, if any, a known time zone")
+    if len(words) == 6 and re.fullmatch(r"[A-Z]\w+/[A-Z].*|[A-Z]{1,2}[DS]T", words[-1]):
+        raise LeftOut(f"{quote(words[-1])} is not a known time zone")
+    if any("~" in word for word in words):
+        note("~ now picks its value from the job's name, so the time can differ from the one that fugit picked")
+    return rewrite(words, Fugit()), zone
+
+
+def read_duration(value: object) -> int:
+    """The seconds in a duration of rufus-scheduler, such as '1h30m', '2 days' or 90."""
+    text = str(value).strip()
+    if iso := re.fullmatch(r"P([0-9YMWD]*)(?:T([0-9.HMS]+))?", text):
+        text = iso[1] + (iso[2] or "").lower()
+    seconds, position = Fraction(0), 0
+    while amount := _AMOUNT.match(text, position):
+        unit = next((size for pattern, size in _UNITS if re.fullmatch(pattern, amount[2])), None)
+        if unit is None:
+            break
+        seconds += Fraction(amount[1]) * unit
+        position = amount.end()
+    if not text or position < len(text):
+        raise LeftOut(f"{quote(str(value))} is not a duration such as '30s' or '1h30m'")
+    if seconds.denominator != 1 or seconds > 100 * 365 * _DAY:
+        raise LeftOut(f"{quote(str(value))} is not a whole number of seconds, up to 100 years")
+    return int(seconds)

@@ -1,0 +1,101 @@
+"""pg_cron's table, cron.job."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg.rows import class_row
+
+from pg_recurring.convert import vixie
+from pg_recurring.convert.conversion import Conversion, LeftOut, Note, quote
+from pg_recurring.convert.zones import find_zone
+from pg_recurring.errors import RecurringError
+
+# Through to_jsonb, because old versions lack the columns jobname and active.
+_JOBS = """
+    SELECT jobid, schedule, command, nodename, nodeport, database, username,
+           to_jsonb(job) ->> 'jobname' AS jobname, coalesce((to_jsonb(job) ->> 'active')::boolean, true) AS active
+    FROM cron.job ORDER BY jobid
+"""
+_LOCAL = re.compile(r"|localhost|127\.0\.0\.1|::1|[/@].*")
+_ZONE_HINT = "Ask a superuser for SHOW cron.timezone (GMT if it was never set), and give it as --time-zone."
+
+
+@dataclass(frozen=True)
+class _Row:
+    jobid: int
+    schedule: str
+    command: str
+    nodename: str
+    nodeport: int
+    database: str
+    username: str
+    jobname: str | None
+    active: bool
+
+
+def import_pg_cron(
+    conn: psycopg.Connection[Any], database: str | None, role: str | None, conversion: Conversion
+) -> None:
+    """The jobs that run in `database` as `role`; by default the connection's."""
+    here, me, port, found = conn.execute(
+        "SELECT current_database(), current_user, current_setting('port')::int, to_regclass('cron.job') IS NOT NULL"
+    ).fetchall()[0]
+    if not found:
+        raise RecurringError(
+            f"the database {quote(here)} has no table cron.job",
+            "Connect to the database that holds pg_cron (cron.database_name, often postgres). "
+            "--database then selects the jobs.",
+        )
+    database, role = database or here, role or me
+    zone = conversion.time_zone or _zone(conn, conversion)
+    if conn.execute("SELECT row_security_active('cron.job')").fetchall()[0][0]:
+        conversion.advice.append(f"pg_cron shows {me} only its own jobs; other roles may have more.")
+    for row in conn.cursor(row_factory=class_row(_Row)).execute(_JOBS):
+        name = row.jobname or f"pg_cron-{row.jobid}"
+        with conversion.entry(f"cron.job {row.jobid}: {quote(name)}") as note:
+            if (row.database, row.username) != (database, role):
+                raise LeftOut(f"it needs --database {quote(row.database)} --role {quote(row.username)}")
+            if not _LOCAL.fullmatch(row.nodename) or row.nodeport != port:
+                raise LeftOut(f"it runs on another server, {quote(row.nodename)} port {row.nodeport}")
+            job = {**_timing(row.schedule, conversion, note), "sql": row.command, "time_zone": zone, "missed": "skip"}
+            if re.search(r'(?i)\bcron"?\.', row.command):
+                note("its command uses pg_cron's own schema, which goes when pg_cron is dropped")
+            conversion.add(name, job if row.active else job | {"paused": True}, note)
+    conversion.sources.append("pg_cron")
+    conversion.advice.append(f"Apply this file in the database {database}, as the role {role}.")
+
+
+def _zone(conn: psycopg.Connection[Any], conversion: Conversion) -> str:
+    try:
+        setting, ignored = conn.execute(
+            """
+            SELECT current_setting('cron.timezone', true),
+                   -- Before 1.5, pg_cron has no such setting and runs in GMT, whatever postgresql.conf says.
+                   (SELECT bool_and(name <> 'cron.timezone') FROM pg_settings WHERE name LIKE 'cron.%')
+            """
+        ).fetchall()[0]
+    except psycopg.errors.InsufficientPrivilege:
+        raise RecurringError("this role may not read cron.timezone", _ZONE_HINT) from None
+    if setting and ignored:
+        conversion.warn("cron.timezone", f"this pg_cron ignores the setting ({setting}), so its jobs stay in UTC")
+    if not setting or ignored:
+        return "UTC"
+    # In a setting, an offset counts westwards.
+    zone = None if setting[0] in "+-" else find_zone(setting)
+    if zone is None:
+        raise RecurringError(f"cron.timezone is {quote(setting)}, which is no IANA name", "Give one with --time-zone.")
+    return zone
+
+
+def _timing(schedule: str, conversion: Conversion, note: Note) -> dict[str, Any]:
+    if seconds := re.fullmatch(r"(?i)\s*\+?0*([1-9]|[1-5][0-9])\s*seconds?\s*", schedule):
+        return conversion.interval(int(seconds[1]))
+    words = schedule.split()
+    count = 1 if schedule.lstrip().startswith("@") else 5
+    if len(words) > count:
+        note(f"pg_cron reads {quote(schedule)} as {quote(' '.join(words[:count]))}, and so does this")
+    return {"schedule": vixie.read(words[:count], vixie.PgCron(note))}
