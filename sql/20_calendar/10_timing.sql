@@ -55,6 +55,11 @@ RETURN CASE
     ELSE least(digits::numeric, 999999999)::integer
 END;
 
+-- Text split at white space.
+CREATE FUNCTION recurring._words(spelled text) RETURNS text[]
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN array_remove(string_to_array(translate(spelled, E'\t\n\r\f\013', '     '), ' '), '');
+
 -- Schedules cover the years with four digits, which every client can read.
 CREATE FUNCTION recurring._calendar_start() RETURNS timestamptz
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

@@ -16,7 +16,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- Nearly every name looks like "Europe/Berlin", and can stay as it is.
     IF split_part(typed, '/', 1) IN ('Europe', 'America', 'Asia', 'Australia', 'Africa', 'Pacific', 'Atlantic')
-        AND typed = initcap(typed) AND octet_length(typed) < 64
+        AND typed = initcap(typed) AND ascii(right(typed, 1)) > ascii(' ')
     THEN
         RETURN CASE WHEN timezone(':' || typed, timestamptz 'epoch') IS NOT NULL THEN typed END;
     END IF;
@@ -52,13 +52,16 @@ DECLARE
     zone text COLLATE "C" := lower(btrim(typed) COLLATE "C");
     hint text := 'Use an IANA name such as Europe/Berlin, or an offset such as +05:30.';
 BEGIN
+    IF schedule IS NOT NULL THEN
+        hint := hint || ' If this is a crontab line, leave out the command.';
+    END IF;
     IF zone ~ '^[-+]' THEN
         hint := 'Write an offset as +05:30 or -0800, east positive, from -15:59 to +15:59.';
     ELSIF zone ~ '^(utc|gmt) ?[-+]' THEN
         hint := 'Tools disagree on the sign of such a name. Write the offset alone, east positive, such as +03:00.';
     ELSIF zone IN ('localtime', 'posixrules') THEN
         hint := 'That name means something else on each server. ' || hint;
-    ELSIF zone ~ '^[a-z]{1,3}t$' THEN
+    ELSIF typed COLLATE "C" ~ '^[A-Z]{1,3}T$' THEN
         hint := 'An abbreviation does not say when the clocks change. ' || hint;
     ELSIF length(zone) < 64 THEN
         hint := coalesce('Did you mean ' || recurring._similar_zone(zone) || '?', hint);

@@ -2,6 +2,11 @@
 -- interval with days to a timestamptz would bring in the connection's TimeZone.
 -- All of it relies on one fact: a zone's clocks change by a day at most, and never twice within two days.
 
+-- The second in which an instant lies. date_part would round the last microseconds of it up.
+CREATE FUNCTION recurring._second(instant timestamptz) RETURNS bigint
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN floor(extract(epoch FROM instant));
+
 -- What AT TIME ZONE needs. The colon means the zone file, where a bare "CET" would be a fixed abbreviation; offsets
 -- are read as POSIX does, west positive.
 CREATE FUNCTION recurring._zone_rules(zone text) RETURNS text
@@ -57,7 +62,7 @@ DECLARE
     instant timestamptz;
 BEGIN
     IF NOT isfinite(wall) THEN
-        RETURN timezone('UTC', wall);
+        RETURN timezone(':UTC', wall);
     END IF;
     instant := to_timestamp(recurring._first_pass(date_part('epoch', whole)::bigint, rules));
     IF wall > whole AND timezone(rules, instant) = whole THEN

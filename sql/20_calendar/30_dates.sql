@@ -67,24 +67,32 @@ BEGIN
     RETURN mask;
 END $$;
 
--- The first allowed date from "day" on, or NULL if there is none up to the month of "last".
+-- The first allowed date from "day" on. The search may give up, with NULL, once it is past "last".
 CREATE FUNCTION recurring._next_date(t recurring._timing, day date, last date, holidays date[]) RETURNS date
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
-    first date := day + 1 - date_part('day', day::timestamp)::integer;
+    all_days CONSTANT bigint := (1::bigint << 31) - 1;
+    first date;
     month integer;
     length integer;
     by_day bigint;
     by_weekday bigint;
 BEGIN
+    IF num_nonnulls(t.days, t.months, t.last_weekdays, t.cycles) = 0 AND t.weekdays >> 7 = t.weekdays % (1 << 28) THEN
+        by_weekday := t.weekdays >> ((day - date '0001-01-07') % 7);  -- every week is the same
+        RETURN day + recurring._lowest_bit(by_weekday);
+    END IF;
+
+    first := day + 1 - date_part('day', day::timestamp)::integer;
     WHILE first <= last LOOP
         IF t.months IS NOT NULL THEN
             month := date_part('month', first::timestamp)::integer - 1;
-            first := (first + make_interval(months => recurring._lowest_bit((t.months * 4097) >> month)))::date;
+            month := recurring._lowest_bit((t.months | (t.months << 12)) >> month);
+            first := (first + make_interval(months => month))::date;
         END IF;
         length := (first + interval '1 month')::date - first;
 
-        by_day := coalesce((t.days & x'7fffffff'::bigint) | (((t.days >> 31) & x'7fffffff'::bigint) >> (31 - length)), -1);
+        by_day := coalesce((t.days & all_days) | (((t.days >> 31) & all_days) >> (31 - length)), -1);
         IF t.days >> 62 <> 0 THEN
             by_day := by_day
                 | CASE WHEN t.days < 0 THEN recurring._business_day(first, length, 1, holidays) ELSE 0 END

@@ -1,3 +1,7 @@
+CREATE FUNCTION recurring._first_in_hour(minutes bigint, seconds bigint) RETURNS integer
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN recurring._lowest_bit(minutes) * 60 + recurring._lowest_bit(seconds);
+
 -- The first wall-clock time from "wall" on that a cron schedule or a window names, on a clock that never changes.
 -- A window must have either times or a repeat here, not both.
 CREATE FUNCTION recurring._next_wall(t recurring._timing, wall bigint, holidays date[]) RETURNS bigint
@@ -5,25 +9,29 @@ LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     second integer := recurring._modulo(wall, 86400)::integer;
     today date := date 'epoch' + ((wall - second) / 86400)::integer;
-    day date := today;
-    hour integer;
-    minute integer;
+    day date;
+    bits bigint;
     due bigint;  -- the next time of day that is still to come today
 BEGIN
     IF t.hours IS NOT NULL THEN
-        hour := second / 3600;
-        minute := second / 60 % 60;
-        IF (t.hours >> hour) & 1 = 1 THEN
-            IF (t.minutes >> minute) & 1 = 1 AND t.seconds >> (second % 60) <> 0 THEN
-                due := second + recurring._lowest_bit(t.seconds >> (second % 60));
-            ELSIF t.minutes >> (minute + 1) <> 0 THEN
-                due := (second / 60 + 1 + recurring._lowest_bit(t.minutes >> (minute + 1))) * 60
-                    + recurring._lowest_bit(t.seconds);
+        -- This minute, or else this hour, or else a later hour.
+        IF (t.hours >> (second / 3600)) & 1 = 1 THEN
+            bits := ((t.minutes >> (second / 60 % 60)) & 1) * (t.seconds >> (second % 60));
+            IF bits <> 0 THEN
+                due := second + recurring._lowest_bit(bits);
+            ELSE
+                bits := t.minutes >> (second / 60 % 60 + 1);
+                IF bits <> 0 THEN
+                    due := (second / 60 + 1 + recurring._lowest_bit(bits)) * 60 + recurring._lowest_bit(t.seconds);
+                END IF;
             END IF;
         END IF;
-        IF due IS NULL AND t.hours >> (hour + 1) <> 0 THEN
-            due := (hour + 1 + recurring._lowest_bit(t.hours >> (hour + 1))) * 3600
-                + recurring._lowest_bit(t.minutes) * 60 + recurring._lowest_bit(t.seconds);
+        IF due IS NULL THEN
+            bits := t.hours >> (second / 3600 + 1);
+            IF bits <> 0 THEN
+                due := (second / 3600 + 1 + recurring._lowest_bit(bits)) * 3600
+                    + recurring._first_in_hour(t.minutes, t.seconds);
+            END IF;
         END IF;
     ELSIF t.times IS NOT NULL THEN
         due := t.times[width_bucket(second - 1, t.times) + 1];
@@ -41,18 +49,15 @@ BEGIN
         END IF;
     END IF;
 
-    IF due IS NULL THEN
-        day := today + 1;
-    END IF;
-    IF t.weekdays IS NOT NULL OR t.days IS NOT NULL OR t.months IS NOT NULL THEN
+    day := today + (due IS NULL)::integer;
+    IF num_nonnulls(t.weekdays, t.days, t.months) > 0 THEN
         day := recurring._next_date(t, day, date '10000-01-01', holidays);
     END IF;
     IF day = today THEN
         RETURN wall - second + due;
     END IF;
     RETURN (day - date 'epoch') * 86400::bigint + coalesce(
-        recurring._lowest_bit(t.hours) * 3600 + recurring._lowest_bit(t.minutes) * 60 + recurring._lowest_bit(t.seconds),
-        t.times[1], t.opens);
+        t.times[1], t.opens, recurring._lowest_bit(t.hours) * 3600 + recurring._first_in_hour(t.minutes, t.seconds));
 END $$;
 
 -- The next occurrence of fixed times: each happens when the wall clock first reaches it.

@@ -6,7 +6,6 @@ RETURNS timestamptz
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     due timestamptz;
-    second bigint;
     day date;
 BEGIN
     IF t.times IS NOT NULL AND t.opens IS NOT NULL THEN
@@ -17,13 +16,14 @@ BEGIN
     WHILE after < recurring._calendar_end() AND t.kind IS NOT NULL LOOP
         IF t.kind = 'interval' THEN
             due := recurring._next_step(t, after, coalesce(anchor, after));
+        ELSIF t.zone = 'UTC' THEN
+            due := to_timestamp(recurring._next_wall(t, recurring._second(after) + 1, holidays));
+        ELSIF t.fixed THEN
+            due := to_timestamp(
+                recurring._next_fixed(t, recurring._second(after), recurring._zone_rules(t.zone), holidays));
         ELSE
-            second := floor(extract(epoch FROM after))::bigint;
-            due := to_timestamp(CASE
-                WHEN t.zone = 'UTC' THEN recurring._next_wall(t, second + 1, holidays)
-                WHEN t.fixed THEN recurring._next_fixed(t, second, recurring._zone_rules(t.zone), holidays)
-                ELSE recurring._next_floating(t, second, recurring._zone_rules(t.zone), holidays)
-            END);
+            due := to_timestamp(
+                recurring._next_floating(t, recurring._second(after), recurring._zone_rules(t.zone), holidays));
         END IF;
         IF due > recurring._calendar_end() THEN
             RETURN NULL;

@@ -3,18 +3,17 @@ CREATE FUNCTION recurring._duration(spelled text) RETURNS numeric[]
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
 DECLARE
     words text[] := string_to_array(spelled, ' ');
-    amount numeric;
     unit integer;  -- 1 for years to 7 for seconds
     amounts numeric[] := array_fill(NULL::numeric, '{7}');
 BEGIN
     IF cardinality(words) <> 2 OR recurring._natural(words[1]) IS NULL THEN
-        IF spelled ~ '^p(?!$)([0-9.]+y)?([0-9.]+m)?([0-9.]+w)?([0-9.]+d)?(t(?!$)([0-9.]+h)?([0-9.]+m)?([0-9.]+s)?)?$' THEN
+        IF spelled ~ '^p([0-9.]+[ymwd])*(t([0-9.]+[hms])+)?$' THEN
             spelled := replace(substr(split_part(spelled, 't', 1), 2), 'm', 'mo') || split_part(spelled, 't', 2);
         END IF;
         IF spelled !~ '^[0-9]+([.][0-9]+)? ?[a-z]+(,? ?(and )?[0-9]+([.][0-9]+)? ?[a-z]+){0,6}$' THEN
             RETURN NULL;
         END IF;
-        spelled := regexp_replace(replace(replace(spelled, ' and ', ' '), ',', ''), '[a-z]+', ' \& ', 'g');
+        spelled := regexp_replace(replace(replace(spelled, ' and ', ' '), ',', ''), '[a-z]+', E' \\& ', 'g');
         words := array_remove(string_to_array(spelled, ' '), '');
     END IF;
 
@@ -28,11 +27,10 @@ BEGIN
             WHEN words[place + 1] IN ('months', 'month', 'mons', 'mon', 'mo') THEN 2
             WHEN words[place + 1] IN ('years', 'year', 'yrs', 'yr', 'y') THEN 1
         END;
-        IF unit IS NULL OR amounts[unit] IS NOT NULL OR words[place] > '9' || chr(127) OR length(words[place]) > 30 THEN
+        IF unit IS NULL OR amounts[unit] IS NOT NULL OR length(words[place]) > 30 THEN
             RETURN NULL;
         END IF;
-        amount := words[place]::numeric;
-        amounts[unit] := amount;
+        amounts[unit] := words[place]::numeric;
     END LOOP;
     RETURN ARRAY[
         coalesce(amounts[1] * 12, 0) + coalesce(amounts[2], 0),

@@ -6,10 +6,23 @@ RETURN recurring._refuse('schedule', schedule, problem,
     'A window looks like {"mon": [6, 7], "day": [28], "dow": [1, 5], "time": ["00:30", "12:00"]} '
     'or {"repeat": {"from": "08:00", "till": "18:00", "every": "PT15M"}}.');
 
+-- A string or a number as text; NULL for anything else. A list is never spelled out: 1e99999 has 100,000 digits.
+CREATE FUNCTION recurring._json_text(value jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE jsonb_typeof(value)
+    WHEN 'string' THEN value #>> '{}'
+    WHEN 'number' THEN trim_scale(value::numeric)::text
+END;
+
 -- A JSON value as an error shows it.
 CREATE FUNCTION recurring._shown_json(value jsonb) RETURNS text
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN length(value::text) > 40 THEN left(value::text, 37) || '...' ELSE value::text END;
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE jsonb_typeof(value)
+    WHEN 'array' THEN '[...]'
+    WHEN 'object' THEN '{...}'
+    WHEN 'string' THEN recurring._shown(value #>> '{}')
+    ELSE left(value::text, 40)
+END;
 
 -- Checks that a value is an object with only the known keys, and drops the members that are null.
 CREATE FUNCTION recurring._window_object(schedule text, value jsonb, known text[]) RETURNS jsonb
@@ -44,12 +57,13 @@ CREATE FUNCTION recurring._window_numbers(schedule text, document jsonb, key tex
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     list jsonb := recurring._window_list(schedule, document, key);
+    spelled text;
     number integer;
     mask bigint;
 BEGIN
     FOR place IN 0..coalesce(jsonb_array_length(list), 0) - 1 LOOP
-        number := recurring._natural(CASE jsonb_typeof(list -> place)
-            WHEN 'number' THEN trim_scale((list -> place)::numeric)::text ELSE list ->> place END);
+        spelled := recurring._json_text(list -> place);
+        number := recurring._natural(spelled);
         IF (number BETWEEN 1 AND high) IS NOT TRUE THEN
             PERFORM recurring._refuse_window(schedule, format('%s in "%s" is not a whole number from %s',
                 recurring._shown_json(list -> place), key,
@@ -64,7 +78,7 @@ END $$;
 CREATE FUNCTION recurring._window_time(schedule text, value jsonb, key text) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
-    spelled text := value #>> '{}';
+    spelled text := recurring._json_text(value);
 BEGIN
     IF spelled ~ '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?$' THEN
         RETURN date_part('epoch', spelled::time)::integer;
@@ -79,7 +93,8 @@ END $$;
 CREATE FUNCTION recurring._with_repeat(t recurring._timing, schedule text, repeat jsonb) RETURNS recurring._timing
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    parts numeric[] := recurring._duration(lower(btrim(regexp_replace(repeat ->> 'every', '\s+', ' ', 'g')) COLLATE "C"));
+    spelled text := array_to_string(recurring._words(recurring._json_text(repeat -> 'every')), ' ');
+    parts numeric[] := recurring._duration(spelled);
     every numeric := parts[2] * 86400 + parts[3];
 BEGIN
     IF NOT repeat ? 'every' THEN
@@ -103,7 +118,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     detail text;
 BEGIN
-    RETURN lower(schedule COLLATE "C")::jsonb;
+    RETURN lower(schedule)::jsonb;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR statement_too_complex OR feature_not_supported THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
     PERFORM recurring._refuse_window(schedule,
@@ -118,14 +133,22 @@ DECLARE
     document jsonb := recurring._window_object(schedule, recurring._window_json(schedule), '{mon,day,dow,time,repeat}');
     times jsonb := recurring._window_list(schedule, document, 'time');
     week bigint := recurring._window_numbers(schedule, document, 'dow', 7);
+    key text;
 BEGIN
+    -- jsonb keeps only the last of two equal keys, which would drop times in silence.
+    FOREACH key IN ARRAY '{mon,day,dow,time,repeat,from,till,every}'::text[] LOOP
+        IF split_part(lower(schedule), '"' || key || '":', 3) <> '' THEN
+            PERFORM recurring._refuse_window(schedule, format('the key "%s" is given twice', key));
+        END IF;
+    END LOOP;
     t.kind := 'window';
     t.months := recurring._window_numbers(schedule, document, 'mon', 12)::integer;
     t.days := recurring._window_numbers(schedule, document, 'day', 31);
     t.weekdays := recurring._every_week(((week << 1) | (week >> 6)) & 127);
     IF times IS NOT NULL THEN
         t.times := ARRAY(
-            SELECT DISTINCT recurring._window_time(schedule, value, 'time') FROM jsonb_array_elements(times) ORDER BY 1);
+            SELECT DISTINCT recurring._window_time(schedule, value, 'time')
+            FROM jsonb_array_elements(times) ORDER BY 1);
     END IF;
     IF nullif(document -> 'repeat', '{}') IS NOT NULL THEN
         t := recurring._with_repeat(

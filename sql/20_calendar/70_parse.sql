@@ -10,7 +10,7 @@ BEGIN
         PERFORM recurring._refuse('schedule', left(schedule, 200), 'it is longer than 64 KiB',
             'Use ranges and steps, or split it into several jobs.');
     END IF;
-    words := array_remove(string_to_array(translate(schedule, E'\t\n\r\f\013', '     '), ' '), '');
+    words := recurring._words(schedule COLLATE "C");
 
     IF starts_with(words[1], '{') THEN
         RETURN recurring._parse_window(schedule COLLATE "C", time_zone);
@@ -25,7 +25,7 @@ BEGIN
         t := recurring._parse_interval(schedule COLLATE "C", words, time_zone);
         IF t.kind IS NOT NULL THEN
             RETURN t;
-        ELSIF (cardinality(words) >= 5 AND lower(words[1]) NOT IN ('every', '@every') AND words[1] !~ '^[["'']')
+        ELSIF (cardinality(words) >= 5 AND words[1] !~* '^(@?every$|[["''])' AND words[2] !~* '^[a-z]{4}')
             IS NOT TRUE
         THEN
             PERFORM recurring._refuse_form(schedule COLLATE "C", lower(array_to_string(words, ' ')));

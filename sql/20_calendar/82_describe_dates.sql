@@ -57,7 +57,7 @@ BEGIN
             recurring._every(recurring._counted(place / 70000, 'week')),
             to_char((date '2018-12-31' + place % 10000)::timestamp, 'YYYY-MM-DD'));
     END LOOP;
-    IF weekly ~ '^\w+ to \w+$' AND monthly || cycles = '{}' THEN
+    IF weekly ~ '^[A-Za-z]+ to [A-Za-z]+$' AND monthly || cycles = '{}' THEN
         RETURN weekly;
     END IF;
     RETURN 'on ' || recurring._joined(

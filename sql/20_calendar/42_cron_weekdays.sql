@@ -13,18 +13,16 @@ DECLARE
     term integer;
 BEGIN
     t.weekdays := 0;
-    FOREACH item IN ARRAY
-        CASE WHEN octet_length(field) < 200 THEN string_to_array(field, ',') ELSE recurring._distinct_items(field) END
-    LOOP
+    FOREACH item IN ARRAY recurring._list_items(field) LOOP
         suffix := substr(item, least(nullif(strpos(item, '#'), 0), nullif(strpos(item, '%'), 0),
             CASE WHEN item LIKE '_%l' THEN length(item) END));
         IF suffix IS NULL THEN
-            plain := plain || nullif(item, '');
+            plain := array_append(plain, nullif(item, ''));
             CONTINUE;
         ELSIF suffix = item THEN
             PERFORM recurring._refuse_item(schedule, 'weekday', item, 'must start with one weekday');
         END IF;
-        weekday := recurring._cron_value(schedule, item, left(item, -length(suffix)), 'weekday', 0, 7) % 7;
+        weekday := recurring._cron_value(schedule, item, left(item, -length(suffix)), 'weekday') % 7;
 
         IF starts_with(suffix, '%') THEN
             weeks := recurring._natural(substr(split_part(suffix, '+', 1), 2));
@@ -52,8 +50,8 @@ BEGIN
         END IF;
     END LOOP;
     IF array_to_string(plain, ',') <> '' THEN
-        t.weekdays := t.weekdays
-            | recurring._every_week(recurring._cron_field(schedule, array_to_string(plain, ','), 'weekday', 0, 7, name));
+        t.weekdays := t.weekdays | recurring._every_week(
+            recurring._cron_field(schedule, array_to_string(plain, ','), 'weekday', 0, 7, name));
     END IF;
     RETURN t;
 END $$;

@@ -1,11 +1,7 @@
--- Whether the sixth word of a cron schedule is a weekday field, and not a zone. No zone starts like a weekday.
+-- Whether the sixth word of a cron schedule is a weekday field, rather than a zone or the start of a command.
 CREATE FUNCTION recurring._is_weekday_field(word text) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE
-    WHEN ascii(word) BETWEEN ascii('a') AND ascii('z') THEN
-        left(word, 3) IN ('sun', 'mon', 'tue', 'wed', 'thu', 'fri', 'sat') OR word = 'l'
-    ELSE NOT starts_with(word, '+') AND NOT (starts_with(word, '-') AND length(word) > 2)
-END;
+RETURN word ~ '^([0-9*?,#%]|~($|[^/])|~?/[0-9]|-[0-9]?$|l$|(sun|mon|tue|wed|thu|fri|sat)([a-z]*day)?l?($|[^a-z_.]))';
 
 -- The zone of a cron schedule that has words left after its fields.
 CREATE FUNCTION recurring._trailing_zone(schedule text, rest text[], time_zone text) RETURNS text
@@ -31,69 +27,73 @@ BEGIN
     RETURN zone;
 END $$;
 
+-- Fills in the day, month and weekday fields.
+CREATE FUNCTION recurring._with_cron_dates(
+    t recurring._timing, schedule text, day text, month text, weekday text, name text
+) RETURNS recurring._timing
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF day <> '*' THEN
+        t.days := recurring._cron_field(schedule, recurring._without_and(day), 'day', 1, 31, name);
+    END IF;
+    IF month <> '*' THEN
+        t.months := recurring._cron_field(schedule, month, 'month', 1, 12, name)::integer;
+    END IF;
+    IF weekday <> '*' THEN
+        IF strpos(weekday, '#') + strpos(weekday, '%') + strpos(weekday, 'l') > 0 THEN
+            t := recurring._with_weekday_terms(t, schedule, recurring._without_and(weekday), name);
+        ELSE
+            t.weekdays := recurring._every_week(
+                recurring._cron_field(schedule, recurring._without_and(weekday), 'weekday', 0, 7, name));
+        END IF;
+        IF t.days IS NULL THEN
+            IF t.cycles IS NULL THEN
+                RETURN t;
+            END IF;
+        ELSIF day !~ '^,*[*?]|&$' AND weekday !~ '^,*[*?]|&$' THEN
+            t.either := true;
+        END IF;
+    ELSIF t.months IS NULL OR t.days & x'0fffffff'::bigint <> 0 THEN
+        RETURN t;  -- some month has every day, and every month has days 1 to 28
+    END IF;
+    IF NOT recurring._has_dates(t) THEN
+        PERFORM recurring._refuse('schedule', schedule, 'no date has that day, month and weekday, so it never fires',
+            'Check the day against the month. L is the last day of any month.');
+    END IF;
+    RETURN t;
+END $$;
+
 -- "words" is the schedule split at white space: five or more.
 CREATE FUNCTION recurring._parse_cron(schedule text, words text[], time_zone text, name text) RETURNS recurring._timing
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     t recurring._timing;
-    n integer := 0;  -- 1 if the first word is the second
-    minute text;
-    hour text;
-    day text;
-    weekday text;
-    both_match boolean;
 BEGIN
-    IF cardinality(words) > 5 THEN
-        n := recurring._is_weekday_field(lower(words[6]))::integer;
-        IF n = 1 AND words[6] ~ '^/[^0-9]' THEN
-            n := 0;  -- a command's path
-        END IF;
-    END IF;
-    minute := words[n + 1];
-    hour := words[n + 2];
-    day := lower(words[n + 3]);
-    weekday := lower(words[n + 5]);
-
     t.kind := 'cron';
-    t.seconds := CASE n WHEN 0 THEN 1 ELSE recurring._cron_field(schedule, lower(words[1]), 'second', 0, 60, name) END;
-    t.minutes := CASE minute WHEN '0' THEN 1 WHEN '*' THEN (1::bigint << 60) - 1
-        ELSE recurring._cron_field(schedule, lower(minute), 'minute', 0, 60, name) END;
-    t.hours := CASE hour WHEN '0' THEN 1 WHEN '*' THEN (1 << 24) - 1
-        ELSE recurring._cron_field(schedule, lower(hour), 'hour', 0, 24, name)::integer END;
-    t.fixed := hour <> '*' AND ascii(ltrim(minute, ',')) <> ascii('*') AND ascii(ltrim(hour, ',')) <> ascii('*');
-
-    IF day <> '*' THEN
-        t.days := recurring._cron_field(schedule, recurring._without_and(day), 'day', 1, 31, name);
-    END IF;
-    IF words[n + 4] <> '*' THEN
-        t.months := nullif(recurring._cron_field(schedule, lower(words[n + 4]), 'month', 1, 12, name), 4095)::integer;
-    END IF;
-    IF weekday = '*' THEN
-        NULL;
-    ELSIF strpos(weekday, '#') + strpos(weekday, '%') + strpos(weekday, 'l') > 0 THEN
-        t := recurring._with_weekday_terms(t, schedule, recurring._without_and(weekday), name);
-    ELSE
-        t.weekdays := recurring._every_week(
-            recurring._cron_field(schedule, recurring._without_and(weekday), 'weekday', 0, 7, name));
-    END IF;
-    IF t.days IS NOT NULL AND t.weekdays IS NOT NULL THEN
-        both_match := left(ltrim(day, ','), 1) IN ('*', '?') OR left(ltrim(weekday, ','), 1) IN ('*', '?')
-            OR day LIKE '%&' OR weekday LIKE '%&';
-        t.either := nullif(NOT both_match, false);
-    END IF;
-
-    t.zone := CASE
-        WHEN cardinality(words) > n + 5 THEN recurring._trailing_zone(schedule, words[n + 6:], time_zone)
-        WHEN time_zone IS NULL OR time_zone = 'UTC' THEN 'UTC'
-        ELSE coalesce(recurring._known_zone(time_zone), recurring._refuse_zone('time_zone', time_zone))
-    END;
-    -- Days 1 to 28 come in every month.
-    IF (t.days IS NOT NULL AND (t.weekdays IS NOT NULL OR t.days & x'0fffffff'::bigint = 0)) OR t.cycles IS NOT NULL THEN
-        IF NOT recurring._has_dates(t) THEN
-            PERFORM recurring._refuse('schedule', schedule, 'no date has that day, month and weekday, so it never fires',
-                'Check the day against the month. L is the last day of any month.');
+    t.seconds := 1;
+    IF cardinality(words) > 5 THEN
+        IF recurring._is_weekday_field(lower(words[6])) THEN
+            t.seconds := recurring._cron_field(schedule, lower(words[1]), 'second', 0, 60, name);
+            words := words[2:];
+        END IF;
+        IF cardinality(words) > 5 THEN
+            t.zone := recurring._trailing_zone(schedule, words[6:], time_zone);
         END IF;
     END IF;
+
+    t.minutes := CASE words[1] WHEN '0' THEN 1 WHEN '*' THEN (1::bigint << 60) - 1
+        ELSE recurring._cron_field(schedule, lower(words[1]), 'minute', 0, 60, name) END;
+    IF words[2] = '*' THEN
+        t.hours := (1 << 24) - 1;
+        t.fixed := false;
+    ELSE
+        t.hours := recurring._cron_field(schedule, lower(words[2]), 'hour', 0, 24, name)::integer;
+        t.fixed := NOT (starts_with(ltrim(words[1], ','), '*') OR starts_with(ltrim(words[2], ','), '*'));
+    END IF;
+    IF words[3] <> '*' OR words[4] <> '*' OR words[5] <> '*' THEN
+        t := recurring._with_cron_dates(t, schedule, lower(words[3]), lower(words[4]), lower(words[5]), name);
+    END IF;
+    t.zone := coalesce(t.zone, recurring._zone(time_zone));
     RETURN t;
 END $$;
 
