@@ -1,1 +1,49 @@
-"""Recurring jobs that live in PostgreSQL."""
+"""Recurring jobs that live in PostgreSQL. Each name is imported on first use, so that the agent stays small."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pg_recurring.app import App
+    from pg_recurring.client import Client
+    from pg_recurring.run import Run
+
+from pg_recurring.errors import (
+    ConfigError,
+    Conflict,
+    ConnectionFailed,
+    InvalidValue,
+    LimitExceeded,
+    NotAllowed,
+    NotFound,
+    NotInstalled,
+    RecurringError,
+    Refused,
+    WrongState,
+)
+
+__all__ = [
+    "App",
+    "Client",
+    "ConfigError",
+    "Conflict",
+    "ConnectionFailed",
+    "InvalidValue",
+    "LimitExceeded",
+    "NotAllowed",
+    "NotFound",
+    "NotInstalled",
+    "RecurringError",
+    "Refused",
+    "Run",
+    "WrongState",
+]
+
+_MODULES = {"App": "app", "Client": "client", "Run": "run"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

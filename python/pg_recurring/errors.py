@@ -19,7 +19,40 @@ class ConnectionFailed(RecurringError):
     """The connection string is malformed, or the server did not let us in."""
 
 
-class NotInstalled(RecurringError):
+class Refused(RecurringError):
+    """The database refused a call. The subclass is chosen by `sqlstate`; `job` and `field` name what is at fault."""
+
+    sqlstate: str | None = None
+    detail: str | None = None
+    job: str | None = None
+    field: str | None = None
+
+
+class InvalidValue(Refused, ValueError):
+    """A bad schedule, zone or other value: SQLSTATE classes 22 and 23."""
+
+
+class NotFound(Refused, LookupError):
+    """No such job, run, calendar or role: 42704."""
+
+
+class Conflict(Refused):
+    """The name is taken, or others still depend on it: 42710, 2BP01 and 55006."""
+
+
+class WrongState(Refused):
+    """Not possible in the present state, as with a stale token: 55000."""
+
+
+class LimitExceeded(Refused):
+    """Past one of the stated limits: class 54."""
+
+
+class NotAllowed(Refused):
+    """The role lacks a right: 42501."""
+
+
+class NotInstalled(Refused):
     """The database has no pg_recurring."""
 
 

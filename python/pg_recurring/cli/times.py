@@ -1,0 +1,44 @@
+"""Instants and durations as people read them."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+_OFFSET = re.compile(r"([-+])([0-9]{1,2}):?([0-9]{2})?")
+
+
+def _zone(name: str) -> tzinfo:
+    if offset := _OFFSET.fullmatch(name):
+        distance = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(distance if offset[1] == "+" else -distance)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        # This host may lack a zone that the server has. The zone is always printed, so the time is still right.
+        return timezone.utc
+
+
+def moment(instant: datetime | None, zone: str | None = None, *, weekday: bool = False) -> str | None:
+    """The time in that zone, or in this host's, with the zone's abbreviation."""
+    if instant is None:
+        return None
+    if instant.year in (datetime.min.year, datetime.max.year):
+        return "infinity" if instant.year > 1 else "-infinity"
+    local = instant.astimezone(_zone(zone) if zone else None)
+    clock = f"{local:%H:%M:%S}" if local.second or local.microsecond else f"{local:%H:%M}"
+    return f"{f'{local:%a} ' if weekday else ''}{local:%Y-%m-%d} {clock} {local:%Z}"
+
+
+def duration(length: timedelta | None) -> str | None:
+    """The two largest units, such as "2h 5m"."""
+    if length is None:
+        return None
+    seconds = length.total_seconds()
+    if seconds < 60:
+        return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days}d {hours}h" if days else f"{hours}h {minutes}m" if hours else f"{minutes}m {seconds}s"

@@ -1,0 +1,189 @@
+"""What the Client returns: one class for each view, or function, of the SQL interface, with its columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any, Literal
+from uuid import UUID
+
+Missed = Literal["latest", "all", "skip"]
+Overlap = Literal["wait", "skip", "allow"]
+JobState = Literal["active", "paused", "finished"]
+RunState = Literal["queued", "running", "retrying", "succeeded", "failed", "cancelled"]
+Origin = Literal["schedule", "manual", "backfill", "enqueue", "retry", "after", "on_failure"]
+Action = Literal["created", "updated", "unchanged", "removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    job_id: int
+    name: str
+    owner: str
+    source: str | None
+    state: JobState
+    description: str | None
+    next_run_at: datetime | None
+    run_count: int
+    last_run_at: datetime | None
+    last_state: RunState | None
+    schedule: str | None
+    sql: str | None
+    handler: str | None
+    args: Any
+    time_zone: str
+    start_at: datetime | None
+    end_at: datetime | None
+    max_runs: int | None
+    missed: Missed
+    grace: timedelta
+    overlap: Overlap
+    queue: str
+    priority: int
+    max_attempts: int
+    retry_delay: timedelta | None
+    timeout: timedelta | None
+    rerun_lost: bool
+    transactional: bool | None
+    jitter: timedelta | None
+    except_calendar: str | None
+    after: str | None
+    on_failure: str | None
+    paused: bool
+    comment: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    run_id: int
+    job_id: int | None
+    job: str | None
+    owner: str
+    scheduled_for: datetime
+    origin: Origin
+    state: RunState
+    waiting_for: str | None
+    attempt: int
+    next_attempt_at: datetime | None
+    tick_id: int | None
+    enqueued_by: str | None
+    retry_of: int | None
+    sql: str | None
+    handler: str | None
+    args: Any
+    queue: str
+    priority: int
+    agent: str | None
+    enqueued_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    duration: timedelta | None
+    output: str | None
+    error: str | None
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("succeeded", "failed", "cancelled")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    run_id: int
+    attempt: int
+    agent: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: Literal["succeeded", "failed", "timed_out", "lost", "cancelled"] | None
+    transactional: bool | None
+    output: str | None
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    job_id: int
+    job: str
+    first_occurrence: datetime
+    last_occurrence: datetime
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    changed_at: datetime
+    changed_by: str
+    job: str | None
+    action: str
+    old_value: Any
+    new_value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class AgentRecord:
+    agent: str
+    owner: str
+    host: str | None
+    pid: int | None
+    queues: list[str] | None
+    handlers: list[str] | None
+    started_at: datetime
+    seen_at: datetime
+    alive: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Calendar:
+    name: str
+    owner: str
+    dates: list[date]
+
+
+@dataclass(frozen=True, slots=True)
+class HealthProblem:
+    problem: str
+    severity: Literal["warning", "error"]
+    owner: str | None
+    job: str | None
+    detail: str
+    hint: str
+
+
+@dataclass(frozen=True, slots=True)
+class Occurrence:
+    job_id: int
+    job: str
+    scheduled_for: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    name: str
+    action: Action
+
+
+@dataclass(frozen=True, slots=True)
+class JobError:
+    name: str | None
+    field: str | None
+    message: str
+    hint: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    run_id: int
+    token: UUID
+    job_id: int | None
+    job: str | None
+    owner: str
+    queue: str
+    scheduled_for: datetime
+    scheduled_local: datetime
+    time_zone: str
+    attempt: int
+    sql: str | None
+    statements: list[str] | None
+    handler: str | None
+    args: Any
+    timeout: timedelta | None
+    transactional: bool | None
