@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 
 def integer(digits: str) -> int | Decimal:
@@ -13,8 +13,12 @@ def integer(digits: str) -> int | Decimal:
     return int(digits) if len(digits) < 600 else Decimal(digits)
 
 
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(f"JSON has no {word}")
+
+
 def loads(text: str | bytes) -> Any:
-    return json.loads(text, parse_float=Decimal, parse_int=integer)
+    return json.loads(text, parse_float=Decimal, parse_int=integer, parse_constant=_refuse_constant)
 
 
 def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:

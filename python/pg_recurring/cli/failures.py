@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 import psycopg
 
-from pg_recurring.errors import ConfigError, RecurringError
+from pg_recurring.errors import ConfigError, RecurringError, Refused
+from pg_recurring.refusals import refusal
 from pg_recurring.text import visible
 
 INTERRUPTED = 130
+CLOSED_PIPE = 141
 
 
-def complain(message: str, hint: str | None = None, label: str = "error") -> None:
+def complain(message: str, hint: str | None = None, label: str = "error", *, multiline: bool = False) -> None:
     """Print an error or a warning, with its remedy, to standard error."""
-    click.echo(f"{click.style(label, fg='red' if label == 'error' else 'yellow')}: {visible(message)}", err=True)
+    colour = "red" if label == "error" else "yellow"
+    click.echo(f"{click.style(label, fg=colour)}: {visible(message, multiline=multiline)}", err=True)
     if hint:
         click.echo(f"  hint: {visible(hint)}", err=True)
+
+
+def _explain(error: RecurringError | psycopg.Error) -> None:
+    if isinstance(error, psycopg.Error):
+        message = error.diag.message_primary or " ".join(str(error).split())
+        error = refusal(error) or RecurringError(message, error.diag.message_hint)
+    if isinstance(error, ConfigError):
+        for problem in error.problems:
+            complain(str(problem), problem.hint)
+    elif isinstance(error, Refused) and error.detail:
+        complain(f"{error.message}. {error.detail}", error.hint)
+    else:
+        complain(error.message, error.hint)
 
 
 @contextmanager
@@ -26,14 +44,28 @@ def reported(exit_code: int = 1) -> Iterator[None]:
     try:
         yield
         return
-    except ConfigError as error:
-        for problem in error.problems:
-            complain(str(problem), problem.hint)
-    except RecurringError as error:
-        complain(error.message, error.hint)
-    except psycopg.Error as error:
-        complain(error.diag.message_primary or " ".join(str(error).split()), error.diag.message_hint)
+    except (RecurringError, psycopg.Error) as error:
+        _explain(error)
+    except click.UsageError as error:
+        error.message = visible(error.message, multiline=True)
+        raise
+    except UnicodeEncodeError as error:
+        complain(f"cannot write {error.object[error.start : error.end]!a} as {error.encoding}", "Use UTF-8 throughout.")
     except KeyboardInterrupt:
         click.echo(err=True)
         exit_code = INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        exit_code = CLOSED_PIPE
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        _discard_output()
     raise click.exceptions.Exit(exit_code)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output once more as it exits, and would print that failure too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -73,10 +73,14 @@ def print_json_list(items: Iterable[object]) -> None:
     click.echo("[]" if lead == "[\n" else "\n]")
 
 
+def shows_progress() -> bool:
+    return sys.stderr.isatty()
+
+
 @contextmanager
 def progress(activity: str) -> Iterator[Callable[[str], None]]:
     """A spinner and the time so far, on a terminal's standard error. Yields a function that changes the text."""
-    if not sys.stderr.isatty():
+    if not shows_progress():
         yield lambda activity: None
         return
 

@@ -6,7 +6,18 @@ import re
 from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
+from pg_recurring.client import Client
+
+_DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
 _OFFSET = re.compile(r"([-+])([0-9]{1,2}):?([0-9]{2})?")
+
+
+def end_of(client: Client, text: str, zone: str | None) -> datetime:
+    """The end of a closed range: a bare date stands for the whole of that day."""
+    if _DATE.fullmatch(text.strip()):
+        client.instant(text, zone)  # so that an error quotes what was typed
+        return client.instant(f"{text.strip()} 24:00", zone) - timedelta(microseconds=1)
+    return client.instant(text, zone)
 
 
 def _zone(name: str) -> tzinfo:
@@ -42,3 +53,12 @@ def duration(length: timedelta | None) -> str | None:
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
     return f"{days}d {hours}h" if days else f"{hours}h {minutes}m" if hours else f"{minutes}m {seconds}s"
+
+
+def setting_interval(length: timedelta | None) -> str | None:
+    """Every unit, such as "1 hour 30 minutes"."""
+    if length is None:
+        return None
+    minutes, seconds = divmod(length.seconds, 60)
+    amounts = {"day": length.days, "hour": minutes // 60, "minute": minutes % 60, "second": seconds + length.microseconds / 1e6}
+    return " ".join(f"{n:g} {unit}{'' if n == 1 else 's'}" for unit, n in amounts.items() if n) or "0 seconds"

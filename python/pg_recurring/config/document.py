@@ -1,95 +1,20 @@
-"""From a parsed file to a Config, noting every mistake on the way. What a value means is for the database to judge."""
+"""From a parsed document to a Config, noting every mistake on the way."""
 
 from __future__ import annotations
 
-import datetime
 import os
 import re
 from collections.abc import Collection, Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from pg_recurring.config.fields import CHOICES, HANDLER_KEYS, JOB_FIELDS, TOP_KEYS, nearest
+from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
-from pg_recurring.config.yaml_writer import inline
+from pg_recurring.config.values import BadValue, as_boolean, as_date, as_integer, as_text, field_value, shown
 from pg_recurring.errors import Problem
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
-_ISO_DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})")
 _PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
-
-
-class BadValue(Exception):
-    """The end of a sentence that starts with the key, and a hint."""
-
-    def __init__(self, problem: str, hint: str | None = None) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.hint = hint
-
-
-def field_value(key: str, value: Any, written: str | None = None) -> Any:
-    """A job's value as recurring.apply takes it. `written` is the source text of a number or a boolean."""
-    kind = JOB_FIELDS[key]
-    if _holds_nul(value):
-        raise BadValue("holds a NUL character, which PostgreSQL cannot store")
-    if value is None or kind == "json" or (kind == "schedule" and isinstance(value, dict | list)):
-        return value
-    if kind == "boolean":
-        return _boolean(value)
-    if kind == "integer":
-        return _integer(value)
-    text = _text(value, written)
-    if key in CHOICES and text not in CHOICES[key]:
-        raise BadValue(f"cannot be {_shown(text)}", f"Use one of: {', '.join(CHOICES[key])}.")
-    return text
-
-
-def _holds_nul(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(_holds_nul, value)) or any(map(_holds_nul, value.values()))
-    return any(map(_holds_nul, value)) if isinstance(value, list) else isinstance(value, str) and "\0" in value
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return "a mapping" if isinstance(value, dict) else "a list"
-    return "empty" if value is None else f'"{value[:60]}"' if isinstance(value, str) else inline(value)[:60]
-
-
-def _text(value: Any, written: str | None) -> str:
-    if value is None or isinstance(value, dict | list):
-        hint = None if value is None else "Quote text that starts with { or [, or that holds a colon and a space."
-        raise BadValue(f"must be text, not {_shown(value)}", hint)
-    if _holds_nul(value):
-        raise BadValue("holds a NUL character")
-    return str(value) if written is None else written
-
-
-def _boolean(value: Any) -> bool:
-    word = "" if isinstance(value, dict | list) else str(value).lower()
-    if word not in _BOOLEANS:
-        raise BadValue(f"must be true or false, not {_shown(value)}")
-    return _BOOLEANS[word]
-
-
-def _integer(value: Any) -> int:
-    if not isinstance(value, str | int | Decimal) or not _WHOLE_NUMBER.fullmatch(str(value)):
-        raise BadValue(f"must be a whole number, not {_shown(value)}")
-    return int(value)
-
-
-def _date(value: Any) -> str:
-    found = _ISO_DATE.fullmatch(value) if isinstance(value, str) else None
-    if not found:
-        raise BadValue(f"must be a date, not {_shown(value)}", "Write it as year-month-day, such as 2027-12-25.")
-    try:
-        return datetime.date(*map(int, found.groups())).isoformat()
-    except ValueError:
-        raise BadValue(f"names a day that does not exist: {value}") from None
 
 
 class DocumentReader:
@@ -100,10 +25,9 @@ class DocumentReader:
         self.folder = folder
         self.problems = problems
         self.defaults: dict[str, Any] = {}
+        self.names_source = False
 
     def read(self, document: Any) -> Config:
-        if document is None:
-            return self.config
         if not isinstance(document, Map):
             hint = "For a crontab or another tool's file, use pg-recurring convert."
             self.note(1, f"the file must be a mapping with the keys {', '.join(TOP_KEYS)}", hint)
@@ -112,6 +36,7 @@ class DocumentReader:
             self.place((key,), document.lines[key])
         if document.get("source") is not None:
             self.config.source = self.text(document, "source", "source")
+        self.names_source = bool(self.config.source or document.written.get("source"))
         for name, entry in self.entries(document, "handlers", "handler"):
             self.read_handler(name, entry)
         self.read_calendars(self.section(document, "calendars", "calendars"))
@@ -131,8 +56,15 @@ class DocumentReader:
             if key in valid:
                 yield key
             elif not (extensions and (key.startswith("x-") or key == "$schema")):
-                hint = f'The nearest valid key is "{nearest(key, valid)}".'
-                self.note(mapping.lines[key], f'{where}unknown key "{key}"', hint)
+                self.note_unknown(mapping, key, valid, where)
+
+    def note_unknown(self, mapping: Map, key: str, valid: Collection[str], where: str) -> None:
+        hint = f'The nearest valid key is "{nearest(key, valid)}".'
+        if mapping.written.get(key) == "" and mapping.lines[key] == mapping.line and len(mapping) > 1:
+            hint += " Between { and }, quote a value that holds a comma."
+        elif valid is TOP_KEYS and isinstance(mapping[key], Map) and mapping[key].keys() & {"schedule", "sql"}:
+            hint = "If this is a job, indent it under  jobs:"
+        self.note(mapping.lines[key], f"{where}unknown key {shown(key)}", hint)
 
     def section(self, parent: Map, key: str, label: str) -> Map:
         """The mapping under a key; an empty one if it is absent or is not a mapping."""
@@ -141,7 +73,7 @@ class DocumentReader:
             return value
         if value is not None:
             hint = "Write each entry as an indented  name: value  line, with no dash."
-            self.note(parent.lines[key], f"{label} must be a mapping, not {_shown(value)}", hint)
+            self.note(parent.lines[key], f"{label} must be a mapping, not {shown(value)}", hint)
         return Map()
 
     def entries(self, document: Map, key: str, noun: str) -> Iterator[tuple[str, Map]]:
@@ -154,11 +86,11 @@ class DocumentReader:
                 yield name, entry
             else:
                 hint = f"Indent the {noun}'s keys under its name."
-                self.note(section.lines[name], f'{noun} "{name}" must be a mapping, not {_shown(entry)}', hint)
+                self.note(section.lines[name], f'{noun} "{name}" must be a mapping, not {shown(entry)}', hint)
 
     def text(self, parent: Any, key: str | int, label: str) -> str:
         try:
-            return _text(parent[key], parent.written.get(key))
+            return as_text(parent[key], parent.written.get(key))
         except BadValue as bad:
             self.note(parent.lines[key], f"{label} {bad.problem}", bad.hint)
             return ""
@@ -170,28 +102,45 @@ class DocumentReader:
         self.config.jobs = {}
         for name, entry in self.entries(document, "jobs", "job"):
             self.config.jobs[name] = self.fields(entry, ("jobs", name), f'job "{name}": ')
+            if len(self.config.jobs[name]) < len(entry):
+                self.config.incomplete.add(name)
 
     def fields(self, entry: Map, path: tuple[str, ...], where: str) -> dict[str, Any]:
         result = {}
         for key in self.known_keys(entry, JOB_FIELDS, where):
             self.place((*path, key), entry.lines[key])
+            if key == "schedule" and not self.window_keys_known(entry[key], where):
+                continue
             try:
                 result[key] = field_value(key, entry[key], entry.written.get(key))
             except BadValue as bad:
                 self.note(entry.lines[key], f"{where}{key} {bad.problem}", bad.hint)
         return result
 
+    def window_keys_known(self, window: Any, where: str, valid: Collection[str] = WINDOW_KEYS) -> bool:
+        """The database would refuse an unknown key too, but only here is its line known."""
+        known = True
+        for key in window if isinstance(window, Map) else ():
+            if key.lower() not in valid:
+                self.note_unknown(window, key, valid, f"{where}schedule: ")
+                known = False
+            elif key.lower() == "repeat":
+                known &= self.window_keys_known(window[key], where, REPEAT_KEYS)
+        return known
+
     def read_calendars(self, section: Map) -> None:
         for name, dates in section.items():
             self.place(("calendars", name), section.lines[name])
             self.config.calendars[name] = []
+            if "\0" in name:
+                self.note(section.lines[name], "a calendar's name cannot hold a NUL character")
             if not isinstance(dates, Seq):
-                message = f'calendar "{name}" must be a list of dates, not {_shown(dates)}'
+                message = f'calendar "{name}" must be a list of dates, not {shown(dates)}'
                 self.note(section.lines[name], message, "For example: [2027-01-01, 2027-12-25]")
                 continue
             for index, date in enumerate(dates):
                 try:
-                    self.config.calendars[name].append(_date(date))
+                    self.config.calendars[name].append(as_date(date))
                 except BadValue as bad:
                     self.note(dates.lines[index], f'calendar "{name}": an entry {bad.problem}', bad.hint)
 
@@ -221,17 +170,17 @@ class DocumentReader:
                 raise BadValue("has a name that is empty or holds =", "Write each variable as  NAME: value")
             return {name: self.word(variables, name, f"{where}env {name}") for name in variables}
         if key == "database":
-            return _boolean(value)
+            return as_boolean(value)
         if key == "ok_exit":
-            codes = tuple(map(_integer, value if isinstance(value, Seq) else [value]))
+            codes = tuple(map(as_integer, value if isinstance(value, Seq) else [value]))
             if not codes or not all(0 <= code <= 255 for code in codes):
                 raise BadValue("must list exit codes from 0 to 255")
             return codes
-        text = _text(value, entry.written.get(key))
+        text = as_text(value, entry.written.get(key))
         if key == "cwd":
             return os.path.normpath(self.folder / os.path.expanduser(text))
         if not _PYTHON_TARGET.fullmatch(text):
-            raise BadValue(f"must be module:function, not {_shown(text)}", "For example: myapp.reports:daily")
+            raise BadValue(f"must be module:function, not {shown(text)}", "For example: myapp.reports:daily")
         return text
 
     def command(self, value: Any, where: str) -> tuple[str, ...]:

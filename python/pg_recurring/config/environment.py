@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pg_recurring import jsontext
-from pg_recurring.config.document import BadValue, field_value
 from pg_recurring.config.fields import JOB_FIELDS, nearest
 from pg_recurring.config.model import Config
+from pg_recurring.config.values import BadValue, field_value, parse_json
 from pg_recurring.errors import ConfigError, Problem
 
 PREFIX = "PG_RECURRING_SCHEDULE_"
@@ -21,18 +20,20 @@ _Entry = dict[str, tuple[str, str]]
 """Key -> the variable's name and its text."""
 
 
-def take_jobs(config: Config, environ: Mapping[str, str], problems: list[Problem]) -> None:
-    """Replace the jobs of `config` with those of the environment, if it has any."""
+def take_jobs(config: Config, defaults: Mapping[str, Any], environ: Mapping[str, str], problems: list[Problem]) -> bool:
+    """Replace the jobs of `config` with those of the environment. False if it has none."""
     entries = _entries(environ, problems)
     if not entries:
-        return
+        return False
+    config.incomplete.clear()
     config.jobs = {}
     config.places = {path: place for path, place in config.places.items() if path[0] != "jobs"}
     for position, number in enumerate(sorted(entries)):
         if number > 0 and number - 1 not in entries:
             message = f"there is no entry {number - 1}: the numbering has a hole"
             problems.append(Problem(f"{PREFIX}{number}_*", None, message, f"Number this entry {position}."))
-        _add_job(config, config.jobs, number, entries[number], problems)
+        _add_job(config, number, entries[number], defaults, problems)
+    return True
 
 
 def _entries(environ: Mapping[str, str], problems: list[Problem]) -> dict[int, _Entry]:
@@ -69,12 +70,17 @@ def _file_text(variable: str, path: str, problems: list[Problem]) -> str:
         return ""
 
 
-def _add_job(
-    config: Config, jobs: dict[str, dict[str, Any]], number: int, entry: _Entry, problems: list[Problem]
-) -> None:
+def _add_job(config: Config, number: int, entry: _Entry, defaults: Mapping[str, Any], problems: list[Problem]) -> None:
+    assert config.jobs is not None
+    jobs = config.jobs
+    keys = entry.keys() | defaults.keys()
     whole = f"{PREFIX}{number}_*"
-    if not entry.keys() & {"schedule", "after", "start_at"}:
+    if not keys & {"schedule", "after", "start_at"}:
         problems.append(Problem(whole, None, "half an entry: it has no schedule", f"Set {PREFIX}{number}_CRON."))
+        return
+    if not keys & {"sql", "handler"}:
+        hint = f"Set {PREFIX}{number}_HANDLER or {PREFIX}{number}_SQL."
+        problems.append(Problem(whole, None, "half an entry: it has no action", hint))
         return
     # A handler's name stays with its job when entries are renumbered, so history does too.
     name = entry.get("name", entry.get("handler", ("", "")))[1] or f"schedule-{number}"
@@ -89,13 +95,9 @@ def _add_job(
         if key != "name":
             config.places["jobs", name, key] = (variable, None)
             try:
-                jobs[name][key] = field_value(key, _json(text) if key == "args" else text)
+                jobs[name][key] = field_value(key, parse_json(text) if key == "args" else text)
             except BadValue as bad:
+                config.incomplete.add(name)
                 problems.append(Problem(variable, None, f"{key} {bad.problem}", bad.hint))
 
 
-def _json(text: str) -> Any:
-    try:
-        return jsontext.loads(text)
-    except ValueError as error:
-        raise BadValue(f"is not JSON: {error}", 'For example: {"region": "eu"}') from None

@@ -9,6 +9,8 @@ Kind = Literal["text", "schedule", "json", "integer", "boolean", "interval", "in
 
 TOP_KEYS = ("handlers", "source", "defaults", "calendars", "jobs")
 HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit")
+WINDOW_KEYS = ("mon", "day", "dow", "time", "repeat")
+REPEAT_KEYS = ("from", "till", "every")
 
 # The arguments of recurring.schedule, in its order, except the name and the owner.
 JOB_FIELDS: dict[str, Kind] = {
@@ -59,6 +61,10 @@ _SYNONYMS = {
     "cmd": "command",
     "environment": "env",
     "workdir": "cwd",
+    "month": "mon",
+    "weekday": "dow",
+    "at": "time",
+    "to": "till",
     "schedules": "jobs",
     "tasks": "jobs",
 }

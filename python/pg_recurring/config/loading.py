@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from pg_recurring.config import environment
+from pg_recurring.config import defaults, environment
 from pg_recurring.config.document import DocumentReader
 from pg_recurring.config.model import Config
 from pg_recurring.errors import ConfigError, Problem
@@ -16,10 +15,10 @@ CONFIG_VARIABLE = "PG_RECURRING_CONFIG"
 
 
 def load_configs(paths: Sequence[Path], environ: Mapping[str, str] = os.environ) -> list[Config]:
-    """One Config for each file, or for PG_RECURRING_CONFIG's if none is named. Raises ConfigError.
+    """A Config for each document of each file, or of PG_RECURRING_CONFIG's if none is named. Raises ConfigError.
 
-    The environment's jobs replace those of the first file. With no file they make a Config of their own, and with
-    neither the list is empty.
+    The environment's jobs replace those of the first. With no file they make a Config of their own, and with neither
+    the list is empty.
     """
     configs, problems = read_configs(paths, environ)
     if problems:
@@ -32,38 +31,59 @@ def read_configs(paths: Sequence[Path], environ: Mapping[str, str]) -> tuple[lis
     problems: list[Problem] = []
     if not paths and environ.get(CONFIG_VARIABLE):
         paths = [Path(environ[CONFIG_VARIABLE])]
-    files = [_read_file(path, problems) for path in dict.fromkeys(paths)]
-    readers = files or [DocumentReader("environment", Path(), problems)]
-    first = readers[0].config
-    file_jobs = first.jobs
-    environment.take_jobs(first, environ, problems)
-    if first.jobs is not file_jobs:
-        first.source = first.source or "env"
+    readers = [reader for path in dict.fromkeys(paths) for reader in _read_file(path, problems)]
+    first = readers[0] if readers else DocumentReader("environment", Path(), problems)
+    if environment.take_jobs(first.config, first.defaults, environ, problems):
+        first.config.source = first.config.source or "env"
+        first.names_source = True
+        readers = readers or [first]
     for reader in readers:
-        _finish_jobs(reader.config, reader.defaults, problems)
-    configs = [reader.config for reader in readers if files or reader.config.jobs is not None]
-    return configs, problems
+        _finish_jobs(reader, problems)
+    configs = [reader.config for reader in readers]
+    return configs, problems + _clashes(configs)
 
 
-def _read_file(path: Path, problems: list[Problem]) -> DocumentReader:
-    from pg_recurring.config.yaml_reader import parse_yaml, read_text
+def _read_file(path: Path, problems: list[Problem]) -> list[DocumentReader]:
+    from pg_recurring.config.yaml_reader import parse_documents, read_text
 
     # A pipe, such as /dev/stdin, has no folder of its own.
     folder = path.absolute().parent if os.path.isfile(path) and path.parent != Path("/dev") else Path.cwd()
-    reader = DocumentReader(str(path), folder, problems)
     try:
-        reader.read(parse_yaml(read_text(path), str(path), repeats=problems))
+        documents = parse_documents(read_text(path), str(path), repeats=problems)
     except ConfigError as error:
         problems += error.problems
-    return reader
+        documents = []
+    readers = [DocumentReader(str(path), folder, problems) for _ in documents or [None]]
+    for reader, document in zip(readers, documents, strict=False):
+        reader.read(document)
+    return readers
 
 
-def _finish_jobs(config: Config, defaults: Mapping[str, Any], problems: list[Problem]) -> None:
+def _finish_jobs(reader: DocumentReader, problems: list[Problem]) -> None:
+    config = reader.config
     if config.jobs is None:
         return
-    if not config.source:
+    if not reader.names_source:
         hint = "Add a line such as  source: billing  to name this set of jobs."
         problems.append(config.problem(("jobs",), "a file with jobs needs a source", hint))
     for name, job in config.jobs.items():
-        for key, value in defaults.items():
-            job.setdefault(key, value)
+        config.jobs[name] = defaults.merged(name, job, reader.defaults)
+        for key in config.jobs[name].keys() - job.keys():
+            config.places.setdefault(("jobs", name, key), config.places["defaults", key])
+
+
+def _clashes(configs: Sequence[Config]) -> list[Problem]:
+    """What two documents both claim. Applied one after the other, each would undo the other's work."""
+    problems = []
+    sources: dict[str, Config] = {}
+    calendars: dict[str, Config] = {}
+    for config in configs:
+        if config.source and config.jobs is not None and (other := sources.setdefault(config.source, config)) is not config:
+            message = f'the source "{config.source}" is also used at {other.problem(("source",), "").place}'
+            problems.append(config.problem(("source",), message, "Give each set of jobs a source of its own."))
+        for name, dates in config.calendars.items():
+            other = calendars.setdefault(name, config)
+            if set(other.calendars[name]) != set(dates):
+                message = f'calendar "{name}" has other dates at {other.problem(("calendars", name), "").place}'
+                problems.append(config.problem(("calendars", name), message, "Define it once."))
+    return problems

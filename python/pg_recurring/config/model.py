@@ -35,6 +35,7 @@ Place = tuple[str, int | None]
 class Config:
     handlers: dict[str, Handler] = field(default_factory=dict)
     source: str | None = None
+    """None with jobs: the file says `source: null`, for jobs that belong to no file. None of those is ever removed."""
     jobs: dict[str, dict[str, Any]] | None = None
     """Arguments of recurring.schedule by job name, defaults merged. None: touch no job. Fractions are Decimals."""
     calendars: dict[str, list[str]] = field(default_factory=dict)
@@ -42,6 +43,8 @@ class Config:
     origin: str = "configuration"
     places: dict[tuple[str, ...], Place] = field(default_factory=dict, compare=False, repr=False)
     """Where each part was written, by its path, such as ("jobs", "nightly", "schedule")."""
+    incomplete: set[str] = field(default_factory=set, compare=False, repr=False)
+    """Jobs of which a key could not be read. Only `check` sees such a Config."""
 
     def problem(self, path: tuple[str, ...], message: str, hint: str | None = None) -> Problem:
         """A problem at that path, or at the nearest enclosing part whose place is known."""

@@ -17,6 +17,7 @@ import yaml
 
 from pg_recurring import jsontext
 from pg_recurring.config.tree import Map, Seq
+from pg_recurring.config.yaml_syntax import explain
 from pg_recurring.errors import ConfigError, Problem
 
 MAX_BYTES = 64 * 2**20
@@ -33,7 +34,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]+")
 _OTHER_BASE = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FRACTION = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,9})?")
 _CORE_TAG = "tag:yaml.org,2002:"
-_STAR_VALUE = re.compile(r"(?:^|[:\[{,-]\s*)(\*(?:[^\w-].*|))$")
+_JSON_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
 def core_scalar(text: str) -> Any:
@@ -76,13 +77,35 @@ def parse_yaml(
     A repeated key is an error, unless `repeats` is given: then it is added there, and the last value counts.
     `scalar` gives the value of an unquoted scalar, for files that were written for another dialect.
     """
-    builder = _Builder(text, origin, scalar)
-    document = builder.document()
+    documents = parse_documents(text, origin, repeats=repeats, scalar=scalar)
+    if len(documents) > 1:
+        line = getattr(documents[1], "line", None)
+        raise ConfigError([Problem(origin, line, "a second YAML document starts here", "Remove the --- before it.")])
+    return documents[0] if documents else None
+
+
+def parse_documents(
+    text: str, origin: str, *, repeats: list[Problem] | None = None, scalar: Callable[[str], Any] = core_scalar
+) -> list[Any]:
+    """As parse_yaml, for each document that is not empty."""
+    builder = _Builder(_join_surrogates(text), origin, scalar)
+    documents = builder.documents()
     if repeats is not None:
         repeats += builder.repeats
     elif builder.repeats:
         raise ConfigError(builder.repeats)
-    return document
+    return documents
+
+
+def _join_surrogates(text: str) -> str:
+    """JSON writers spell an emoji as two \\u escapes, which libyaml refuses. Only in JSON is every \\ an escape."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    try:
+        jsontext.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return _JSON_ESCAPE.sub(lambda found: jsontext.loads(f'"{found[0]}"') if found[1] else found[0], text)
 
 
 @dataclass
@@ -106,21 +129,16 @@ class _Builder:
         self.aliased_size = 0
         self.deepest = 0
 
-    def document(self) -> Any:
-        document = None
+    def documents(self) -> list[Any]:
         try:
-            for event in self.events:
-                if isinstance(event, yaml.DocumentStartEvent):
-                    following, _ = self.value(next(self.events), 0)
-                    if document is not None and following is not None:
-                        self.refuse(_line(event), "a second YAML document starts here", "Remove this --- line.")
-                    document = following if document is None else document
+            starts = (event for event in self.events if isinstance(event, yaml.DocumentStartEvent))
+            values = (self.value(next(self.events), 0)[0] for _ in starts)
+            return [value for value in values if value is not None]
         except yaml.MarkedYAMLError as error:
-            self.refuse_syntax(error)
+            self.refuse(*explain(error, self.text))
         except yaml.reader.ReaderError as error:
             line = self.text.encode().count(b"\n", 0, error.position) + 1
             self.refuse(line, "the file holds a control character", "Remove it, and save the file as UTF-8.")
-        return document
 
     def value(self, event: Any, depth: int) -> tuple[Any, str | None]:
         """The value that starts with this event and, for a scalar that is not text, how it was written."""
@@ -186,9 +204,10 @@ class _Builder:
             key = self.key(event, depth)
             value, written = self.value(next(self.events), depth + 1)
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and event.implicit[0]:
-                merged += value if isinstance(value, Seq) else [value]
-                if not all(isinstance(other, Map) for other in (value if isinstance(value, Seq) else [value])):
+                others = value if isinstance(value, Seq) else [value]
+                if not all(isinstance(other, Map) for other in others):
                     self.refuse(line, "<< takes a mapping, or a list of mappings")
+                merged += others
                 continue
             if key in result:
                 message = f'"{key}" is repeated: it is also on line {result.lines[key]}'
@@ -208,15 +227,6 @@ class _Builder:
 
     def refuse(self, line: int | None, message: str, hint: str | None = None) -> NoReturn:
         raise ConfigError([Problem(self.origin, line, message, hint)]) from None
-
-    def refuse_syntax(self, error: yaml.MarkedYAMLError) -> NoReturn:
-        mark = error.problem_mark
-        line = mark.line + 1 if mark else 1
-        content = "".join(self.text.split("\n", line)[line - 1 : line]).rstrip()
-        if "alias" in (error.context or "") and (star := _STAR_VALUE.search(content)):
-            value = re.split(r", |\s#|\s*[}\]]", star[1])[0].strip()
-            self.refuse(line, "in YAML, an unquoted * starts an alias", f'Quote it: "{value}"')
-        self.refuse(line, f"not valid YAML: {error.problem}")
 
 
 def _line(event: Any) -> int:

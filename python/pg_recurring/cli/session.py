@@ -1,0 +1,30 @@
+"""The connection that a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from pg_recurring import jsontext
+from pg_recurring.cli.failures import complain
+from pg_recurring.client import Client
+from pg_recurring.connection import connect
+from pg_recurring.install import check_version
+
+
+def _show_notice(notice: psycopg.errors.Diagnostic) -> None:
+    complain(notice.message_primary or "", notice.message_hint, label="note")
+
+
+@contextmanager
+def connected(dsn: str | None) -> Iterator[Client]:
+    """A Client in autocommit, on a database whose version is one that we know."""
+    with connect(dsn) as conn:
+        # The role's own default may be stricter, and would only add serialization failures.
+        conn.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        conn.add_notice_handler(_show_notice)
+        client = Client(conn, json_loads=jsontext.loads)
+        check_version(client.version())
+        yield client

@@ -1,0 +1,97 @@
+"""Checking that a value is of the kind its key takes. What it means is for the database to judge."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from decimal import Decimal
+from typing import Any
+
+from pg_recurring import jsontext
+from pg_recurring.config.fields import CHOICES, JOB_FIELDS
+from pg_recurring.config.yaml_writer import inline
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
+_ISO_DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})")
+
+
+class BadValue(Exception):
+    """The end of a sentence that starts with the key, and a hint."""
+
+    def __init__(self, problem: str, hint: str | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.hint = hint
+
+
+def field_value(key: str, value: Any, written: str | None = None) -> Any:
+    """A job's value as recurring.apply takes it. `written` is the source text of a number or a boolean."""
+    kind = JOB_FIELDS[key]
+    if _holds_nul(value):
+        raise BadValue("holds a NUL character, which PostgreSQL cannot store")
+    if value is None or kind == "json" or (kind == "schedule" and isinstance(value, dict | list)):
+        return value
+    if kind == "boolean":
+        return as_boolean(value)
+    if kind == "integer":
+        return as_integer(value)
+    text = as_text(value, written)
+    if key in CHOICES and text.lower() in CHOICES[key]:
+        return text.lower()
+    if key in CHOICES:
+        raise BadValue(f"cannot be {shown(text)}", f"Use one of: {', '.join(CHOICES[key])}.")
+    return text
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return jsontext.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadValue(f"is not JSON: {error}", 'For example: {"region": "eu"}') from None
+
+
+def _holds_nul(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_nul, value)) or any(map(_holds_nul, value.values()))
+    return any(map(_holds_nul, value)) if isinstance(value, list) else isinstance(value, str) and "\0" in value
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "empty" if value is None else f'"{value[:60]}"' if isinstance(value, str) else inline(value)[:60]
+
+
+def as_text(value: Any, written: str | None) -> str:
+    if value is None or isinstance(value, dict | list):
+        hint = None if value is None else "Quote text that starts with { or [, or that holds a colon and a space."
+        raise BadValue(f"must be text, not {shown(value)}", hint)
+    if _holds_nul(value):
+        raise BadValue("holds a NUL character")
+    return str(value) if written is None else written
+
+
+def as_boolean(value: Any) -> bool:
+    word = "" if isinstance(value, dict | list) else str(value).lower()
+    if word not in _BOOLEANS:
+        raise BadValue(f"must be true or false, not {shown(value)}")
+    return _BOOLEANS[word]
+
+
+def as_integer(value: Any) -> int:
+    if not isinstance(value, str | int | Decimal) or not _WHOLE_NUMBER.fullmatch(str(value)):
+        raise BadValue(f"must be a whole number, not {shown(value)}")
+    return int(value)
+
+
+def as_date(value: Any) -> str:
+    found = _ISO_DATE.fullmatch(value) if isinstance(value, str) else None
+    if not found:
+        raise BadValue(f"must be a date, not {shown(value)}", "Write it as year-month-day, such as 2027-12-25.")
+    try:
+        return datetime.date(*map(int, found.groups())).isoformat()
+    except ValueError:
+        raise BadValue(f"names a day that does not exist: {value}") from None
+
+
