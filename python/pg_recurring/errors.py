@@ -73,11 +73,16 @@ class Problem:
         return f"{self.place}: {self.message}"
 
 
+def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """By file and line, each once."""
+    return sorted(dict.fromkeys(problems), key=lambda problem: (problem.origin, problem.line or 0))
+
+
 class ConfigError(RecurringError):
     """One or more mistakes in a configuration. The message is one line, about the first; `problems` has them all."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
-        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.origin, problem.line or 0))
+        self.problems = in_order(problems)
         first, *others = self.problems
         more = f" (and {len(others)} more: pg-recurring check lists them all)" if others else ""
         super().__init__(f"{first}{more}", first.hint)

@@ -22,7 +22,7 @@ _KINDS: dict[str, type[errors.Refused]] = {
     "55000": errors.WrongState,
     "55006": errors.Conflict,
 }
-INSTALL_HINT = "Run pg-recurring install, or check that --dsn names the right database."
+_INSTALL_HINT = "Run pg-recurring install, or check that --dsn names the right database."
 _ACCESS_HINT = "The role that installed pg_recurring can let you in: SELECT recurring.grant_access('your_role')."
 
 
@@ -32,7 +32,7 @@ def refusal(error: psycopg.Error) -> errors.Refused | None:
     diag = error.diag
     # A view of a schema that does not exist is reported as a missing table.
     if code == "3F000" or (code == "42P01" and '"recurring.' in (diag.message_primary or "")):
-        found: errors.Refused = errors.NotInstalled("pg_recurring is not installed in this database", INSTALL_HINT)
+        found: errors.Refused = errors.NotInstalled("pg_recurring is not installed in this database", _INSTALL_HINT)
     elif kind := _KINDS.get(code) or _KINDS.get(code[:2]):
         found = kind(diag.message_primary or str(error), diag.message_hint or (_ACCESS_HINT if code == "42501" else None))
     elif isinstance(error, psycopg.DataError):

@@ -237,7 +237,7 @@ def _preview(
     with terminal.progress("Working out occurrences"):
         since, anchor = (None if text is None else client.instant(text, zone) for text in (after, start_at))
         instants = client.occurrences(schedule, since, count, time_zone=time_zone, start_at=anchor, name=name)
-    _print_instants(client.describe(schedule), instants, zone, as_json)
+    _print_instants(client.describe(schedule, time_zone=time_zone, name=name), instants, zone, as_json)
 
 
 def _print_instants(description: str, instants: Sequence[datetime], zone: str, as_json: bool) -> None:

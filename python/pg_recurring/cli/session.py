@@ -19,12 +19,13 @@ def _show_notice(notice: psycopg.errors.Diagnostic) -> None:
 
 
 @contextmanager
-def connected(dsn: str | None) -> Iterator[Client]:
+def connected(dsn: str | None, *, notices: bool = True) -> Iterator[Client]:
     """A Client in autocommit, on a database whose version is one that we know."""
     with connect(dsn) as conn:
         # The role's own default may be stricter, and would only add serialization failures.
         conn.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        conn.add_notice_handler(_show_notice)
+        if notices:
+            conn.add_notice_handler(_show_notice)
         client = Client(conn, json_loads=jsontext.loads)
         check_version(client.version())
         yield client

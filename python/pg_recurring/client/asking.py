@@ -18,9 +18,15 @@ class Asking(Session):
         """The version that is installed in the database."""
         return str(self._value("version"))
 
-    def describe(self, schedule: str | Mapping[str, Any]) -> str:
+    def role(self) -> str:
+        """The role that owns what is created on this connection."""
+        with self._cursor() as cursor:
+            [(role,)] = cursor.execute("SELECT current_user")
+        return str(role)
+
+    def describe(self, schedule: str | Mapping[str, Any], *, time_zone: str | None = None, name: str | None = None) -> str:
         """A schedule in English."""
-        return str(self._value("describe", schedule=schedule_text(schedule)))
+        return str(self._value("describe", schedule=schedule_text(schedule), time_zone=time_zone, name=name))
 
     def instant(self, text: str, time_zone: str | None = None) -> datetime:
         """Read a time. With no offset it is in `time_zone`, or in UTC."""

@@ -1,7 +1,8 @@
-"""Making the database agree with a Config."""
+"""Making the database agree with a Config, and asking it what it would refuse."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import psycopg
@@ -9,25 +10,94 @@ from psycopg.rows import tuple_row
 
 from pg_recurring import jsontext
 from pg_recurring.config.model import Config
-from pg_recurring.errors import ConfigError
+from pg_recurring.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
+from pg_recurring.refusals import refusals
+
+Connection = psycopg.Connection[Any]
 
 
-def apply_config(conn: psycopg.Connection[Any], config: Config, dry_run: bool = False) -> list[tuple[str, str]]:
+def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> list[tuple[str, str]]:
     """Apply the calendars and the jobs, all or nothing; returns (name, action) for each job.
 
-    What the database refuses is a ConfigError with its line. A lost connection stays a psycopg.OperationalError.
+    What the database refuses is a ConfigError with every mistake and its line. A lost connection or a deadlock stays
+    a psycopg.OperationalError.
     """
     if config.jobs is None and not config.calendars:
         return []
+    with conn.transaction(force_rollback=dry_run):
+        _set_calendars(conn, config)
+        if config.jobs is None:
+            return []
+        try:
+            with conn.transaction():
+                return _ask(conn, "SELECT name, action FROM recurring.apply(%s, %s)", _arguments(config))
+        except (NotInstalled, NotAllowed):
+            raise
+        except Refused as error:
+            # apply stops at the first mistake.
+            first = _problem(config, error.job, error.field, error.message, error.hint)
+            raise ConfigError(_job_problems(conn, config) or [first]) from error
+
+
+def database_problems(conn: Connection, configs: Sequence[Config]) -> list[Problem]:
+    """Everything that applying these, in order, would be refused for. Changes nothing."""
+    problems: list[Problem] = []
+    with conn.transaction(force_rollback=True):
+        for config in configs:
+            try:
+                _set_calendars(conn, config)
+                found = _job_problems(conn, config)
+                # A later document may name this one's jobs, or take a name that this one gives up.
+                if not found and not config.incomplete and config is not configs[-1]:
+                    apply_config(conn, config)
+            except ConfigError as error:
+                found = error.problems
+            problems += found
+    return problems
+
+
+def _ask(conn: Connection, query: str, parameters: Sequence[object]) -> list[Any]:
+    with refusals(), psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
+        return cursor.execute(query, parameters).fetchall()
+
+
+def _arguments(config: Config) -> tuple[str | None, str]:
+    return config.source, jsontext.dumps(config.jobs)
+
+
+def _set_calendars(conn: Connection, config: Config) -> None:
+    problems = []
+    for name, dates in config.calendars.items():
+        try:
+            with conn.transaction():
+                _ask(conn, "SELECT recurring.set_calendar(%s, %s::date[])", (name, dates))
+        except (NotInstalled, NotAllowed):
+            raise
+        except Refused as error:
+            problems.append(config.problem(("calendars", name), f'calendar "{name}": {error.message}', error.hint))
+    if problems:
+        raise ConfigError(problems)
+
+
+def _job_problems(conn: Connection, config: Config) -> list[Problem]:
+    if config.jobs is None:
+        return []
     try:
-        with conn.transaction(force_rollback=dry_run), conn.cursor(row_factory=tuple_row) as cursor:
-            for name, dates in config.calendars.items():
-                cursor.execute("SELECT recurring.set_calendar(%s, %s::date[])", (name, dates))
-            if config.jobs is None:
-                return []
-            query = "SELECT name, action FROM recurring.apply(%s, %s::jsonb, %s)"
-            return cursor.execute(query, (config.source, jsontext.dumps(config.jobs), dry_run)).fetchall()
-    except (psycopg.DataError, psycopg.ProgrammingError, psycopg.IntegrityError) as error:
-        path = ("jobs", error.diag.table_name or "", error.diag.column_name or "")
-        problem = config.problem(path, error.diag.message_primary or str(error), error.diag.message_hint)
-        raise ConfigError([problem]) from error
+        with conn.transaction():
+            found = _ask(conn, "SELECT name, field, message, hint FROM recurring.check_jobs(%s, %s)", _arguments(config))
+    except (NotInstalled, NotAllowed):
+        raise
+    except Refused as error:
+        found = [(error.job, error.field, error.message, error.hint)]
+    return [
+        _problem(config, name, field, message, hint)
+        for name, field, message, hint in found
+        # A key that could not be read has been reported; that it is now missing is no news.
+        if name not in config.incomplete or field in config.jobs[name]
+    ]
+
+
+def _problem(config: Config, name: str | None, field: str | None, message: str, hint: str | None) -> Problem:
+    if not name:
+        return config.problem(("source",) if field == "source" else ("jobs",), message, hint)
+    return config.problem(("jobs", name, field or ""), f'job "{name}": {message}', hint)

@@ -14,18 +14,17 @@ _DISPLACED_BY = {
     "schedule": ("after",),
     "after": ("schedule",),
 }
-_CRON_MINUTES = re.compile(r"[-0-9*/,~]+")
-_ZONE = re.compile(r"[-+][0-9]{1,2}(:?[0-9]{2})?|[a-z][-+\w/]*", re.IGNORECASE)
-_WEEKDAY = re.compile(r"(sun|mon|tue|wed|thu|fri|sat)(day|sday|nesday|rsday|urday|s|r|rs)?l?(?![a-z_])", re.IGNORECASE)
+_NUMERIC_FIELD = re.compile(r"[-0-9*/,~]+")
+# No zone starts like a weekday.
+_ZONE = re.compile(r"[-+][0-9][0-9:]+|(?!sun|mon|tue|wed|thu|fri|sat|l$)[a-z][-+\w/]*", re.IGNORECASE)
 
 
 def zone_in(schedule: object) -> str | None:
     """The zone at the end of a cron schedule. Whether it is a valid one is for the database to say."""
     words = schedule.split() if isinstance(schedule, str) else []
-    if len(words) == 2 and words[0].startswith("@") and words[0].lower() != "@every":
-        return words[1]
-    is_cron = len(words) in (6, 7) and all(map(_CRON_MINUTES.fullmatch, words[:2]))
-    return words[-1] if is_cron and _ZONE.fullmatch(words[-1]) and not _WEEKDAY.match(words[-1]) else None
+    is_macro = len(words) == 2 and words[0].startswith("@") and words[0].lower() != "@every"
+    is_cron = len(words) in (6, 7) and all(map(_NUMERIC_FIELD.fullmatch, words[:2]))
+    return words[-1] if (is_macro or is_cron) and _ZONE.fullmatch(words[-1]) else None
 
 
 def merged(name: str, job: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

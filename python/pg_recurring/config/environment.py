@@ -20,11 +20,12 @@ _Entry = dict[str, tuple[str, str]]
 """Key -> the variable's name and its text."""
 
 
-def take_jobs(config: Config, defaults: Mapping[str, Any], environ: Mapping[str, str], problems: list[Problem]) -> bool:
-    """Replace the jobs of `config` with those of the environment. False if it has none."""
+def take_jobs(config: Config, defaults: Mapping[str, Any], environ: Mapping[str, str], problems: list[Problem]) -> None:
+    """Replace the jobs of `config` with those of the environment, if it has any."""
     entries = _entries(environ, problems)
     if not entries:
-        return False
+        return
+    config.jobs_from_environment = True
     config.incomplete.clear()
     config.jobs = {}
     config.places = {path: place for path, place in config.places.items() if path[0] != "jobs"}
@@ -33,7 +34,6 @@ def take_jobs(config: Config, defaults: Mapping[str, Any], environ: Mapping[str,
             message = f"there is no entry {number - 1}: the numbering has a hole"
             problems.append(Problem(f"{PREFIX}{number}_*", None, message, f"Number this entry {position}."))
         _add_job(config, number, entries[number], defaults, problems)
-    return True
 
 
 def _entries(environ: Mapping[str, str], problems: list[Problem]) -> dict[int, _Entry]:

@@ -33,7 +33,8 @@ def read_configs(paths: Sequence[Path], environ: Mapping[str, str]) -> tuple[lis
         paths = [Path(environ[CONFIG_VARIABLE])]
     readers = [reader for path in dict.fromkeys(paths) for reader in _read_file(path, problems)]
     first = readers[0] if readers else DocumentReader("environment", Path(), problems)
-    if environment.take_jobs(first.config, first.defaults, environ, problems):
+    environment.take_jobs(first.config, first.defaults, environ, problems)
+    if first.config.jobs_from_environment:
         first.config.source = first.config.source or "env"
         first.names_source = True
         readers = readers or [first]
@@ -53,10 +54,17 @@ def _read_file(path: Path, problems: list[Problem]) -> list[DocumentReader]:
     except ConfigError as error:
         problems += error.problems
         documents = []
+    # As JSON has only one document, it lists them.
+    if len(documents) == 1 and isinstance(documents[0], list) and all(map(_has_source, documents[0])):
+        documents = documents[0]
     readers = [DocumentReader(str(path), folder, problems) for _ in documents or [None]]
     for reader, document in zip(readers, documents, strict=False):
         reader.read(document)
     return readers
+
+
+def _has_source(document: object) -> bool:
+    return isinstance(document, dict) and "source" in document
 
 
 def _finish_jobs(reader: DocumentReader, problems: list[Problem]) -> None:

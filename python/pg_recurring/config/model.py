@@ -41,6 +41,7 @@ class Config:
     calendars: dict[str, list[str]] = field(default_factory=dict)
     """ISO dates by calendar name."""
     origin: str = "configuration"
+    jobs_from_environment: bool = False
     places: dict[tuple[str, ...], Place] = field(default_factory=dict, compare=False, repr=False)
     """Where each part was written, by its path, such as ("jobs", "nightly", "schedule")."""
     incomplete: set[str] = field(default_factory=set, compare=False, repr=False)

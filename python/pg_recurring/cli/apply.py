@@ -1,0 +1,93 @@
+"""apply: make the database agree with files, and show the difference."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from pg_recurring.cli import terminal
+from pg_recurring.cli.arguments import file_path
+from pg_recurring.cli.difference import Difference, calendar_differences, job_differences, render
+from pg_recurring.cli.options import dsn_option, examples, json_option
+from pg_recurring.cli.session import connected
+from pg_recurring.client import Client
+from pg_recurring.config import Config, apply_config
+from pg_recurring.config.loading import CONFIG_VARIABLE, read_configs
+from pg_recurring.errors import ConfigError, Problem
+from pg_recurring.text import counted
+
+files_argument = click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+adopt_option = click.option(
+    "--adopt", is_flag=True, help="Take over jobs of the same names that belong to another source, or to none."
+)
+
+_ADOPT = """
+    UPDATE recurring.jobs SET source = %(source)s
+    WHERE owner = current_user AND name = ANY (%(names)s) AND source IS DISTINCT FROM %(source)s
+    RETURNING name
+"""
+
+
+def read_files(files: Sequence[Path]) -> tuple[list[Config], list[Problem]]:
+    with terminal.progress("Reading"):
+        configs, problems = read_configs([file_path(file) for file in files], os.environ)
+    if not configs and not problems:
+        raise click.UsageError(f"Name a FILE, or set {CONFIG_VARIABLE}.")
+    if configs and configs[0].jobs_from_environment and configs[0].origin != "environment":
+        terminal.note(f"note: PG_RECURRING_SCHEDULE_* variables replace the jobs of {configs[0].origin}")
+    return configs, problems
+
+
+def adopt_jobs(client: Client, config: Config) -> set[str]:
+    found = client.conn.execute(_ADOPT, {"source": config.source, "names": list(config.jobs or ())})
+    return {name for (name,) in found}
+
+
+@click.command(
+    epilog=examples(
+        "pg-recurring apply recurring.yml --dry-run",
+        "pg-recurring apply recurring.yml",
+        "pg-recurring convert crontab.txt | pg-recurring apply -",
+    )
+)
+@files_argument
+@click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
+@adopt_option
+@dsn_option
+@json_option
+def apply(files: Sequence[Path], dry_run: bool, adopt: bool, dsn: str | None, as_json: bool) -> None:
+    """Make the database's jobs equal to a file's.
+
+    Jobs of the file's source that it no longer lists are removed. All files, with their calendars, are applied in
+    one transaction: a mistake anywhere changes nothing. FILE defaults to PG_RECURRING_CONFIG; - is standard input.
+    """
+    configs, problems = read_files(files)
+    if problems:
+        raise ConfigError(problems)
+    total = counted(sum(len(config.jobs or ()) for config in configs), "job")
+    with (
+        connected(dsn) as client,
+        terminal.progress(f"{'Comparing' if dry_run else 'Applying'} {total}"),
+        client.conn.transaction(force_rollback=dry_run),
+    ):
+        adopted = [adopt_jobs(client, config) if adopt else set() for config in configs]
+        differences = [one for pair in zip(configs, adopted, strict=True) for one in _apply(client, *pair)]
+    if as_json:
+        terminal.print_json_list(differences)
+    elif all(config.jobs is None and not config.calendars for config in configs):
+        terminal.say("Nothing to apply: there are no jobs and no calendars.")
+    else:
+        terminal.page(render(differences, dry_run))
+
+
+def _apply(client: Client, config: Config, adopted: set[str]) -> list[Difference]:
+    """The definitions are read back from the database, so that "120 minutes" does not differ from "2 hours"."""
+    calendars = calendar_differences(client, config)
+    before = {} if config.jobs is None else client.export(config.source)
+    actions = apply_config(client.conn, config)
+    changed = any(action in ("created", "updated") for _, action in actions)
+    after = client.export(config.source) if changed else before
+    return calendars + job_differences(actions, before, after, adopted)
