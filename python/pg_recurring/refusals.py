@@ -34,7 +34,9 @@ def refusal(error: psycopg.Error) -> errors.Refused | None:
     if code == "3F000" or (code == "42P01" and '"recurring.' in (diag.message_primary or "")):
         found: errors.Refused = errors.NotInstalled("pg_recurring is not installed in this database", _INSTALL_HINT)
     elif kind := _KINDS.get(code) or _KINDS.get(code[:2]):
-        found = kind(diag.message_primary or str(error), diag.message_hint or (_ACCESS_HINT if code == "42501" else None))
+        found = kind(
+            diag.message_primary or str(error), diag.message_hint or (_ACCESS_HINT if code == "42501" else None)
+        )
     elif isinstance(error, psycopg.DataError):
         found = errors.InvalidValue(str(error))
     else:

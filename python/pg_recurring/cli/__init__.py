@@ -94,12 +94,16 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_LazyGroup, epilog=examples(
-    "pg-recurring install --dsn 'dbname=shop user=app'",
-    "export PG_RECURRING_DSN='dbname=shop user=app'",
-    "pg-recurring schedule nightly-vacuum '0 3 * * *' 'VACUUM ANALYZE events'",
-    "pg-recurring agent",
-), context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_LazyGroup,
+    epilog=examples(
+        "pg-recurring install --dsn 'dbname=shop user=app'",
+        "export PG_RECURRING_DSN='dbname=shop user=app'",
+        "pg-recurring schedule nightly-vacuum '0 3 * * *' 'VACUUM ANALYZE events'",
+        "pg-recurring agent",
+    ),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="pg-recurring", message="%(prog)s %(version)s")
 def cli() -> None:
     """Recurring jobs that live in PostgreSQL."""

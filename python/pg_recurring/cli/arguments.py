@@ -43,14 +43,11 @@ _HELP = {
 }
 
 
-class _Json(click.ParamType):
-    name = "json"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Jsonb:
-        try:
-            return Jsonb(parse_json(value))
-        except BadValue as bad:
-            self.fail(f"it {bad.problem}. {bad.hint}", param, ctx)
+def _json(text: str) -> Jsonb:
+    try:
+        return Jsonb(parse_json(text))
+    except BadValue as bad:
+        raise click.BadParameter(f"it {bad.problem}. {bad.hint}") from None
 
 
 def _option(key: str) -> Callable[[Command], Command]:
@@ -61,8 +58,8 @@ def _option(key: str) -> Callable[[Command], Command]:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
     if key in CHOICES:
         return click.option(f"--{flag}", type=click.Choice(CHOICES[key], case_sensitive=False), help=text)
-    types: dict[str, click.ParamType] = {"json": _Json(), "integer": click.INT}
-    return click.option(f"--{flag}", type=types.get(kind, click.STRING), metavar=metavar, help=text)
+    types: dict[str, Any] = {"json": _json, "integer": int}
+    return click.option(f"--{flag}", type=types.get(kind, str), metavar=metavar, help=text)
 
 
 def setting_options(*keys: str) -> Callable[[Command], Command]:

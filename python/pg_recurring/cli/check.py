@@ -31,9 +31,7 @@ _NAMING_A_DATABASE = (DSN_VARIABLE, "PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSER
 @adopt_option
 @dsn_option
 @json_option
-def check(
-    files: Sequence[Path], offline: bool, no_handlers: bool, adopt: bool, dsn: str | None, as_json: bool
-) -> None:
+def check(files: Sequence[Path], offline: bool, no_handlers: bool, adopt: bool, dsn: str | None, as_json: bool) -> None:
     """Report every mistake in a file, and change nothing.
 
     Python handlers are imported, in a child process. Schedules, zones and intervals are judged by the database;
@@ -68,7 +66,11 @@ def check(
 
 
 def _ask_database(dsn: str | None, configs: Sequence[Config], adopt: bool) -> list[Problem]:
-    with connected(dsn, notices=False) as client, terminal.progress("Checking jobs"), client.conn.transaction(force_rollback=True):
+    with (
+        connected(dsn, notices=False) as client,
+        terminal.progress("Checking jobs"),
+        client.conn.transaction(force_rollback=True),
+    ):
         for config in configs if adopt else ():
             adopt_jobs(client, config)
         return database_problems(client.conn, configs)

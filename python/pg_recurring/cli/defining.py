@@ -154,7 +154,9 @@ def pause(names: Sequence[str], everything: bool, owner: str | None, dsn: str | 
 
 
 @click.command(
-    epilog=examples("pg-recurring resume nightly-vacuum", "pg-recurring resume --catch-up report", "pg-recurring resume --all")
+    epilog=examples(
+        "pg-recurring resume nightly-vacuum", "pg-recurring resume --catch-up report", "pg-recurring resume --all"
+    )
 )
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
 @click.option("--all", "everything", is_flag=True, help="Undo pause --all. Jobs that were paused by name stay paused.")

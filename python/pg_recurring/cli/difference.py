@@ -113,7 +113,9 @@ def _change(key: str, old: Definition, new: Definition) -> Iterator[str]:
     else:
         changes = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
     for change in changes:
-        yield "  " + _marked("  ..." if change.startswith("@@") else f"{change[0]} {visible(change[1:], multiline=True)}")
+        yield "  " + _marked(
+            "  ..." if change.startswith("@@") else f"{change[0]} {visible(change[1:], multiline=True)}"
+        )
 
 
 def _lines(side: Definition, key: str) -> list[str]:

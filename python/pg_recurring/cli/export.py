@@ -59,7 +59,9 @@ def _documents(client: Client, source: str | None) -> list[dict[str, Any]]:
         raise NotFound(f'none of your jobs has the source "{source}"', f"Your sources: {known}" if known else None)
     by_source: dict[str | None, Jobs] = {}
     for name in sorted(jobs):
-        by_source.setdefault(source_of[name], {})[name] = {key: jobs[name][key] for key in JOB_FIELDS if key in jobs[name]}
+        by_source.setdefault(source_of[name], {})[name] = {
+            key: jobs[name][key] for key in JOB_FIELDS if key in jobs[name]
+        }
 
     used = {job.get("except_calendar") for job in jobs.values()}
     calendars = {
@@ -78,7 +80,7 @@ def _documents(client: Client, source: str | None) -> list[dict[str, Any]]:
 def _in_order_of_need(by_source: Mapping[str | None, Jobs], source_of: Mapping[str, str | None]) -> list[str | None]:
     """So that the output also applies to an empty database, a source comes after those whose jobs it names."""
     sources = sorted(by_source, key=lambda source: (source is None, source))
-    sorter: TopologicalSorter[str | None] = TopologicalSorter({source: () for source in sources})
+    sorter: TopologicalSorter[str | None] = TopologicalSorter(dict.fromkeys(sources, ()))
     for source in sources:
         named = {job[key] for job in by_source[source].values() for key in ("after", "on_failure") if key in job}
         sorter.add(source, *{source_of[name] for name in named} & by_source.keys() - {source})

@@ -47,7 +47,9 @@ def reported(exit_code: int = 1) -> Iterator[None]:
     except (RecurringError, psycopg.Error) as error:
         _explain(error)
     except click.UsageError as error:
-        error.message = visible(error.message, multiline=True)
+        # Click repeats what was typed.
+        if (message := error.format_message()) != visible(message, multiline=True):
+            raise click.UsageError(visible(message), error.ctx) from None
         raise
     except UnicodeEncodeError as error:
         complain(f"cannot write {error.object[error.start : error.end]!a} as {error.encoding}", "Use UTF-8 throughout.")

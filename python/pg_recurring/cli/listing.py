@@ -84,7 +84,9 @@ def _list(
 
 @click.command(
     epilog=examples(
-        "pg-recurring jobs", "pg-recurring jobs report --state paused", "pg-recurring jobs --failed --json | jq -r '.[].name'"
+        "pg-recurring jobs",
+        "pg-recurring jobs report --state paused",
+        "pg-recurring jobs --failed --json | jq -r '.[].name'",
     )
 )
 @click.argument("text", required=False)
@@ -154,7 +156,14 @@ def runs(
 
         def fetch(count: int | None, offset: int) -> Sequence[Any]:
             return client.runs(
-                job, states=states or None, queue=queue, since=first, until=last, owner=owner, limit=count, offset=offset
+                job,
+                states=states or None,
+                queue=queue,
+                since=first,
+                until=last,
+                owner=owner,
+                limit=count,
+                offset=offset,
             )
 
         _list(fetch, RUN_COLUMNS, "runs", limit, page, as_json)
@@ -220,7 +229,6 @@ def next_(
             _print_instants(f"{stored.description} ({stored.state})", coming, stored.time_zone, as_json)
         else:
             _upcoming(client, count, as_json)
-
 
 
 def _preview(

@@ -88,7 +88,11 @@ def _show_job(client: Client, job: Job, as_json: bool) -> None:
 
 
 def _changed_keys(change: Change) -> str:
-    return ", ".join(change.old_value | change.new_value) if change.old_value is not None and change.new_value is not None else ""
+    return (
+        ", ".join(change.old_value | change.new_value)
+        if change.old_value is not None and change.new_value is not None
+        else ""
+    )
 
 
 def _job_fields(job: Job, upcoming: str) -> list[tuple[str, object]]:

@@ -106,5 +106,10 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     if room is None:
         return [indent + visible(text)]
     return textwrap.wrap(
-        visible(text), room, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        visible(text),
+        room,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
     )

@@ -60,5 +60,10 @@ def setting_interval(length: timedelta | None) -> str | None:
     if length is None:
         return None
     minutes, seconds = divmod(length.seconds, 60)
-    amounts = {"day": length.days, "hour": minutes // 60, "minute": minutes % 60, "second": seconds + length.microseconds / 1e6}
+    amounts = {
+        "day": length.days,
+        "hour": minutes // 60,
+        "minute": minutes % 60,
+        "second": seconds + length.microseconds / 1e6,
+    }
     return " ".join(f"{n:g} {unit}{'' if n == 1 else 's'}" for unit, n in amounts.items() if n) or "0 seconds"

@@ -24,7 +24,9 @@ class Asking(Session):
             [(role,)] = cursor.execute("SELECT current_user")
         return str(role)
 
-    def describe(self, schedule: str | Mapping[str, Any], *, time_zone: str | None = None, name: str | None = None) -> str:
+    def describe(
+        self, schedule: str | Mapping[str, Any], *, time_zone: str | None = None, name: str | None = None
+    ) -> str:
         """A schedule in English."""
         return str(self._value("describe", schedule=schedule_text(schedule), time_zone=time_zone, name=name))
 

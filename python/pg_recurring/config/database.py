@@ -84,7 +84,9 @@ def _job_problems(conn: Connection, config: Config) -> list[Problem]:
         return []
     try:
         with conn.transaction():
-            found = _ask(conn, "SELECT name, field, message, hint FROM recurring.check_jobs(%s, %s)", _arguments(config))
+            found = _ask(
+                conn, "SELECT name, field, message, hint FROM recurring.check_jobs(%s, %s)", _arguments(config)
+            )
     except (NotInstalled, NotAllowed):
         raise
     except Refused as error:

@@ -150,7 +150,7 @@ class DocumentReader:
         for key in self.known_keys(entry, HANDLER_KEYS, where):
             self.place(("handlers", name, key), entry.lines[key])
             try:
-                if entry[key] is not None:
+                if entry[key] is not None or (key, entry.written.get(key)) == ("cwd", "~"):
                     settings[key] = self.handler_setting(entry, key, where)
             except BadValue as bad:
                 self.note(entry.lines[key], f"{where}{key} {bad.problem}", bad.hint)
@@ -176,9 +176,9 @@ class DocumentReader:
             if not codes or not all(0 <= code <= 255 for code in codes):
                 raise BadValue("must list exit codes from 0 to 255")
             return codes
-        text = as_text(value, entry.written.get(key))
         if key == "cwd":
-            return os.path.normpath(self.folder / os.path.expanduser(text))
+            return os.path.normpath(self.folder / os.path.expanduser(self.word(entry, key, f"{where}cwd")))
+        text = as_text(value, entry.written.get(key))
         if not _PYTHON_TARGET.fullmatch(text):
             raise BadValue(f"must be module:function, not {shown(text)}", "For example: myapp.reports:daily")
         return text

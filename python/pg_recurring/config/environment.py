@@ -14,6 +14,7 @@ from pg_recurring.errors import ConfigError, Problem
 
 PREFIX = "PG_RECURRING_SCHEDULE_"
 _VARIABLE = re.compile(rf"{PREFIX}(0|[1-9][0-9]{{0,8}})_(.+?)(_FILE)?")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _KEYS = {"CRON": "schedule", "NAME": "name"} | {key.upper(): key for key in JOB_FIELDS}
 
 _Entry = dict[str, tuple[str, str]]
@@ -50,6 +51,8 @@ def _entries(environ: Mapping[str, str], problems: list[Problem]) -> dict[int, _
             meant = _KEYS[nearest(found[2], [suffix.lower() for suffix in _KEYS]).upper()]
             hint = f"The nearest valid one is {PREFIX}{found[1]}_{'CRON' if meant == 'schedule' else meant.upper()}."
             problems.append(Problem(variable, None, "unknown variable", hint))
+        elif _NOT_UTF8.search(environ[variable]):
+            problems.append(Problem(variable, None, "it is not UTF-8"))
         elif key in entry:
             problems.append(Problem(variable, None, f"{entry[key][0]} is set too", "Set only one of the two."))
         else:
@@ -99,5 +102,3 @@ def _add_job(config: Config, number: int, entry: _Entry, defaults: Mapping[str, 
             except BadValue as bad:
                 config.incomplete.add(name)
                 problems.append(Problem(variable, None, f"{key} {bad.problem}", bad.hint))
-
-

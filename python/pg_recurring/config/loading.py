@@ -86,7 +86,11 @@ def _clashes(configs: Sequence[Config]) -> list[Problem]:
     sources: dict[str, Config] = {}
     calendars: dict[str, Config] = {}
     for config in configs:
-        if config.source and config.jobs is not None and (other := sources.setdefault(config.source, config)) is not config:
+        if (
+            config.source
+            and config.jobs is not None
+            and (other := sources.setdefault(config.source, config)) is not config
+        ):
             message = f'the source "{config.source}" is also used at {other.problem(("source",), "").place}'
             problems.append(config.problem(("source",), message, "Give each set of jobs a source of its own."))
         for name, dates in config.calendars.items():

@@ -93,5 +93,3 @@ def as_date(value: Any) -> str:
         return datetime.date(*map(int, found.groups())).isoformat()
     except ValueError:
         raise BadValue(f"names a day that does not exist: {value}") from None
-
-

@@ -6,7 +6,7 @@ import re
 
 import yaml
 
-_END_OF_VALUE = re.compile(r",\s+[\w\"']+:|\s+#|\s*[}\]]")
+_END_OF_VALUE = re.compile(r",\s+[\w\"']+:|\s+#|\s*[}\]]|:(?:\s|$)")
 
 
 def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str | None]:
