@@ -21,40 +21,40 @@ $(DATA_built): $(SOURCES) $(wildcard sql/[0-9]*) sql $(EXTENSION).control
 	@mkdir -p build
 	@sed 's/@VERSION@/$(EXTVERSION)/' $(SOURCES) > $@.$$$$ && mv $@.$$$$ $@
 
-VENV = .venv/bin
-export PATH := $(CURDIR)/$(VENV):$(PATH):/usr/sbin
+PY = .venv/bin/python
+export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 
 .PHONY: demo test test-sql test-matrix soak lint bench
 
 demo:
 	@tools/setup.sh demo
-	@$(VENV)/python -m tools.demo
+	@$(PY) -m tools.demo
 
 test:
 	@tools/setup.sh test
-	$(VENV)/python -m tools.pgtap
-	$(VENV)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(PY) -m tools.pgtap
+	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 test-sql:
 	@tools/setup.sh sql
-	$(VENV)/python -m tools.pgtap $(ARGS)
+	$(PY) -m tools.pgtap $(ARGS)
 
 test-matrix:
 	@tools/setup.sh test
-	$(VENV)/python -m tools.matrix $(VERSIONS:%=--postgres=%) -- \
+	$(PY) -m tools.matrix $(VERSIONS:%=--postgres=%) -- \
 		--numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 soak:
 	@tools/setup.sh sql
-	SOAK_FAULTS=1000 $(VENV)/pytest tests/python/faults/test_soak.py $(ARGS)
+	SOAK_FAULTS=1000 $(PY) -m pytest tests/python/faults/test_soak.py $(ARGS)
 
 lint:
 	@tools/setup.sh sql
-	$(VENV)/ruff check
-	$(VENV)/ruff format --check
-	$(VENV)/mypy --strict python
-	$(VENV)/python -m tools.check_sql
+	$(PY) -m ruff check
+	$(PY) -m ruff format --check
+	$(PY) -m mypy --strict python
+	$(PY) -m tools.check_sql
 
 bench:
 	@tools/setup.sh bench
-	$(VENV)/python -m tests.bench $(ARGS)
+	$(PY) -m tests.bench $(ARGS)

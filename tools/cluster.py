@@ -101,6 +101,9 @@ class Cluster:
         finally:
             self.psql(f"DROP DATABASE {name} WITH (FORCE)")
 
+    def install_extension(self, checkout: Path) -> None:
+        run("make", "-s", "-C", checkout, "install", f"DESTDIR={self.root}", f"PG_CONFIG={PG_CONFIG}")
+
     def initialise(self) -> None:
         """Fill the data folder."""
         options = ("--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", f"--username={SUPERUSER}")
@@ -136,6 +139,6 @@ class Cluster:
             ignore_dangling_symlinks=True,
         )
         if self.extension:
-            run("make", "-s", "-C", PROJECT, "install", f"DESTDIR={self.root}", f"PG_CONFIG={PG_CONFIG}")
+            self.install_extension(PROJECT)
         if os.geteuid() == 0:
             shutil.chown(self.root, "nobody")

@@ -106,11 +106,11 @@ install_python_packages() {
     esac
     stamp=".venv/installed$extras"
     wanted=$(pwd; cksum pyproject.toml pg_recurring.control)
-    [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+    if [ -x .venv/bin/python ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then return; fi
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
         fail "pg_recurring needs Python 3.10 or newer, not $("$python" --version). Set PYTHON to one."
     echo "Installing into .venv with pip: this checkout$extras and its dependencies"
-    [ -x .venv/bin/python ] || "$python" -m venv .venv
+    [ -x .venv/bin/python ] || "$python" -m venv --clear .venv
     .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$extras"
     echo "$wanted" >"$stamp"
 }

@@ -15,14 +15,17 @@ _RUN_SCRIPT = """\
 DO $pg_recurring$
 DECLARE
     path constant text := pg_catalog.current_setting('search_path');
+    strings constant text := pg_catalog.current_setting('standard_conforming_strings');
     checks constant text := pg_catalog.current_setting('check_function_bodies');
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;
+    SET LOCAL standard_conforming_strings = on;
     SET LOCAL check_function_bodies = off;
     EXECUTE $pg_recurring_script$
 {script}
 $pg_recurring_script$;
-    PERFORM set_config('search_path', path, true), set_config('check_function_bodies', checks, true);
+    PERFORM set_config('search_path', path, true), set_config('standard_conforming_strings', strings, true),
+        set_config('check_function_bodies', checks, true);
 END $pg_recurring$;
 """
 
@@ -51,6 +54,8 @@ BEGIN
     IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_recurring') THEN
         DROP EXTENSION pg_recurring;
         RETURN;
+    ELSIF ({version}) IS NULL THEN
+        RAISE undefined_object USING MESSAGE = 'pg_recurring is not installed in this database';
     END IF;
     WITH RECURSIVE ours (classid, objid) AS (
         SELECT 'pg_namespace'::regclass::oid, 'recurring'::regnamespace::oid
@@ -89,6 +94,5 @@ def upgrade_sql(scripts: Scripts, installed: str) -> str:
 def uninstall_sql(scripts: Scripts) -> str:
     """Anything in the schema that our scripts never name is the user's."""
     names = sorted(set(re.findall(r"\brecurring\.(\w+)", scripts.everything())))
-    return _RUN_SCRIPT.format(
-        title="Removes pg_recurring, with all its jobs and history.", script=_UNINSTALL.format(names=",".join(names))
-    )
+    script = _UNINSTALL.format(names=",".join(names), version=PLAIN_VERSION)
+    return _RUN_SCRIPT.format(title="Removes pg_recurring, with all its jobs and history.", script=script)
