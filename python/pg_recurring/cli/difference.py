@@ -86,7 +86,8 @@ def _brief(difference: Difference) -> str:
         return ""
     job = difference.new or difference.old
     parts = (f"{key}: {inline(job[key])}" for key in ("schedule", "after", "start_at", "handler", "sql") if key in job)
-    return "  " + "  ".join(part if len(part) <= _BRIEF else part[: _BRIEF - 1] + "…" for part in parts)
+    once = "" if job.keys() & {"schedule", "after", "start_at"} or not difference.new else "  (runs once, now)"
+    return once + "  " + "  ".join(part if len(part) <= _BRIEF else part[: _BRIEF - 1] + "…" for part in parts)
 
 
 def _details(difference: Difference) -> Iterator[str]:

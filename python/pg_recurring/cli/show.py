@@ -149,6 +149,7 @@ def _show_run(run: RunRecord, attempts: Sequence[Attempt], as_json: bool) -> Non
             ("next_attempt_at", moment(run.next_attempt_at)),
             ("origin", run.origin),
             ("retry_of", run.retry_of),
+            ("key", run.key),
             ("sql", run.sql),
             ("handler", run.handler),
             ("args", _args(run.args)),

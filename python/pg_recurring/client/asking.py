@@ -30,10 +30,10 @@ class Asking(Session):
         """A schedule in English."""
         return str(self._value("describe", schedule=schedule_text(schedule), time_zone=time_zone, name=name))
 
-    def instant(self, text: str, time_zone: str | None = None) -> datetime:
+    def instant(self, value: str, time_zone: str | None = None) -> datetime:
         """Read a time. With no offset it is in `time_zone`, or in UTC."""
         with self._cursor() as cursor:
-            [(instant,)] = cursor.execute("SELECT recurring.instant(%s, %s)", (text, time_zone))
+            [(instant,)] = cursor.execute("SELECT recurring.instant(%s, %s)", (value, time_zone))
         result: datetime = instant
         return result
 
@@ -159,7 +159,7 @@ class Asking(Session):
         self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100
     ) -> list[rows.Change]:
         """Who changed what, newest first."""
-        return self._view(rows.Change, "changes", {"job = %s": job, "owner = %s": owner}, "changed_at DESC", limit)
+        return self._view(rows.Change, "changes", {"job = %s": job, "owner = %s": owner}, "change_id DESC", limit)
 
     def agents(self, *, owner: str | None = None) -> list[rows.AgentRecord]:
         """The agents on record, live ones first."""

@@ -73,6 +73,7 @@ class RunRecord:
     args: Any
     queue: str
     priority: int
+    key: str | None
     agent: str | None
     enqueued_at: datetime
     started_at: datetime | None

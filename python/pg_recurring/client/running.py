@@ -63,6 +63,6 @@ class Running(Session):
         """A new run for a failed or cancelled one; returns its id, the same on a second call."""
         return int(self._value("retry", run_id=run_id))
 
-    def prune(self, older_than: Interval | None = None, keep_rows: int | None = None) -> int:
+    def prune(self, older_than: Interval | None = None, keep_rows: int | None = None, *, owner: str | None = None) -> int:
         """Remove old history; returns how many rows went."""
-        return int(self._value("prune", older_than=older_than, keep_rows=keep_rows))
+        return int(self._value("prune", older_than=older_than, keep_rows=keep_rows, owner=owner))

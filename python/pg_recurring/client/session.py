@@ -41,6 +41,8 @@ def _json_default(value: object) -> object:
 
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f} seconds"
     if isinstance(value, UUID):
         return str(value)
     raise TypeError(f"JSON has no {type(value).__name__}")

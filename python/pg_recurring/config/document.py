@@ -11,7 +11,7 @@ from typing import Any
 from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
-from pg_recurring.config.values import BadValue, as_boolean, as_date, as_integer, as_text, field_value, shown
+from pg_recurring.config.values import NO_BREAK_SPACE, BadValue, as_boolean, as_date, as_integer, as_text, field_value, shown
 from pg_recurring.errors import Problem
 
 _PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
@@ -60,7 +60,9 @@ class DocumentReader:
 
     def note_unknown(self, mapping: Map, key: str, valid: Collection[str], where: str) -> None:
         hint = f'The nearest valid key is "{nearest(key, valid)}".'
-        if mapping.written.get(key) == "" and mapping.lines[key] == mapping.line and len(mapping) > 1:
+        if "\xa0" in key:
+            hint = NO_BREAK_SPACE
+        elif mapping.written.get(key) == "" and mapping.lines[key] == mapping.line and len(mapping) > 1:
             hint += " Between { and }, quote a value that holds a comma."
         elif valid is TOP_KEYS and isinstance(mapping[key], Map) and mapping[key].keys() & {"schedule", "sql"}:
             hint = "If this is a job, indent it under  jobs:"
@@ -85,7 +87,7 @@ class DocumentReader:
             elif isinstance(entry, Map):
                 yield name, entry
             else:
-                hint = f"Indent the {noun}'s keys under its name."
+                hint = NO_BREAK_SPACE if "\xa0" in shown(entry) else f"Indent the {noun}'s keys under its name."
                 self.note(section.lines[name], f'{noun} "{name}" must be a mapping, not {shown(entry)}', hint)
 
     def text(self, parent: Any, key: str | int, label: str) -> str:

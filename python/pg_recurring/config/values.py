@@ -11,8 +11,10 @@ from pg_recurring import jsontext
 from pg_recurring.config.fields import CHOICES, JOB_FIELDS
 from pg_recurring.config.yaml_writer import inline
 
+NO_BREAK_SPACE = "There is a no-break space (U+00A0) here, as in text copied from a web page. Type a plain one."
+
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
+_WHOLE_NUMBER = re.compile(r"([-+]?[0-9]{1,18})(\.0*)?")
 _ISO_DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})")
 
 
@@ -30,6 +32,9 @@ def field_value(key: str, value: Any, written: str | None = None) -> Any:
     kind = JOB_FIELDS[key]
     if _holds_nul(value):
         raise BadValue("holds a NUL character, which PostgreSQL cannot store")
+    if key in ("schedule", "start_at", "after") and value is None and written == "":
+        # A template with an unset variable leaves this, and a job with none of the three runs at once.
+        raise BadValue("is empty", "Give it a value, or leave the key out.")
     if value is None or kind == "json" or (kind == "schedule" and isinstance(value, dict | list)):
         return value
     if kind == "boolean":
@@ -80,9 +85,10 @@ def as_boolean(value: Any) -> bool:
 
 
 def as_integer(value: Any) -> int:
-    if not isinstance(value, str | int | Decimal) or not _WHOLE_NUMBER.fullmatch(str(value)):
+    found = _WHOLE_NUMBER.fullmatch(str(value)) if isinstance(value, str | int | Decimal) else None
+    if not found:
         raise BadValue(f"must be a whole number, not {shown(value)}")
-    return int(value)
+    return int(found[1])
 
 
 def as_date(value: Any) -> str:

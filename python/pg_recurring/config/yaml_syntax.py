@@ -6,6 +6,8 @@ import re
 
 import yaml
 
+from pg_recurring.config.values import NO_BREAK_SPACE
+
 _END_OF_VALUE = re.compile(r",\s+[\w\"']+:|\s+#|\s*[}\]]|:(?:\s|$)")
 
 
@@ -29,6 +31,10 @@ def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str | Non
         return number, f"an unquoted value cannot start with {rest[:1]}", f'Quote it: "{value}"'
     if rest.startswith("\t") or "tab character" in problem:
         return number, "YAML cannot be indented with tabs", "Use spaces."
+    if "\xa0" in line or "\xa0" in "".join(text.split("\n", number)[max(number - 2, 0) : number - 1]):
+        return number, message, NO_BREAK_SPACE
+    if line.startswith("```"):
+        return number, "``` is Markdown, not YAML", "Remove the lines of backticks."
     if unclosed:
         return number, "a quote that opens here is never closed", None
     if "escape" in problem or "hexdecimal" in problem:
@@ -41,4 +47,6 @@ def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str, str | Non
         return number, message, f"Check the commas and quotes in the {{ or [ that opens on line {began_at.line + 1}."
     if "block" in context:
         return number, message, "Check the indentation and the quotes."
-    return number, message, "Quote the value." if "cannot start any token" in problem else None
+    if "cannot start any token" in problem:
+        return number, f"an unquoted value cannot start with {rest[:1]}", "Quote the value."
+    return number, message, None

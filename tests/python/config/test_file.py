@@ -24,7 +24,7 @@ AS_TYPED = """\
 ---
 x-common: &common
     rerun_lost: no   # not twice
-    priority: "5"
+    priority: "5.0"
 
 source: café
 
@@ -145,6 +145,12 @@ def test_only_an_explicit_empty_mapping_means_no_jobs(load, mistakes):
 def test_only_an_explicit_null_means_no_source(load, mistakes):
     assert load("source: null\njobs: {}").source is None
     assert "needs a source" in mistakes("source:\njobs: {}")[0][1]
+
+
+def test_a_schedule_that_was_left_blank_does_not_mean_now(mistakes):
+    assert mistakes("source: a\njobs:\n  a:\n    schedule:\n    sql: SELECT 1") == [
+        (4, 'job "a": schedule is empty | Give it a value, or leave the key out.')
+    ]
 
 
 def test_a_crontab_is_pointed_to_convert(mistakes):
