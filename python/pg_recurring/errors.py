@@ -37,7 +37,7 @@ class NotFound(Refused, LookupError):
 
 
 class Conflict(Refused):
-    """The name is taken, or others still depend on it: 42710, 2BP01 and 55006."""
+    """Other jobs still name this job, or use this calendar: 2BP01."""
 
 
 class WrongState(Refused):

@@ -17,10 +17,8 @@ _KINDS: dict[str, type[errors.Refused]] = {
     "3F000": errors.NotInstalled,
     "42501": errors.NotAllowed,
     "42704": errors.NotFound,
-    "42710": errors.Conflict,
     "54": errors.LimitExceeded,
     "55000": errors.WrongState,
-    "55006": errors.Conflict,
 }
 _INSTALL_HINT = "Run pg-recurring install, or check that --dsn names the right database."
 _ACCESS_HINT = "The role that installed pg_recurring can let you in: SELECT recurring.grant_access('your_role')."

@@ -35,9 +35,10 @@ def moment(instant: datetime | None, zone: str | None = None, *, weekday: bool =
     """The time in that zone, or in this host's, with the zone's abbreviation."""
     if instant is None:
         return None
-    if instant.year in (datetime.min.year, datetime.max.year):
-        return "infinity" if instant.year > 1 else "-infinity"
-    local = instant.astimezone(_zone(zone) if zone else None)
+    try:
+        local = instant.astimezone(_zone(zone) if zone else None)
+    except (OverflowError, ValueError):  # within a day of the years 0 and 10000
+        local = instant
     clock = f"{local:%H:%M:%S}" if local.second or local.microsecond else f"{local:%H:%M}"
     return f"{f'{local:%a} ' if weekday else ''}{local:%Y-%m-%d} {clock} {local:%Z}"
 

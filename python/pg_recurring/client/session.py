@@ -6,13 +6,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta
 from typing import Any, TypeVar
+from uuid import UUID
 
 import psycopg
-from psycopg.abc import Buffer
 from psycopg.rows import tuple_row
-from psycopg.types.datetime import TimestamptzBinaryLoader
 from psycopg.types.json import Json, Jsonb, set_json_loads
 
 from pg_recurring import jsontext
@@ -25,20 +24,7 @@ Interval = timedelta | str
 JsonLoads = Callable[[str | bytes], Any]
 
 
-class _InstantLoader(TimestamptzBinaryLoader):
-    """Python has no infinity and no year 10000: they come as datetime.max, and the other end as datetime.min."""
-
-    def load(self, data: Buffer) -> datetime:
-        try:
-            return super().load(data)
-        except psycopg.DataError:
-            before_2000 = data[0] & 0x80
-            return (datetime.min if before_2000 else datetime.max).replace(tzinfo=timezone.utc)
-
-
 def _json_default(value: object) -> object:
-    from uuid import UUID
-
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, timedelta):
@@ -93,7 +79,6 @@ class Session:
         with refusals(), psycopg.Cursor(self.conn, row_factory=tuple_row) as cursor:
             # Binary results do not depend on DateStyle or IntervalStyle.
             cursor.format = psycopg.pq.Format.BINARY
-            cursor.adapters.register_loader("timestamptz", _InstantLoader)
             set_json_loads(json_loads or self._json_loads, cursor)
             yield cursor
 

@@ -102,4 +102,6 @@ def _job_problems(conn: Connection, config: Config) -> list[Problem]:
 def _problem(config: Config, name: str | None, field: str | None, message: str, hint: str | None) -> Problem:
     if not name:
         return config.problem(("source",) if field == "source" else ("jobs",), message, hint)
+    if field == "name" and "SET source" in (hint or ""):
+        hint = "Use another name, or take it over: pg-recurring apply --adopt."
     return config.problem(("jobs", name, field or ""), f'job "{name}": {message}', hint)
