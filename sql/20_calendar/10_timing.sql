@@ -36,6 +36,19 @@ CREATE FUNCTION recurring._lowest_bit(mask bigint) RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN bit_count((~mask & (mask - 1))::bit(64));
 
+-- The positions of a mask's bits, counted from "low".
+CREATE FUNCTION recurring._bit_values(mask bigint, low integer) RETURNS integer[]
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    numbers integer[] := '{}'::integer[];
+BEGIN
+    WHILE mask > 0 LOOP
+        numbers := numbers || (low + recurring._lowest_bit(mask));
+        mask := mask & (mask - 1);
+    END LOOP;
+    RETURN numbers;
+END $$;
+
 -- Seven bits, copied into each of five weeks.
 CREATE FUNCTION recurring._every_week(week bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

@@ -92,7 +92,7 @@ BEGIN
         END IF;
         length := (first + interval '1 month')::date - first;
 
-        by_day := coalesce((t.days & all_days) | (((t.days >> 31) & all_days) >> (31 - length)), -1);
+        by_day := coalesce((t.days & all_days) | (((t.days >> 31) & all_days) >> (31 - length)), all_days);
         IF t.days >> 62 <> 0 THEN
             by_day := by_day
                 | CASE WHEN t.days < 0 THEN recurring._business_day(first, length, 1, holidays) ELSE 0 END

@@ -83,17 +83,3 @@ BEGIN
     END LOOP;
     RETURN newest;
 END $$;
-
--- The occurrences in (after, until], oldest first.
-CREATE FUNCTION recurring._series(
-    t recurring._timing, after timestamptz, until timestamptz, max_count integer, anchor timestamptz, holidays date[]
-) RETURNS SETOF timestamptz
-LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 10 AS $$
-BEGIN
-    anchor := coalesce(anchor, after);
-    FOR _row IN 1..max_count LOOP
-        after := recurring._next(t, after, anchor, holidays);
-        EXIT WHEN (after <= until) IS NOT TRUE;
-        RETURN NEXT after;
-    END LOOP;
-END $$;

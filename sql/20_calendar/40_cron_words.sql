@@ -16,12 +16,15 @@ BEGIN
         CASE
             WHEN unit = 'weekday' AND item ~ '^(19|2[0-9])[0-9][0-9]([-,/]|$)' THEN
                 'There is no year field. Limit the years with start_at and end_at.'
+            WHEN item ~ '^["'']' THEN 'Leave out the quotation marks.'
+            WHEN item ~ '^(cron_)?tz=' THEN 'Put the zone at the end, as in "0 3 * * * Asia/Tokyo".'
             WHEN item ~ '^h($|[(/])' THEN 'Write ~ for a value that is chosen from the job''s name, as in "~ 3 * * *".'
             WHEN item ~ '^[0-9]+:[0-9]+$' THEN 'The minute comes first, then the hour: "30 12 * * *" is 12:30.'
             WHEN unit = 'day' AND item ~ '^l-[0-9]' THEN 'Count from the month''s end with -1, -2 and so on.'
             WHEN unit = 'day' AND item ~ '^[0-9]+w$' THEN 'Only FW and LW, the first and last business day, are known.'
             WHEN item ~ '[#%]' THEN 'In the weekday field, mon#2 is the second Monday of the month, mon#L the last, '
                 'and mon%2 and mon%2+1 are every other Monday.'
+            WHEN unit = 'weekday' AND item = 'l' THEN 'Write 5L for the last Friday of the month, or sat for Saturday.'
             WHEN item ~ '[^ -~]' THEN 'It holds a character that is not plain ASCII. Type it again.'
             ELSE 'The fields are [second] minute hour day month weekday. Each is *, a value, a range such as 1-5, '
                 'a step such as */15, or a list of these.'

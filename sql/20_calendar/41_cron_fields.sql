@@ -69,7 +69,7 @@ BEGIN
 END $$;
 
 -- Bit 0 of the result stands for "low". The day field has more bits: see _timing.days.
--- "5", "*/15" and "1-5" are read here, in few and small expressions, since each transaction prepares anew those it uses.
+-- "5", "*/15" and "1-5" are read here in few, small expressions: each transaction prepares anew those that it uses.
 CREATE FUNCTION recurring._cron_field(schedule text, field text, unit text, low integer, size integer, name text)
 RETURNS bigint
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$

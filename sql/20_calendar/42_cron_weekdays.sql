@@ -4,7 +4,7 @@ RETURNS recurring._timing
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     item text;
-    plain text[] := '{}';
+    plain text[] := '{}'::text[];
     weekday integer;
     suffix text;
     nth integer;

@@ -1,7 +1,7 @@
 -- Whether the sixth word of a cron schedule is a weekday field, rather than a zone or the start of a command.
 CREATE FUNCTION recurring._is_weekday_field(word text) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN word ~ '^([0-9*?,#%]|~($|[^/])|~?/[0-9]|-[0-9]?$|l$|(sun|mon|tue|wed|thu|fri|sat)([a-z]*day)?l?($|[^a-z_.]))';
+RETURN word ~ '^([0-9*?,]|~($|[^/])|~?[/#%][0-9]|-[0-9]?$|l$|(sun|mon|tue|wed|thu|fri|sat)([a-z]*day)?l?($|[^a-z_.]))';
 
 -- The zone of a cron schedule that has words left after its fields.
 CREATE FUNCTION recurring._trailing_zone(schedule text, rest text[], time_zone text) RETURNS text
@@ -13,6 +13,8 @@ BEGIN
         PERFORM recurring._refuse('schedule', schedule, recurring._shown(rest[1]) || ' stands where a year field would',
             'There is no year field: leave it out, and limit the years with start_at and end_at. '
             'Quartz counts weekdays from 1 for Sunday; here Sunday is 0 or 7.');
+    ELSIF cardinality(rest) > 1 AND recurring._known_zone(array_to_string(rest, '_')) IS NOT NULL THEN
+        RETURN recurring._refuse_zone('schedule', array_to_string(rest, ' '), schedule);  -- "America/New York"
     ELSIF cardinality(rest) > 1 OR (zone IS NULL AND rest[1] !~ '^([-+][0-9:]+|[A-Za-z][-+/_A-Za-z0-9]*)$') THEN
         PERFORM recurring._refuse('schedule', schedule,
             'unexpected text ' || recurring._shown(array_to_string(rest[1 + (zone IS NOT NULL)::integer:], ' ')),

@@ -55,13 +55,6 @@ BEGIN
     parts := recurring._duration(spelled);
     IF parts IS NULL THEN
         RETURN NULL;
-    ELSIF parts[3] > 0 AND parts[1] + parts[2] > 0 THEN
-        PERFORM recurring._refuse('schedule', schedule, 'a mix of calendar and clock units is ambiguous',
-            format('Days and longer units keep the time of day; hours and shorter ones are elapsed time. '
-                'Write "%s" for the one, or "%s seconds" for the other.',
-                CASE WHEN parts[1] > 0 THEN parts[1] || ' months' WHEN parts[2] = 1 THEN '1 day'
-                    ELSE parts[2] || ' days' END,
-                (parts[1] * 30 + parts[2]) * 86400 + parts[3]));
     ELSIF parts[1] % 1 + parts[2] % 1 + parts[3] % 1 > 0 OR parts = '{0,0,0}' THEN
         PERFORM recurring._refuse('schedule', schedule,
             'an interval is a whole number of seconds, days or months, at least one',
@@ -69,6 +62,13 @@ BEGIN
     ELSIF parts[1] > 12000 OR parts[2] > 366000 OR parts[3] > 366000 * 86400::bigint THEN
         PERFORM recurring._refuse('schedule', schedule, 'an interval is 1000 years at most',
             'For a job that runs once, leave out the schedule and give start_at.');
+    ELSIF parts[3] > 0 AND parts[1] + parts[2] > 0 THEN
+        PERFORM recurring._refuse('schedule', schedule, 'a mix of calendar and clock units is ambiguous',
+            format('Days and longer units keep the time of day; hours and shorter ones are elapsed time. '
+                'Write "%s" for the one, or "%s" for the other.',
+                CASE WHEN parts[1] > 0 THEN parts[1] || ' months' WHEN parts[2] = 1 THEN '1 day'
+                    ELSE parts[2] || ' days' END,
+                recurring._describe_seconds(((parts[1] * 30 + parts[2]) * 86400 + parts[3])::bigint)));
     END IF;
 
     t.kind := 'interval';

@@ -135,12 +135,6 @@ DECLARE
     week bigint := recurring._window_numbers(schedule, document, 'dow', 7);
     key text;
 BEGIN
-    -- jsonb keeps only the last of two equal keys, which would drop times in silence.
-    FOREACH key IN ARRAY '{mon,day,dow,time,repeat,from,till,every}'::text[] LOOP
-        IF split_part(lower(schedule), '"' || key || '":', 3) <> '' THEN
-            PERFORM recurring._refuse_window(schedule, format('the key "%s" is given twice', key));
-        END IF;
-    END LOOP;
     t.kind := 'window';
     t.months := recurring._window_numbers(schedule, document, 'mon', 12)::integer;
     t.days := recurring._window_numbers(schedule, document, 'day', 31);
@@ -156,6 +150,12 @@ BEGIN
     ELSIF times IS NULL THEN
         PERFORM recurring._refuse_window(schedule, 'it has neither "time" nor "repeat", so it never fires');
     END IF;
+    -- jsonb keeps only the last of two equal keys, which would drop times in silence.
+    FOREACH key IN ARRAY '{mon,day,dow,time,repeat,from,till,every}'::text[] LOOP
+        IF split_part(lower(schedule), '"' || key || '"', 3) <> '' THEN
+            PERFORM recurring._refuse_window(schedule, format('the key "%s" is given twice', key));
+        END IF;
+    END LOOP;
     t.fixed := times IS NOT NULL OR t.every_seconds > 3600;
     t.zone := recurring._zone(time_zone);
     IF t.days IS NOT NULL AND NOT recurring._has_dates(t) THEN

@@ -60,15 +60,19 @@ BEGIN
         hint := 'It holds a character that is not plain ASCII, perhaps a no-break space. Type it again.';
     ELSIF spelled ~ '^["'']' THEN
         hint := 'Leave out the quotation marks.';
+    ELSIF spelled ~ '^[[] ?[{]' THEN
+        hint := 'A window is one JSON object. Make a job of each in the list.';
     ELSIF spelled ~ '^[0-9]{4}-[0-9][0-9]-[0-9][0-9]' THEN
         hint := 'For a job that runs once, leave out the schedule and give start_at.';
-    ELSIF spelled ~ '^[-*?/,~0-9 ]+$' OR strpos(spelled, '*') > 0 THEN
+    ELSIF spelled ~ '^[-*?/,~0-9 ]+$|^[^a-z]*[*]' THEN
         problem := format('cron has 5 or 6 fields, and this has %s', cardinality(string_to_array(spelled, ' ')));
         hint := 'The fields are [second] minute hour day month weekday, with spaces between them: "0 3 * * *".';
     ELSIF spelled ~ '^(@?every )?[-+.0-9]+ ?[a-z]' THEN
         problem := 'it is not an interval';
         hint := 'An interval is a positive number and a unit: seconds, minutes, hours, days, weeks, months or years. '
             'Give its zone as time_zone, and its first run as start_at.';
+    ELSIF spelled ~ '^every ' THEN
+        hint := 'Sentences are not read. ' || hint;
     END IF;
     PERFORM recurring._refuse('schedule', schedule, problem, hint);
 END $$;

@@ -1,18 +1,5 @@
 -- Pieces of English for descriptions.
 
--- The positions of a mask's bits, counted from "low".
-CREATE FUNCTION recurring._bit_values(mask bigint, low integer) RETURNS integer[]
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
-DECLARE
-    numbers integer[] := '{}';
-BEGIN
-    WHILE mask > 0 LOOP
-        numbers := numbers || (low + recurring._lowest_bit(mask));
-        mask := mask & (mask - 1);
-    END LOOP;
-    RETURN numbers;
-END $$;
-
 -- The common distance between sorted numbers, or NULL if they have none.
 CREATE FUNCTION recurring._stride(numbers integer[]) RETURNS integer
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
@@ -33,14 +20,22 @@ RETURN CASE WHEN cardinality(items) > 1
     ELSE items[1]
 END;
 
--- "1, 3 and 5 to 9", or the same with names.
+-- "1, 3 and 5 to 9". With names a range may wrap: "Friday to Monday".
 CREATE FUNCTION recurring._ranges(numbers integer[], names text[] DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    items text[] := '{}';
+    items text[] := '{}'::text[];
     first integer := 1;
     last integer;
 BEGIN
+    IF cardinality(numbers) < cardinality(names)
+        AND (numbers[2] = 2 OR numbers[cardinality(numbers) - 1] = cardinality(names) - 1)
+    THEN
+        WHILE numbers[1] + cardinality(names) = numbers[cardinality(numbers)] + 1 LOOP
+            numbers := numbers[2:] || (numbers[1] + cardinality(names));
+        END LOOP;
+        names := names || names;
+    END IF;
     WHILE first <= cardinality(numbers) LOOP
         last := first;
         WHILE numbers[last + 1] = numbers[last] + 1 LOOP
@@ -66,6 +61,17 @@ CREATE FUNCTION recurring._ordinal(number integer) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN to_char(number, 'FM999th');
 
+-- "day 1", "hours 1, 3 and 5 to 9", "every 2nd day from 1 to 31"; NULL for none.
+CREATE FUNCTION recurring._numbered(numbers integer[], unit text) RETURNS text
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF cardinality(numbers) > 4 AND recurring._stride(numbers) > 1 THEN
+        RETURN format('every %s %s from %s to %s',
+            recurring._ordinal(recurring._stride(numbers)), unit, numbers[1], numbers[cardinality(numbers)]);
+    END IF;
+    RETURN unit || CASE cardinality(numbers) WHEN 1 THEN ' ' ELSE 's ' END || recurring._ranges(numbers);
+END $$;
+
 -- "07:00" or "07:00:30". Times past midnight wrap.
 CREATE FUNCTION recurring._clock_text(second bigint) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -84,4 +90,7 @@ END;
 -- "every 2 hours", but "every hour".
 CREATE FUNCTION recurring._every(duration text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN 'every ' || CASE WHEN duration LIKE '1 %' AND duration NOT LIKE '1 % %' THEN substr(duration, 3) ELSE duration END;
+RETURN 'every ' || CASE
+    WHEN duration LIKE '1 %' AND duration NOT LIKE '1 % %' THEN substr(duration, 3)
+    ELSE duration
+END;

@@ -2,7 +2,7 @@
 CREATE FUNCTION recurring._describe_times(times integer[]) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
-    items text[] := '{}';
+    items text[] := '{}'::text[];
 BEGIN
     FOR place IN 1..least(cardinality(times), 24) LOOP
         items := items || recurring._clock_text(times[place]);
@@ -29,19 +29,19 @@ BEGIN
         CASE WHEN last >= 86400 THEN ' the next day' END);
 END $$;
 
--- The seconds of a minute or the minutes of an hour: "every 15 minutes", "at minutes 5 and 20 to 25".
-CREATE FUNCTION recurring._describe_sixty(numbers integer[], unit text) RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+-- The seconds between a cron schedule's times of day, or NULL if they are not evenly spaced.
+CREATE FUNCTION recurring._even_step(hours integer[], minutes integer[], seconds integer[]) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
-    stride integer := recurring._stride(numbers);
-    amount integer := cardinality(numbers);
+    by_second integer := recurring._stride(seconds);
+    by_minute integer := recurring._stride(minutes) * 60;
+    by_hour integer := recurring._stride(hours) * 3600;
+    step integer := coalesce(by_second, by_minute, by_hour);
 BEGIN
-    IF numbers[1] = 0 AND stride * amount = 60 THEN
-        RETURN recurring._every(recurring._counted(stride, unit));
-    ELSIF stride > 1 AND amount > 4 THEN
-        RETURN format('every %s %ss from %2$s %s to %s', stride, unit, numbers[1], numbers[amount]);
-    END IF;
-    RETURN format('at %s%s %s', unit, CASE WHEN amount > 1 THEN 's' END, recurring._ranges(numbers));
+    RETURN CASE WHEN (cardinality(seconds) = 1 OR by_second = step)
+        AND (cardinality(minutes) = 1 OR by_minute = step * cardinality(seconds))
+        AND (cardinality(hours) = 1 OR by_hour = step * cardinality(seconds) * cardinality(minutes))
+    THEN step END;
 END $$;
 
 CREATE FUNCTION recurring._describe_cron_times(t recurring._timing) RETURNS text
@@ -50,38 +50,31 @@ DECLARE
     hours integer[] := recurring._bit_values(t.hours, 0);
     minutes integer[] := recurring._bit_values(t.minutes, 0);
     seconds integer[] := recurring._bit_values(t.seconds, 0);
-    per_hour integer := cardinality(minutes) * cardinality(seconds);
+    per_minute integer := cardinality(seconds);
+    per_hour integer := cardinality(minutes) * per_minute;
     first integer := hours[1] * 3600 + minutes[1] * 60 + seconds[1];
-    last integer := hours[cardinality(hours)] * 3600 + minutes[cardinality(minutes)] * 60 + seconds[cardinality(seconds)];
-    times integer[] := '{}';
-    phrase text;
+    step integer := recurring._even_step(hours, minutes, seconds);
+    times integer[] := '{}'::integer[];
 BEGIN
-    IF cardinality(hours) * per_hour <= 4 OR (per_hour = 1 AND recurring._stride(hours) IS NULL) THEN
+    IF cardinality(hours) * per_hour <= 4 OR (per_hour = 1 AND step IS NULL) THEN
         FOR place IN 0..cardinality(hours) * per_hour - 1 LOOP
             times := times || (hours[place / per_hour + 1] * 3600
-                + minutes[place % per_hour / cardinality(seconds) + 1] * 60 + seconds[place % cardinality(seconds) + 1]);
+                + minutes[place % per_hour / per_minute + 1] * 60 + seconds[place % per_minute + 1]);
         END LOOP;
         RETURN recurring._describe_times(times);
-    ELSIF per_hour = 1 AND (cardinality(hours) < 24 OR first = 0) THEN
-        RETURN recurring._describe_repeat(first, last, recurring._stride(hours) * 3600);
+    ELSIF step IS NOT NULL AND (first = 0 OR cardinality(hours) < 24) THEN
+        RETURN recurring._describe_repeat(first, first + step * (cardinality(hours) * per_hour - 1), step);
     END IF;
 
-    phrase := recurring._describe_sixty(minutes, 'minute');
-    IF t.seconds <> 1 AND phrase <> 'every minute' THEN
-        phrase := recurring._describe_sixty(seconds, 'second') || ' of ' || CASE
-            WHEN phrase LIKE 'at %' THEN substr(phrase, 4)
-            ELSE CASE cardinality(minutes) WHEN 1 THEN 'minute ' ELSE 'minutes ' END || recurring._ranges(minutes)
-        END;
-    ELSIF t.seconds <> 1 THEN
-        phrase := recurring._describe_sixty(seconds, 'second');
-        phrase := phrase || CASE WHEN phrase ~ 'second [0-9]|seconds [0-9]' THEN ' of every minute' ELSE '' END;
+    -- Evenly spaced within the hour, or else field by field.
+    step := recurring._even_step('{0}', minutes, seconds);
+    IF first % 3600 = 0 AND step * per_hour = 3600 THEN
+        RETURN recurring._every(recurring._describe_seconds(step)) || ' during ' || recurring._numbered(hours, 'hour');
     END IF;
-
-    IF cardinality(hours) = 24 THEN
-        RETURN phrase || CASE WHEN phrase ~ 'minutes? [0-9]' THEN ' of every hour' ELSE '' END;
-    ELSIF cardinality(hours) = 1 OR recurring._stride(hours) = 1 THEN
-        RETURN format('%s%s from %s to %s', phrase, CASE WHEN phrase ~ 'minutes? [0-9]' THEN ' of every hour' END,
-            recurring._clock_text(first), recurring._clock_text(last));
-    END IF;
-    RETURN phrase || ' during hours ' || recurring._ranges(hours);
+    RETURN 'at ' || concat_ws(' of ',
+        CASE WHEN per_minute = 60 THEN 'every second'
+            WHEN t.seconds <> 1 THEN recurring._numbered(seconds, 'second') END,
+        CASE WHEN cardinality(minutes) = 60 THEN 'every minute' ELSE recurring._numbered(minutes, 'minute') END,
+        CASE WHEN cardinality(hours) < 24 THEN recurring._numbered(hours, 'hour')
+            WHEN cardinality(minutes) < 60 THEN 'every hour' END);
 END $$;

@@ -5,7 +5,7 @@ DECLARE
     from_start integer[] := recurring._bit_values(days & x'7fffffff'::bigint, 1);
     from_end integer[] := recurring._bit_values((days >> 31) & x'7fffffff'::bigint, -31);
     amount integer := cardinality(from_end);
-    places text[] := '{}';
+    places text[] := '{}'::text[];
     number integer;
 BEGIN
     IF cardinality(from_start) = 31 OR amount = 31 THEN
@@ -16,13 +16,7 @@ BEGIN
     END LOOP;
     RETURN 'on ' || recurring._joined(array_remove(ARRAY[
         CASE WHEN days < 0 THEN 'the first business day' END,
-        CASE
-            WHEN recurring._stride(from_start) > 1 AND cardinality(from_start) > 5 THEN
-                format('every %s day from day %s to %s', recurring._ordinal(recurring._stride(from_start)),
-                    from_start[1], from_start[cardinality(from_start)])
-            WHEN cardinality(from_start) > 1 THEN 'days ' || recurring._ranges(from_start)
-            ELSE 'day ' || from_start[1]
-        END,
+        recurring._numbered(from_start, 'day'),
         CASE
             WHEN amount > 1 AND from_end[1] = -amount THEN format('the last %s days', amount)
             ELSE 'the ' || recurring._joined(places) || ' day'
@@ -36,11 +30,11 @@ CREATE FUNCTION recurring._describe_weekdays(t recurring._timing) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     names text[] := recurring._weekday_names();
-    nth text[] := '{first,second,third,fourth,fifth}';
+    nth text[] := '{first,second,third,fourth,fifth}'::text[];
     week bigint := t.weekdays & (t.weekdays >> 7) & (t.weekdays >> 14) & (t.weekdays >> 21) & (t.weekdays >> 28) & 127;
     weekly text := recurring._ranges(recurring._bit_values((week >> 1) | ((week & 1) << 6), 1), names);
-    monthly text[] := '{}';
-    cycles text[] := '{}';
+    monthly text[] := '{}'::text[];
+    cycles text[] := '{}'::text[];
     place integer;
 BEGIN
     IF t.weekdays IS NULL OR week = 127 THEN
@@ -50,7 +44,8 @@ BEGIN
         monthly := monthly || format('the %s %s', nth[place / 7 + 1], names[(place + 6) % 7 + 1]);
     END LOOP;
     FOREACH place IN ARRAY recurring._bit_values(t.last_weekdays, 0) LOOP
-        monthly := monthly || format('the %slast %s', nullif(nth[5 - place / 7], 'first') || ' ', names[(place + 6) % 7 + 1]);
+        monthly := monthly
+            || format('the %slast %s', nullif(nth[5 - place / 7], 'first') || ' ', names[(place + 6) % 7 + 1]);
     END LOOP;
     FOREACH place IN ARRAY coalesce(t.cycles, '{}') LOOP
         cycles := cycles || format('%s %s (counted from %s)', names[place % 10000 % 7 + 1],
@@ -60,8 +55,8 @@ BEGIN
     IF weekly ~ '^[A-Za-z]+ to [A-Za-z]+$' AND monthly || cycles = '{}' THEN
         RETURN weekly;
     END IF;
-    RETURN 'on ' || recurring._joined(
-        array_remove(ARRAY[weekly, recurring._joined(monthly) || ' of the month'], NULL) || cycles);
+    RETURN 'on ' || array_to_string(
+        ARRAY[weekly, recurring._joined(monthly) || ' of the month'] || cycles, ', and on ');
 END $$;
 
 -- NULL for every day.
@@ -70,7 +65,7 @@ LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     days text := recurring._describe_days(t.days);
     weekdays text := CASE WHEN t.weekdays IS NOT NULL THEN recurring._describe_weekdays(t) END;
-    dates text := CASE WHEN t.either THEN days || ' or ' || weekdays
+    dates text := CASE WHEN t.either THEN days || ', or ' || weekdays
         ELSE coalesce(days || ', but only ' || weekdays, days, weekdays) END;
     months text;
 BEGIN

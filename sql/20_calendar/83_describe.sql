@@ -20,7 +20,7 @@ BEGIN
         END;
         dates := coalesce(recurring._describe_dates(t), CASE WHEN times ~ '^at [0-9]' THEN 'every day' END);
         -- "Every 5 minutes, UTC" would say nothing more.
-        IF zone = 'UTC' AND dates IS NULL AND times !~ ':|hours' THEN
+        IF zone = 'UTC' AND dates IS NULL AND times !~ ':|hours|hour [0-9f]' THEN
             zone := NULL;
         END IF;
     END IF;
