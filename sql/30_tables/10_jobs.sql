@@ -1,0 +1,116 @@
+-- Rules for every table:
+--   * No foreign keys: pg_restore -j ignores those between an extension's tables.
+--   * A role can write its own rows directly, so every unique key and every join includes the owner.
+--   * Most indexes are partial, also where the condition is nearly always true. These tables swing between empty and
+--     full, and on an empty one all indexes cost the same; a condition keeps an index out of other queries' plans.
+
+-- All that decides when a job fires. It stands apart from the definition so that it can be passed around without
+-- fetching a megabyte of SQL or arguments.
+CREATE TYPE recurring._rule AS (
+    timing   recurring._timing,  -- NULL for one-off, manual and "after" jobs
+    zone     text,
+    anchor   timestamptz,        -- of an interval; the instant of a one-off job
+    end_at   timestamptz,
+    calendar text,
+    missed   text,
+    grace    interval,
+    shift    interval            -- this job's share of its jitter
+);
+
+CREATE SEQUENCE recurring._job_ids;
+CREATE SEQUENCE recurring._change_ids;
+
+-- One row for each version of a job, and for each run that has no job. Runs point here and copy nothing large.
+CREATE TABLE recurring._definitions (
+    definition_id   bigint NOT NULL,  -- from _change_ids: a version is also the record of its change
+    owner           name NOT NULL,
+    job_id          bigint,
+    name            text COLLATE "C",
+    previous_id     bigint,
+    in_force        boolean NOT NULL,
+    changed_at      timestamptz NOT NULL,
+    changed_by      name NOT NULL,
+
+    -- As given.
+    schedule        text,
+    sql             text,
+    handler         text COLLATE "C",
+    args            jsonb,
+    time_zone       text,
+    start_at        timestamptz,
+    end_at          timestamptz,
+    max_runs        integer,
+    missed          text,
+    grace           interval,
+    overlap         text,
+    queue           text COLLATE "C" NOT NULL,
+    priority        integer NOT NULL,
+    max_attempts    integer NOT NULL,
+    retry_delay     interval,
+    timeout         interval,
+    rerun_lost      boolean NOT NULL,
+    transactional   boolean,
+    jitter          interval,
+    except_calendar text,
+    after           text,
+    on_failure      text,
+    comment         text,
+    key             text COLLATE "C",
+    run_id          bigint,  -- the run that the key stands for
+
+    -- Derived.
+    rule            recurring._rule,
+    rule_hash       integer,  -- only brings equal rules together in a sort
+    in_transaction  boolean NOT NULL,
+    shape           text,     -- of a single statement, see _shape; NULL for several
+    lane            text COLLATE "C" NOT NULL,  -- who can run it: 'handler', 'sql' (an agent) or 'inline' (work() too)
+
+    PRIMARY KEY (definition_id, owner)
+);
+CREATE INDEX _definitions_by_name ON recurring._definitions (name, owner) WHERE name IS NOT NULL;
+CREATE INDEX _definitions_by_route ON recurring._definitions (owner, queue, lane, coalesce(handler, '')) WHERE in_force;
+CREATE UNIQUE INDEX _definitions_by_key ON recurring._definitions (key, owner) WHERE key IS NOT NULL;
+
+-- A job's narrow, changing part. The cursor, next_run_at, is what keeps an occurrence from running twice; history
+-- plays no part in that. The lock on this row guards the cursor and the order of the job's runs.
+CREATE TABLE recurring._jobs (
+    job_id        bigint NOT NULL,
+    definition_id bigint NOT NULL,
+    next_run_at   timestamptz,           -- the first occurrence after "since"
+    due_at        timestamptz,           -- when a tick should look: next_run_at plus jitter
+    since         timestamptz NOT NULL,
+    last_at       timestamptz,           -- the last occurrence that was enqueued or skipped
+    run_count     bigint NOT NULL,
+    max_runs      bigint NOT NULL,       -- the largest bigint when there is no limit
+    since_offset  integer NOT NULL,      -- the zone's offset at "since" when it was stored, see _expected_next
+    paused        boolean NOT NULL,
+    held          boolean NOT NULL,      -- due, but behind an unfinished run; that run's event lets it go
+    disposable    boolean NOT NULL,      -- a one-off job with a start_at, which pruning removes in the end
+    passive       boolean NOT NULL,      -- manual, or "after" another: it has no cursor, and never finishes
+    owner         name NOT NULL,
+    name          text COLLATE "C" NOT NULL,
+    source        text COLLATE "C",
+    after         text COLLATE "C",
+    on_failure    text COLLATE "C",
+    calendar      text COLLATE "C",
+    ran_ahead     timestamptz[],         -- occurrences that already ran, under a clock that was ahead
+    tick_error    text,
+
+    PRIMARY KEY (job_id, owner)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
+CREATE UNIQUE INDEX _jobs_by_name ON recurring._jobs (name, owner);
+CREATE INDEX _jobs_due ON recurring._jobs (owner, due_at) WHERE NOT paused AND NOT held AND run_count < max_runs;
+CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS NOT NULL;
+CREATE INDEX _jobs_by_after ON recurring._jobs (after, owner) WHERE after IS NOT NULL;
+CREATE INDEX _jobs_by_on_failure ON recurring._jobs (on_failure, owner) WHERE on_failure IS NOT NULL;
+CREATE INDEX _jobs_by_calendar ON recurring._jobs (calendar, owner) WHERE calendar IS NOT NULL;
+CREATE INDEX _jobs_in_error ON recurring._jobs (owner) WHERE tick_error IS NOT NULL;
+CREATE INDEX _jobs_disposable ON recurring._jobs (owner, since) WHERE disposable AND next_run_at IS NULL;
+
+CREATE TABLE recurring._calendars (
+    owner name NOT NULL,
+    name  text COLLATE "C" NOT NULL,
+    dates date[] NOT NULL,  -- sorted, without repeats
+
+    PRIMARY KEY (name, owner)
+);

@@ -1,0 +1,77 @@
+CREATE SEQUENCE recurring._run_ids;
+
+-- Unfinished runs. A finished one moves to _history.
+CREATE TABLE recurring._runs (
+    run_id        bigint NOT NULL DEFAULT nextval('recurring._run_ids'),
+    job_id        bigint,
+    definition_id bigint NOT NULL,
+    scheduled_for timestamptz NOT NULL,
+    due_at        timestamptz NOT NULL,  -- not before this; also its place in line
+    enqueued_at   timestamptz NOT NULL,
+    tick_id       bigint,
+    retry_of      bigint,
+    ready_at      timestamptz,
+    expires_at    timestamptz,           -- the end of the grace of a missed => 'skip' run
+    started_at    timestamptz,
+    attempt       integer NOT NULL DEFAULT 0,
+    failures      integer NOT NULL DEFAULT 0,
+    losses        integer NOT NULL DEFAULT 0,
+    conflicts     integer NOT NULL DEFAULT 0,  -- serialization failures and deadlocks
+    priority      integer,
+    behind        boolean NOT NULL DEFAULT false,  -- backfilled: it goes after scheduled runs
+    quiet         boolean NOT NULL DEFAULT false,  -- made by on_failure: it sets off no other run
+    turn          boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running
+    token         uuid,
+    owner         name NOT NULL,
+    job           text COLLATE "C",
+    origin        text NOT NULL,
+    stage         text COLLATE "C" NOT NULL DEFAULT 'held',  -- held or retrying, then ready, then running
+    queue         text COLLATE "C",
+    lane          text COLLATE "C",      -- set only while ready: this is what puts a run in the claim index
+    handler       text COLLATE "C",
+    enqueued_by   text NOT NULL,
+    agent         text,
+    args          jsonb,                 -- in place of the definition's
+
+    PRIMARY KEY (run_id, owner),
+    CONSTRAINT only_a_running_run_has_a_token CHECK ((stage = 'running') = (token IS NOT NULL)),
+    CONSTRAINT only_a_ready_run_can_be_claimed CHECK ((stage = 'ready') = (lane IS NOT NULL))
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, behind, due_at, run_id)
+    WHERE lane IS NOT NULL;
+CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, behind, due_at, run_id) WHERE job IS NOT NULL;
+-- By name, not by id: a job that is unscheduled and scheduled again still waits for its earlier self.
+CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE turn;
+
+-- Leases and cancel requests stand apart from their runs. Were the run's row updated while its job is at work, a job
+-- above READ COMMITTED could never complete.
+CREATE TABLE recurring._leases (
+    token      uuid NOT NULL,
+    run_id     bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    inline     boolean NOT NULL,  -- held by work(), which cannot renew it: it lasts as long as that backend is at work
+    owner      name NOT NULL,
+
+    PRIMARY KEY (token, owner)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX _leases_by_expiry ON recurring._leases (owner, expires_at) WHERE expires_at > '-infinity';
+
+CREATE TABLE recurring._cancel_requests (
+    run_id bigint NOT NULL,
+    owner  name NOT NULL,
+
+    PRIMARY KEY (run_id, owner)
+);
+
+-- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so any transaction at any
+-- isolation level can leave the rest to _settle. An event too many is harmless.
+CREATE TABLE recurring._events (
+    wake_at timestamptz NOT NULL DEFAULT '-infinity',
+    run_id  bigint,
+    token   uuid,  -- a lease that has ended
+    owner   name NOT NULL,
+    job     text COLLATE "C"
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX _events_by_time ON recurring._events (owner, wake_at);
+-- In a database that publishes all its tables, one without a key refuses DELETE unless it has this.
+ALTER TABLE recurring._events REPLICA IDENTITY FULL;

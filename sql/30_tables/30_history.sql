@@ -1,0 +1,98 @@
+CREATE SEQUENCE recurring._tick_ids;
+
+-- Finished runs. A successful attempt is folded into its run.
+CREATE TABLE recurring._history (
+    run_id        bigint NOT NULL,
+    job_id        bigint,
+    definition_id bigint NOT NULL,
+    scheduled_for timestamptz NOT NULL,
+    enqueued_at   timestamptz NOT NULL,
+    started_at    timestamptz,
+    finished_at   timestamptz,  -- always set; were it NOT NULL, PostgreSQL 17 would drop the indexes' condition
+    tick_id       bigint,
+    retry_of      bigint,
+    retried_as    bigint,
+    attempt       integer NOT NULL,
+    behind        boolean NOT NULL,
+    quiet         boolean NOT NULL,
+    unresolved    boolean NOT NULL,  -- a job's failure that health reports and pruning keeps
+    token         uuid,
+    owner         name NOT NULL,
+    job           text COLLATE "C",
+    origin        text NOT NULL,
+    state         text NOT NULL,
+    enqueued_by   text NOT NULL,
+    agent         text,
+    args          jsonb,
+    output        text,
+    error         text,
+
+    PRIMARY KEY (run_id, owner)
+);
+CREATE INDEX _history_by_job ON recurring._history (job, owner, finished_at, run_id) WHERE job IS NOT NULL;
+CREATE INDEX _history_by_time ON recurring._history (finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id) WHERE finished_at > '-infinity';
+CREATE INDEX _history_unresolved ON recurring._history (owner, coalesce(job, '')) WHERE unresolved;
+
+-- Attempts that did not succeed.
+CREATE TABLE recurring._attempts (
+    run_id        bigint NOT NULL,
+    started_at    timestamptz NOT NULL,
+    finished_at   timestamptz NOT NULL,
+    attempt       integer NOT NULL,
+    transactional boolean NOT NULL,
+    owner         name NOT NULL,
+    agent         text,
+    outcome       text NOT NULL,
+    output        text,
+    error         text,
+
+    PRIMARY KEY (run_id, owner, attempt)
+);
+
+CREATE TABLE recurring._skips (
+    job_id           bigint NOT NULL,
+    first_occurrence timestamptz NOT NULL,
+    last_occurrence  timestamptz NOT NULL,
+    recorded_at      timestamptz NOT NULL,
+    owner            name NOT NULL,
+    job              text COLLATE "C" NOT NULL,
+    reason           text NOT NULL,
+
+    CONSTRAINT a_range_runs_forward CHECK (first_occurrence <= last_occurrence)
+);
+CREATE INDEX _skips_by_job ON recurring._skips (job, owner, last_occurrence);
+CREATE INDEX _skips_to_prune ON recurring._skips (owner, recorded_at) WHERE recorded_at > '-infinity';
+ALTER TABLE recurring._skips REPLICA IDENTITY FULL;
+
+CREATE TABLE recurring._ticks (
+    tick_id   bigint NOT NULL,
+    ticked_at timestamptz NOT NULL,
+    enqueued  integer NOT NULL,
+    owner     name NOT NULL,
+    agent     text,
+
+    PRIMARY KEY (tick_id, owner)
+);
+CREATE INDEX _ticks_to_prune ON recurring._ticks (owner, ticked_at);
+
+-- Changes other than a new version of a definition.
+CREATE TABLE recurring._changes (
+    change_id  bigint NOT NULL DEFAULT nextval('recurring._change_ids'),
+    job_id     bigint,
+    changed_at timestamptz NOT NULL,
+    changed_by name NOT NULL DEFAULT current_user,
+    owner      name NOT NULL,
+    job        text COLLATE "C",
+    action     text NOT NULL,
+    old_value  jsonb,
+    new_value  jsonb,
+    -- Of a job that apply removed, in case it brings it back: its row, and the runs that were cancelled or resolved.
+    remains     recurring._jobs,
+    closed_runs bigint[],
+
+    PRIMARY KEY (change_id, owner)
+);
+CREATE INDEX _changes_by_job ON recurring._changes (job, owner) WHERE job IS NOT NULL;
+CREATE INDEX _changes_to_prune ON recurring._changes (owner, changed_at)
+    WHERE action = 'removed' AND changed_at > '-infinity';

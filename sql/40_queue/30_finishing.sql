@@ -1,0 +1,132 @@
+-- How runs leave _runs, and what their end sets off.
+
+-- Moves runs to the history and returns how many there were. With a token it takes only the run that holds it;
+-- without, only runs that are not running. It updates no row and inserts into no index that a job's own transaction
+-- reads, so serializable jobs do not abort each other here.
+CREATE FUNCTION recurring._finish(
+    who name, run_ids bigint[], held_token uuid, end_state text, end_output text, end_error text, at timestamptz
+) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    done record;
+    finished integer := 0;
+BEGIN
+    FOR done IN
+        WITH gone AS (
+            DELETE FROM recurring._runs r
+            WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NOT DISTINCT FROM held_token
+            RETURNING r.*
+        ), kept AS (
+            INSERT INTO recurring._history (
+                run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of,
+                attempt, behind, quiet, unresolved, token, owner, job, origin, state, enqueued_by, agent, args,
+                output, error)
+            SELECT g.run_id, g.job_id, g.definition_id, g.scheduled_for, g.enqueued_at, g.started_at, at, g.tick_id,
+                   g.retry_of, g.attempt, g.behind, g.quiet, end_state = 'failed' AND g.job IS NOT NULL, g.token, who,
+                   g.job, g.origin, end_state, g.enqueued_by, g.agent, g.args, end_output, end_error
+            FROM gone g
+        ), noted AS (
+            INSERT INTO recurring._events (owner, job, token) SELECT who, g.job, g.token FROM gone g
+        )
+        SELECT g.job, g.scheduled_for, g.behind,
+               end_state = 'succeeded' AND NOT g.quiet
+               AND (SELECT true FROM recurring._jobs j WHERE j.after = g.job AND j.owner IS NOT DISTINCT FROM who
+                    LIMIT 1) AS followed
+        FROM gone g
+    LOOP
+        finished := finished + 1;
+        IF done.followed THEN
+            PERFORM recurring._start_followers(who, done.job, done.scheduled_for, done.behind, at);
+        END IF;
+    END LOOP;
+    RETURN finished;
+END $$;
+
+-- Adds a run to a job's line, without a lock: _settle decides when it may start.
+CREATE FUNCTION recurring._add_run(
+    target recurring._jobs, run_origin text, run_for timestamptz, at timestamptz, run_args jsonb DEFAULT NULL,
+    is_behind boolean DEFAULT false, is_quiet boolean DEFAULT false, retried bigint DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    added bigint;
+BEGIN
+    INSERT INTO recurring._runs AS r (
+        owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, args, behind, quiet,
+        retry_of)
+    VALUES (target.owner, target.job_id, target.name, target.definition_id, run_origin, run_for, least(run_for, at), at,
+            current_user, run_args, is_behind, is_quiet, retried)
+    RETURNING r.run_id INTO added;
+    INSERT INTO recurring._events (owner, job, run_id) VALUES (target.owner, target.name, added);
+    NOTIFY pg_recurring;
+    RETURN added;
+END $$;
+
+-- Whether start_at, end_at and except_calendar let an "after" job run for an instant.
+CREATE FUNCTION recurring._follows_at(follower recurring._jobs, instant timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM recurring._definitions d
+        WHERE d.definition_id = follower.definition_id AND d.owner = follower.owner
+          AND instant BETWEEN coalesce(d.start_at, '-infinity') AND coalesce(d.end_at, 'infinity')
+          AND recurring._local(instant, (d.rule).zone)::date
+              <> ALL (coalesce(recurring._holidays(d.owner, d.except_calendar), '{}')));
+END $$;
+
+CREATE FUNCTION recurring._start_followers(who name, leader text, run_for timestamptz, behind boolean, at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._add_run(j, 'after', run_for, at, is_behind => behind)
+    FROM recurring._jobs j
+    WHERE j.after = leader AND j.owner IS NOT DISTINCT FROM who AND recurring._follows_at(j, run_for);
+END $$;
+
+-- The settings fix how the failed run's times are written in JSON.
+CREATE FUNCTION recurring._report_failure(failed recurring._runs, reporter text, at timestamptz) RETURNS void
+LANGUAGE plpgsql SET TimeZone = 'UTC' SET IntervalStyle = 'iso_8601' AS $$
+BEGIN
+    PERFORM recurring._add_run(
+        j, 'on_failure', failed.scheduled_for, at, is_quiet => true,
+        run_args => (SELECT to_jsonb(r) FROM recurring.runs r WHERE r.run_id = failed.run_id AND r.owner = j.owner))
+    FROM recurring._jobs j
+    WHERE j.name = reporter AND j.owner = failed.owner;
+END $$;
+
+-- Takes back scheduled runs that have not started and records their occurrences as skipped, unless the reason is NULL.
+-- Returns the earliest place in line among them. The caller holds the job's lock.
+CREATE FUNCTION recurring._withdraw(
+    who name, job_name text, since timestamptz, until timestamptz, skip_reason text, at timestamptz
+) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    place timestamptz;
+BEGIN
+    WITH gone AS (
+        DELETE FROM recurring._runs r
+        WHERE r.job = job_name AND r.owner = who AND r.stage IN ('held', 'ready') AND NOT r.behind
+          AND r.origin = 'schedule' AND r.attempt = 0 AND r.scheduled_for BETWEEN since AND until
+        RETURNING r.job_id, r.scheduled_for, r.due_at
+    ), skipped AS (
+        INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
+        SELECT who, g.job_id, job_name, g.scheduled_for, g.scheduled_for, skip_reason, at
+        FROM gone g WHERE skip_reason IS NOT NULL
+    ), uncounted AS (
+        UPDATE recurring._jobs j SET run_count = j.run_count - (SELECT count(*) FROM gone)
+        WHERE j.name = job_name AND j.owner = who AND EXISTS (SELECT FROM gone)
+    )
+    SELECT min(g.due_at) INTO place FROM gone g;
+    RETURN place;
+END $$;
+
+-- Cancels the waiting runs of a job that is gone. Returns the ids of all its unfinished runs.
+CREATE FUNCTION recurring._cancel_waiting(who name, job_name text, gone_id bigint, at timestamptz) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    run_ids bigint[] := ARRAY(
+        SELECT r.run_id FROM recurring._runs r WHERE r.job = job_name AND r.owner = who AND r.job_id = gone_id);
+BEGIN
+    PERFORM recurring._finish(who, run_ids, NULL, 'cancelled', NULL, 'the job was unscheduled', at);
+    RETURN run_ids;
+END $$;

@@ -1,0 +1,118 @@
+-- Which of a job's runs may start. Runs become ready only under the job's lock: here, and in a tick.
+
+-- Makes waiting runs claimable, with the given definition's action.
+CREATE FUNCTION recurring._make_ready(who name, run_ids bigint[], present_id bigint, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH ready AS (
+        UPDATE recurring._runs r
+        SET stage = 'ready', ready_at = at, definition_id = present_id, queue = d.queue, lane = d.lane,
+            priority = d.priority, handler = d.handler, turn = r.job IS NOT NULL AND d.overlap <> 'allow',
+            expires_at = CASE WHEN d.missed = 'skip' AND r.origin = 'schedule' AND r.attempt = 0
+                              THEN r.scheduled_for + (d.rule).shift + d.grace END
+        FROM recurring._definitions d
+        WHERE d.definition_id = present_id AND d.owner = who
+          AND r.run_id = ANY (run_ids) AND r.owner = who AND r.lane IS NULL AND r.token IS NULL
+        RETURNING r.run_id, r.job, r.expires_at
+    )
+    INSERT INTO recurring._events (owner, job, run_id, wake_at)
+    SELECT who, r.job, r.run_id, r.expires_at + interval '1 microsecond' FROM ready r WHERE r.expires_at IS NOT NULL;
+    NOTIFY pg_recurring;
+END $$;
+
+-- Takes a job's ready runs out of the claim index, for _line_up to decide anew. Above READ COMMITTED it touches the
+-- waiting ones too, so that it fails, and does not miss one that became ready after the snapshot was taken.
+CREATE FUNCTION recurring._hold_runs(who name, job_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE recurring._runs r
+    SET stage = CASE WHEN r.attempt = 0 THEN 'held' ELSE 'retrying' END, lane = NULL, turn = false, expires_at = NULL
+    WHERE r.job = job_name AND r.owner = who
+      AND r.stage = ANY (CASE WHEN current_setting('transaction_isolation') = 'read committed' THEN '{ready}'::text[]
+                              ELSE '{ready,held,retrying}'::text[] END);
+    INSERT INTO recurring._events (owner, job) VALUES (who, job_name);
+END $$;
+
+-- When the run that holds a job's occurrences back was enqueued, or NULL if none does. That is a run that has started.
+-- One that has not gives way to a newer occurrence, unless every occurrence must run.
+CREATE FUNCTION recurring._blocked_since(who name, job_name text, missed text) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT r.enqueued_at FROM recurring._runs r
+         WHERE r.job = job_name AND r.owner = who AND r.stage IN ('ready', 'retrying', 'running') AND r.attempt > 0
+         LIMIT 1),
+        (SELECT r.enqueued_at FROM recurring._runs r
+         WHERE missed = 'all' AND r.job = job_name AND r.owner = who AND r.stage IN ('held', 'ready') AND NOT r.behind
+           AND r.origin = 'schedule'
+         LIMIT 1));
+END $$;
+
+-- The first of a job's runs at one stage. Of a paused job, only manual runs count.
+CREATE FUNCTION recurring._first_in_line(target recurring._jobs, at_stage text) RETURNS recurring._runs
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    first recurring._runs;
+BEGIN
+    SELECT * INTO first FROM recurring._runs r
+    WHERE r.job = target.name AND r.owner = target.owner AND r.stage = at_stage AND r.job_id = target.job_id
+      AND (NOT target.paused OR r.origin = 'manual')
+    ORDER BY r.behind, r.due_at, r.run_id LIMIT 1;
+    RETURN first;
+END $$;
+
+-- Lets the next run of a job with no overlap go: one that is retrying, else the earliest, with backfills last.
+CREATE FUNCTION recurring._give_turn(target recurring._jobs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    ahead record;
+    first recurring._runs;
+BEGIN
+    SELECT r.run_id, r.behind AND r.attempt = 0 AS yields INTO ahead FROM recurring._runs r
+    WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('ready', 'running') LIMIT 1;
+    IF NOT ahead.yields THEN
+        RETURN;
+    END IF;
+
+    first := recurring._first_in_line(target, 'retrying');
+    IF first.run_id IS NULL THEN
+        first := recurring._first_in_line(target, 'held');
+    END IF;
+    -- A backfill also waits for an occurrence that is due, or it would keep the job busy until it ends.
+    IF first.run_id IS NULL OR first.due_at > at OR first.behind AND first.attempt = 0
+       AND (ahead.yields OR target.due_at <= at AND target.run_count < target.max_runs) THEN
+        RETURN;
+    END IF;
+
+    IF ahead.yields THEN
+        UPDATE recurring._runs r SET stage = 'held', lane = NULL, turn = false
+        WHERE r.run_id = ahead.run_id AND r.owner = target.owner AND r.attempt = 0;
+        IF NOT FOUND THEN
+            RETURN;  -- claimed just now
+        END IF;
+    END IF;
+    PERFORM recurring._make_ready(target.owner, ARRAY[first.run_id], target.definition_id, at);
+END $$;
+
+-- Brings one locked job up to date with its runs. The cost does not grow with the length of its line.
+CREATE FUNCTION recurring._line_up(target recurring._jobs, overlap text, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    due bigint[];
+BEGIN
+    IF target.held THEN
+        UPDATE recurring._jobs j SET held = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
+    END IF;
+    IF overlap <> 'allow' THEN
+        PERFORM recurring._give_turn(target, at);
+        RETURN;
+    END IF;
+    due := ARRAY(
+        SELECT r.run_id FROM recurring._runs r
+        WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('held', 'retrying')
+          AND r.behind = ANY ('{false,true}') AND r.due_at <= at
+          AND r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
+    IF cardinality(due) > 0 THEN
+        PERFORM recurring._make_ready(target.owner, due, target.definition_id, at);
+    END IF;
+END $$;

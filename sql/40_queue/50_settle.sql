@@ -1,0 +1,107 @@
+-- Works off events. Ticks and claims both do so, which is why nobody has to scan for runs or jobs that may go on.
+
+-- What has become of a waiting run since it was left.
+CREATE FUNCTION recurring._settle_run(run recurring._runs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF recurring._cancel_requested(run.owner, run.run_id) THEN
+        PERFORM recurring._finish(run.owner, ARRAY[run.run_id], NULL, 'cancelled', NULL, NULL, at);
+    ELSIF run.job IS NULL THEN
+        IF run.due_at <= at THEN
+            PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], run.definition_id, at);
+        END IF;
+    ELSIF NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) THEN
+        PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
+    ELSIF run.expires_at < at THEN
+        PERFORM recurring._withdraw(run.owner, run.job, run.scheduled_for, run.scheduled_for, 'missed', at);
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._cancel_requested(who name, asked_of bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who);
+END $$;
+
+-- The job's last run that came to a result.
+CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT h.run_id FROM recurring._history h
+            WHERE h.job = job_name AND h.owner = who AND h.state <> 'cancelled'
+            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
+END $$;
+
+-- Closes a job's open failures, all but one run, and returns them.
+CREATE FUNCTION recurring._resolve_failures(who name, job_name text, except_run bigint) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    run_ids bigint[] := ARRAY(
+        SELECT f.run_id FROM recurring._history f
+        WHERE f.unresolved AND f.owner = who AND coalesce(f.job, '') = job_name AND f.run_id IS DISTINCT FROM except_run
+        FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    UPDATE recurring._history h SET unresolved = false WHERE h.run_id = ANY (run_ids) AND h.owner = who;
+    RETURN run_ids;
+END $$;
+
+-- It waits for nobody: an event whose job is locked stays for the next call. Taking that lock is what keeps a tick
+-- from holding a job back for a run whose event has just been dealt with.
+CREATE FUNCTION recurring._settle(who name, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    names text[];
+    run_ids bigint[];
+    touched record;
+BEGIN
+    WITH taken AS (
+        DELETE FROM recurring._events t
+        WHERE t.ctid = ANY (ARRAY(
+            SELECT e.ctid FROM recurring._events e
+            WHERE e.owner = who AND e.wake_at <= at
+              AND CASE WHEN e.job IS NULL THEN coalesce(
+                      (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
+                  ELSE coalesce(
+                      (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who), true)
+                  END
+            ORDER BY e.wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED))
+        RETURNING t.job, t.run_id, t.token
+    ), freed AS (
+        DELETE FROM recurring._leases f
+        WHERE f.ctid = ANY (ARRAY(
+            SELECT l.ctid FROM recurring._leases l
+            WHERE l.token = ANY (ARRAY(SELECT t.token FROM taken t)) AND l.owner = who FOR UPDATE SKIP LOCKED))
+    )
+    SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL)
+    INTO names, run_ids FROM taken t;
+
+    IF run_ids IS NOT NULL THEN
+        PERFORM recurring._settle_run(r, at) FROM recurring._runs r
+        WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NULL;
+    END IF;
+    IF names IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- After an ordinary run there is nothing to do, and this query finds that out for all the jobs at once.
+    FOR touched IN
+        SELECT t.job, t.failing, d.overlap, d.missed
+        FROM (SELECT j AS job, j.held, j.definition_id,
+                     (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) AS busy,
+                     (SELECT true FROM recurring._history h
+                      WHERE h.unresolved AND h.owner = who AND coalesce(h.job, '') = j.name LIMIT 1) AS failing
+              FROM recurring._jobs j WHERE j.name = ANY (names) AND j.owner = who OFFSET 0) t,
+             LATERAL (SELECT d.overlap, d.missed FROM recurring._definitions d
+                      WHERE d.definition_id = t.definition_id AND d.owner = who OFFSET 0) d
+        WHERE t.held OR t.busy OR t.failing
+    LOOP
+        IF touched.failing AND touched.missed <> 'all' THEN
+            PERFORM recurring._resolve_failures(who, (touched.job).name, recurring._last_result(who, (touched.job).name));
+        END IF;
+        PERFORM recurring._line_up(touched.job, touched.overlap, at);
+    END LOOP;
+END $$;

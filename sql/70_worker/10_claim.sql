@@ -1,0 +1,112 @@
+CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN take_sql THEN '{inline,sql}'::text[] ELSE '{}' END
+    || CASE WHEN cardinality(handlers) = 0 THEN '{}'::text[] ELSE '{handler}' END;
+
+-- The queues and lanes that hold ready runs, with one index probe for each.
+CREATE FUNCTION recurring._ready_lanes(who name) RETURNS TABLE (queue text, lane text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE found(queue, lane) AS (
+        SELECT '' COLLATE "C", '' COLLATE "C"
+        UNION ALL
+        SELECT r.queue, r.lane FROM found f, LATERAL (
+            SELECT r.queue, r.lane FROM recurring._runs r
+            WHERE r.lane IS NOT NULL AND r.owner = who AND (r.queue, r.lane) > (f.queue, f.lane || '.')
+            ORDER BY r.queue, r.lane LIMIT 1) r)
+    SELECT f.queue, f.lane FROM found f WHERE f.lane <> '';
+END;
+
+-- Starts attempts on the best ready runs, and returns their ids in order.
+CREATE FUNCTION recurring._start(
+    who name, by_agent text, max_count integer, queues text[], lanes text[], handlers text[], lease interval,
+    is_inline boolean, at timestamptz
+) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    state record;
+    run_ids bigint[];
+BEGIN
+    SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) AS paused,
+           (SELECT true FROM recurring._events e WHERE e.owner = who AND e.wake_at <= at LIMIT 1) AS unsettled
+    INTO state;
+    IF state.paused THEN
+        RETURN '{}'::bigint[];
+    ELSIF state.unsettled THEN
+        PERFORM recurring._settle(who, at);
+    END IF;
+
+    -- The head of each lane, merged. A backlog in another queue or lane is never read.
+    run_ids := ARRAY(
+        SELECT r.run_id FROM recurring._ready_lanes(who) l, LATERAL (
+            SELECT r.run_id, r.priority, r.behind, r.due_at FROM recurring._runs r
+            WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane
+              AND (r.handler IS NULL OR handlers IS NULL OR r.handler = ANY (handlers))
+              AND (r.expires_at IS NULL OR r.expires_at >= at)
+            ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count FOR NO KEY UPDATE SKIP LOCKED) r
+        WHERE l.lane = ANY (lanes) AND (queues IS NULL OR l.queue = ANY (queues))
+        ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count);
+    IF cardinality(run_ids) > 0 THEN
+        WITH started AS (
+            UPDATE recurring._runs r
+            SET stage = 'running', lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1, agent = by_agent,
+                started_at = at
+            WHERE r.run_id = ANY (run_ids) AND r.owner = who
+            RETURNING r.run_id, r.token
+        )
+        INSERT INTO recurring._leases (token, run_id, expires_at, inline, owner)
+        SELECT s.token, s.run_id, at + lease, is_inline, who FROM started s;
+    END IF;
+    RETURN run_ids;
+END $$;
+
+CREATE FUNCTION recurring.claim(
+    agent text, max_count integer DEFAULT 1, queues text[] DEFAULT NULL, handlers text[] DEFAULT NULL,
+    take_sql boolean DEFAULT true, lease interval DEFAULT '2 minutes'
+) RETURNS TABLE (
+    run_id bigint, token uuid, job_id bigint, job text, scheduled_for timestamptz, attempt integer, sql text,
+    handler text, args jsonb, timeout interval, transactional boolean, owner name, queue text, time_zone text,
+    scheduled_local timestamp, statements text[]
+)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    who CONSTANT name := current_user;
+    at CONSTANT timestamptz := recurring._enter(who);
+    run_ids bigint[];
+BEGIN
+    IF (length(agent) BETWEEN 1 AND 500 AND max_count >= 0) IS NOT TRUE THEN
+        PERFORM recurring._check_name('agent', agent), recurring._check_at_least('max_count', max_count, 0);
+    END IF;
+    run_ids := recurring._start(who, agent, max_count, queues, recurring._lanes(handlers, take_sql), handlers,
+                                recurring._duration('lease', lease, false), false, at);
+    IF cardinality(run_ids) = 0 THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT r.run_id, r.token, r.job_id, r.job, r.scheduled_for, r.attempt, d.sql, d.handler, coalesce(r.args, d.args),
+           d.timeout, d.in_transaction, who, d.queue, coalesce((d.rule).zone, 'UTC'),
+           recurring._run_local(r.scheduled_for, (d.rule).zone),
+           CASE WHEN d.sql IS NOT NULL AND NOT d.in_transaction THEN recurring._statements(d.sql) END
+    FROM recurring._runs r,
+         LATERAL (SELECT * FROM recurring._definitions d WHERE d.definition_id = r.definition_id AND d.owner = who
+                  OFFSET 0) d
+    WHERE r.run_id = ANY (run_ids) AND r.owner = who
+    ORDER BY r.priority, r.behind, r.due_at, r.run_id;
+END $$;
+COMMENT ON FUNCTION recurring.claim IS
+    'Starts attempts on the current role''s ready runs, by priority and then by due time, each under a lease. '
+    'NULL for queues or handlers means any. "statements" is set for SQL that must be sent one statement at a time.';
+
+-- A run's wall-clock time. A zone that the server no longer knows must not stop a claim of other runs.
+CREATE FUNCTION recurring._run_local(instant timestamptz, zone text) RETURNS timestamp
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF zone IS NULL OR zone = 'UTC' THEN
+        RETURN instant AT TIME ZONE 'UTC';
+    END IF;
+    BEGIN
+        RETURN recurring._local(instant, zone);
+    EXCEPTION WHEN data_exception THEN
+        RETURN NULL;
+    END;
+END $$;

@@ -1,0 +1,109 @@
+-- Running a job's SQL. The functions around it have no SET clause, which the job would inherit, so they qualify every name.
+
+-- Takes the attempt's advisory lock, and returns what to run. An empty shape stands for several statements.
+CREATE FUNCTION recurring._begin_sql(
+    held_run bigint, held_token uuid, OUT job_sql text, OUT job_shape text, OUT attempt_name text
+)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    possible boolean;
+BEGIN
+    IF pg_try_advisory_xact_lock(recurring._attempt_key(held_token)) THEN
+        SELECT d.sql, d.shape, d.in_transaction, recurring._attempt_name(r.run_id, r.attempt)
+        INTO job_sql, job_shape, possible, attempt_name
+        FROM recurring._runs r,
+             LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
+                      WHERE d.definition_id = r.definition_id AND d.owner = r.owner OFFSET 0) d
+        WHERE r.run_id = held_run AND r.owner = current_user AND r.token = held_token;
+    END IF;
+    IF possible IS NULL THEN
+        PERFORM recurring._refuse_token(held_run, held_token);
+    ELSIF NOT possible THEN
+        PERFORM recurring._refuse('run_id', held_run::text, 'it is not a transactional SQL job',
+            'Run its handler or send its statements yourself, then call recurring.complete.');
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._split_sql(job_sql text, OUT statements text[], OUT shapes text[])
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+BEGIN ATOMIC
+    SELECT array_agg(s.statement ORDER BY s.n), array_agg(recurring._shape(s.statement) ORDER BY s.n)
+    FROM unnest(recurring._statements(job_sql)) WITH ORDINALITY s(statement, n);
+END;
+
+-- clean_up is SQL that resets the session after the job, or NULL. The role and the test clock come back in any case.
+CREATE FUNCTION recurring._execute(held_run bigint, held_token uuid, clean_up text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    job record := recurring._begin_sql(held_run, held_token);
+    login CONSTANT name := session_user;
+    me CONSTANT name := current_user;
+    my_role CONSTANT text := pg_catalog.current_setting('role');
+    clock CONSTANT text := pg_catalog.current_setting('recurring.now', true);
+    statements text[] := ARRAY[job.job_sql];
+    shapes text[] := ARRAY[job.job_shape];
+    result refcursor;
+    row_count bigint;
+    printed text;
+    ignored text;  -- an assignment is several times quicker than PERFORM
+BEGIN
+    IF job.job_shape IS NULL THEN
+        SELECT s.statements, s.shapes INTO statements, shapes FROM recurring._split_sql(job.job_sql) s;
+    END IF;
+    BEGIN
+        ignored := pg_catalog.set_config('recurring.run', job.attempt_name, true)
+                || pg_catalog.set_config('application_name', job.attempt_name, true);
+        FOR i IN 1 .. pg_catalog.cardinality(statements) LOOP
+            IF shapes[i] = 'rows' THEN
+                -- EXECUTE would gather all the rows in memory.
+                result := NULL;
+                OPEN result NO SCROLL FOR EXECUTE statements[i];
+                MOVE FORWARD ALL FROM result;
+                GET DIAGNOSTICS row_count = ROW_COUNT;
+                CLOSE result;
+            ELSE
+                -- EXECUTE refuses SELECT INTO only as the last statement.
+                EXECUTE CASE WHEN shapes[i] = 'into' THEN statements[i] || E'\n; SELECT WHERE false' ELSE statements[i] END;
+                GET DIAGNOSTICS row_count = ROW_COUNT;
+            END IF;
+            printed := pg_catalog.concat(printed || E'\n', row_count, CASE WHEN row_count = 1 THEN ' row' ELSE ' rows' END);
+        END LOOP;
+        -- Deferred checks belong to the job: they run with its settings, and before its success is recorded.
+        SET CONSTRAINTS ALL IMMEDIATE;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        -- A rollback undoes neither session locks nor prepared statements.
+        IF clean_up IS NOT NULL THEN
+            EXECUTE clean_up;
+        END IF;
+        IF SQLSTATE IN ('2D000', '25001') OR SQLSTATE = '0A000' AND SQLERRM LIKE '%EXECUTE%' THEN
+            RAISE EXCEPTION USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM,
+                DETAIL = 'This job runs in one transaction with its success record. Nothing was committed.',
+                HINT = 'Take the transaction control out, or give the job transactional => false.';
+        END IF;
+        RAISE;
+    END;
+
+    IF session_user <> login OR current_user <> me THEN
+        ignored := pg_catalog.set_config('session_authorization', login, false)
+                || pg_catalog.set_config('role', my_role, false);
+    END IF;
+    IF clean_up IS NOT NULL THEN
+        EXECUTE clean_up;
+    END IF;
+    IF coalesce(pg_catalog.current_setting('recurring.now', true), '') <> coalesce(clock, '') THEN
+        ignored := pg_catalog.set_config('recurring.now', coalesce(clock, ''), false);
+    END IF;
+    ignored := pg_catalog.set_config('recurring.run', '', true) || recurring.complete(held_run, held_token, printed);
+END $$;
+
+-- The parts of DISCARD ALL, which cannot run in a transaction, but for DISCARD PLANS, which would slow every job down.
+CREATE FUNCTION recurring.execute(run_id bigint, token uuid, clean_up boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._execute(run_id, token, CASE WHEN clean_up THEN
+        'CLOSE ALL; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; '
+        'SELECT pg_catalog.pg_advisory_unlock_all()' END);
+END $$;
+COMMENT ON FUNCTION recurring.execute IS
+    'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '
+    'call fail then. With clean_up it also resets the session, so that nothing reaches the next job.';

@@ -1,0 +1,20 @@
+-- The tables swing between empty and full faster than their statistics follow, and a plan made for an empty table is
+-- ruinous for a full one. Every query here has an index that fits, so each way in pins its plans to index scans and
+-- nested loops. The private functions inherit this. execute and work() have none of it, since jobs would inherit it too.
+DO $$
+DECLARE
+    entry regprocedure;
+BEGIN
+    FOR entry IN
+        SELECT p.oid FROM pg_proc p
+        WHERE p.pronamespace = 'recurring'::regnamespace AND p.proname = ANY ('{
+            schedule, unschedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs,
+            set_calendar, drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release,
+            add_output, _begin_sql, _take_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs, _last_run,
+            _waiting_for, _next_definition, _last_attempt, _difference, _health}')
+    LOOP
+        EXECUTE format(
+            'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+             SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan', entry);
+    END LOOP;
+END $$;
