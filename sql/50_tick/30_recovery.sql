@@ -57,7 +57,7 @@ DECLARE
     abandoned recurring._runs[];
     alive bigint[];
     run recurring._runs;
-    busy uuid[] := '{}';
+    busy uuid[] := '{}'::uuid[];
     lost integer := 0;
 BEGIN
     -- Each takes an advisory lock, and the server has room for some thousands.

@@ -88,7 +88,8 @@ BEGIN
             ORDER BY j.due_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED);
     END IF;
     IF cardinality(job_ids) > 0 THEN
-        steps := ARRAY(SELECT s FROM recurring._plan(who, job_ids, 'tick', at, batch / cardinality(job_ids)) s);
+        steps := ARRAY(
+            SELECT s FROM recurring._plan(who, job_ids, 'tick', at, batch / cardinality(job_ids)) s ORDER BY s.job_id);
         this_tick := nextval('recurring._tick_ids');
         enqueued := recurring._enact(who, steps, 'missed', this_tick, agent, at);
     END IF;
@@ -101,7 +102,7 @@ BEGIN
 
     -- Runs that were just enqueued wait for this commit, so the sweep leaves it to a later tick unless it is long due.
     IF agenda.swept_at > at + interval '1 minute'
-       OR agenda.sweep_at <= at - CASE WHEN enqueued > 0 THEN interval '1 minute' ELSE interval '0' END THEN
+       OR agenda.sweep_at <= at - interval '1 minute' OR agenda.sweep_at <= at AND enqueued = 0 THEN
         PERFORM recurring._sweep(who, at);
     END IF;
     RETURN enqueued;

@@ -1,8 +1,8 @@
 -- Creating and changing a job. schedule, apply and UPDATE recurring.jobs all come here.
 -- Lock order: calendar, job, run.
 
--- Stores a definition as the one in force, and points a job's row at it. The caller writes that row.
-CREATE FUNCTION recurring._adopt(INOUT job recurring._jobs, INOUT d recurring._definitions, at timestamptz)
+-- Makes a definition the next version of a job, ready to be stored.
+CREATE FUNCTION recurring._as_version(INOUT d recurring._definitions, job recurring._jobs, at timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
     d.job_id := job.job_id;
@@ -12,6 +12,12 @@ BEGIN
     d.changed_at := at;
     d.changed_by := current_user;
     d.rule_hash := hashtext(concat(d.schedule, (d.rule).zone, d.missed, d.except_calendar, (d.rule).anchor));
+END $$;
+
+-- Points a job's row at a version, and copies what must be indexed there.
+CREATE FUNCTION recurring._adopt(INOUT job recurring._jobs, d recurring._definitions)
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
     job.definition_id := d.definition_id;
     job.max_runs := coalesce(d.max_runs, 9223372036854775807);
     job.after := d.after;
@@ -107,7 +113,6 @@ LANGUAGE plpgsql AS $$
 DECLARE
     d recurring._definitions := prepared;
     job recurring._jobs;
-    adopted record;
 BEGIN
     d.rule.anchor := recurring._new_anchor(d, at);
     job.job_id := nextval('recurring._job_ids');
@@ -117,9 +122,9 @@ BEGIN
     job.paused := paused IS TRUE;
     job.held := false;
     job.run_count := 0;
-    adopted := recurring._adopt(job, d, at);
-    d := adopted.d;
-    job := recurring._aim(adopted.job, d.rule, d.start_at, true, recurring._keep_calendar(d.owner, d.except_calendar), at);
+    d := recurring._as_version(d, job, at);
+    job := recurring._aim(
+        recurring._adopt(job, d), d.rule, d.start_at, true, recurring._keep_calendar(d.owner, d.except_calendar), at);
 
     INSERT INTO recurring._jobs VALUES (job.*) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
@@ -146,7 +151,6 @@ LANGUAGE plpgsql AS $$
 DECLARE
     d recurring._definitions := prepared;
     job recurring._jobs := locked;
-    adopted record;
     new_start boolean := d.start_at IS DISTINCT FROM old.start_at OR (d.after IS NULL) <> (old.after IS NULL)
         OR d.schedule IS DISTINCT FROM old.schedule
            AND (((d.rule).timing).kind IS NOT NULL AND (d.rule).timing *= (old.rule).timing) IS NOT TRUE;
@@ -162,9 +166,8 @@ BEGIN
             new_start AND (d.start_at IS NULL OR d.start_at IS DISTINCT FROM old.start_at), holidays, at);
     END IF;
     job.due_at := job.next_run_at + (d.rule).shift;
-    adopted := recurring._adopt(job, d, at);
-    job := adopted.job;
-    d := adopted.d;
+    d := recurring._as_version(d, job, at);
+    job := recurring._adopt(job, d);
 
     UPDATE recurring._definitions o SET in_force = false WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
     INSERT INTO recurring._definitions VALUES (d.*);

@@ -75,7 +75,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     known CONSTANT text[] := '{schedule, sql, handler, args, time_zone, start_at, end_at, max_runs, missed, grace,
         overlap, queue, priority, max_attempts, retry_delay, timeout, rerun_lost, transactional, jitter,
-        except_calendar, after, on_failure, paused, comment}';
+        except_calendar, after, on_failure, paused, comment}'::text[];
     given jsonb;
     d recurring._definitions;
     unknown text;

@@ -1,23 +1,23 @@
 -- A job's occurrences in a closed range, up to a number. Those of an "after" job are the successes of the job before it.
-CREATE FUNCTION recurring._past_occurrences(job recurring._jobs, since timestamptz, until timestamptz, max_count integer)
+CREATE FUNCTION recurring._past_occurrences(target recurring._jobs, since timestamptz, until timestamptz, max_count integer)
 RETURNS timestamptz[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    d recurring._definitions := recurring._definition(job);
-    holidays date[] := recurring._holidays(job.owner, job.calendar);
+    d recurring._definitions := recurring._definition(target);
+    holidays date[] := recurring._holidays(target.owner, target.calendar);
 BEGIN
-    IF job.after IS NOT NULL THEN
+    IF target.after IS NOT NULL THEN
         RETURN ARRAY(
             SELECT DISTINCT h.scheduled_for FROM recurring._history h
-            WHERE h.job = job.after AND h.owner = job.owner AND h.state = 'succeeded' AND NOT h.quiet
-              AND h.scheduled_for BETWEEN since AND until AND recurring._follows_at(job, h.scheduled_for)
+            WHERE h.job = target.after AND h.owner = target.owner AND h.state = 'succeeded' AND NOT h.quiet
+              AND h.scheduled_for BETWEEN since AND until AND recurring._follows_at(target, h.scheduled_for)
             LIMIT max_count);
     ELSIF (d.rule).anchor IS NULL AND ((d.rule).timing).kind IS NULL THEN
-        PERFORM recurring._refuse('name', job.name, 'a manual job has no occurrences', 'Use recurring.run_now.');
+        PERFORM recurring._refuse('name', target.name, 'a manual job has no occurrences', 'Use recurring.run_now.');
     END IF;
     RETURN recurring._starting_with(
         d.rule, recurring._first_after(d.rule, greatest(since, d.start_at) - interval '1 microsecond', holidays),
-        least(until, job.next_run_at - interval '1 microsecond'), max_count, holidays);
+        least(until, target.next_run_at - interval '1 microsecond'), max_count, holidays);
 END $$;
 
 -- Refuses a range in which the job may have had runs that were pruned.

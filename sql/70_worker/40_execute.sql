@@ -39,20 +39,20 @@ DECLARE
     login CONSTANT name := session_user;
     me CONSTANT name := current_user;
     my_role CONSTANT text := pg_catalog.current_setting('role');
+    my_name CONSTANT text := pg_catalog.current_setting('application_name');
     clock CONSTANT text := pg_catalog.current_setting('recurring.now', true);
     statements text[] := ARRAY[job.job_sql];
     shapes text[] := ARRAY[job.job_shape];
     result refcursor;
     row_count bigint;
     printed text;
-    ignored text;  -- an assignment is several times quicker than PERFORM
 BEGIN
     IF job.job_shape IS NULL THEN
         SELECT s.statements, s.shapes INTO statements, shapes FROM recurring._split_sql(job.job_sql) s;
     END IF;
     BEGIN
-        ignored := pg_catalog.set_config('recurring.run', job.attempt_name, true)
-                || pg_catalog.set_config('application_name', job.attempt_name, true);
+        PERFORM pg_catalog.set_config('recurring.run', job.attempt_name, true),
+                pg_catalog.set_config('application_name', job.attempt_name, true);
         FOR i IN 1 .. pg_catalog.cardinality(statements) LOOP
             IF shapes[i] = 'rows' THEN
                 -- EXECUTE would gather all the rows in memory.
@@ -61,9 +61,12 @@ BEGIN
                 MOVE FORWARD ALL FROM result;
                 GET DIAGNOSTICS row_count = ROW_COUNT;
                 CLOSE result;
+            ELSIF shapes[i] = 'into' THEN
+                -- EXECUTE refuses SELECT INTO as the last statement, and gives no count for an earlier one.
+                EXECUTE statements[i] || E'\n; SELECT';
+                CONTINUE;
             ELSE
-                -- EXECUTE refuses SELECT INTO only as the last statement.
-                EXECUTE CASE WHEN shapes[i] = 'into' THEN statements[i] || E'\n; SELECT WHERE false' ELSE statements[i] END;
+                EXECUTE statements[i];
                 GET DIAGNOSTICS row_count = ROW_COUNT;
             END IF;
             printed := pg_catalog.concat(printed || E'\n', row_count, CASE WHEN row_count = 1 THEN ' row' ELSE ' rows' END);
@@ -84,16 +87,17 @@ BEGIN
     END;
 
     IF session_user <> login OR current_user <> me THEN
-        ignored := pg_catalog.set_config('session_authorization', login, false)
-                || pg_catalog.set_config('role', my_role, false);
+        PERFORM pg_catalog.set_config('session_authorization', login, false),
+                pg_catalog.set_config('role', my_role, false);
     END IF;
     IF clean_up IS NOT NULL THEN
         EXECUTE clean_up;
     END IF;
     IF coalesce(pg_catalog.current_setting('recurring.now', true), '') <> coalesce(clock, '') THEN
-        ignored := pg_catalog.set_config('recurring.now', coalesce(clock, ''), false);
+        PERFORM pg_catalog.set_config('recurring.now', coalesce(clock, ''), false);
     END IF;
-    ignored := pg_catalog.set_config('recurring.run', '', true) || recurring.complete(held_run, held_token, printed);
+    PERFORM pg_catalog.set_config('recurring.run', '', true), pg_catalog.set_config('application_name', my_name, true),
+            recurring.complete(held_run, held_token, printed);
 END $$;
 
 -- The parts of DISCARD ALL, which cannot run in a transaction, but for DISCARD PLANS, which would slow every job down.
