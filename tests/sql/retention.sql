@@ -13,7 +13,7 @@ SELECT is((SELECT count(*) FROM recurring.runs), 8::bigint, 'history stays for 9
 SAVEPOINT whole;
 SELECT recurring.prune(keep_rows => 1) AS removed, t.kept() AS by_rows \gset
 ROLLBACK TO whole;
-SELECT is((:removed, :'by_rows')::text, (5, 'j 02:00, j 04:00, now 00:30')::text, 'prune can keep a number of runs');
+SELECT is((:removed, :'by_rows')::text, (4, 'gone 00:45, j 02:00, j 04:00, now 00:30')::text, 'prune can keep a number of runs');
 SELECT recurring.configure('keep_history', 'forever'), t.tick('2027-05-01 00:00') \gset
 SELECT is(recurring.prune(), 0::bigint, 'or everything');
 SELECT recurring.configure('keep_history', '30 days'), t.tick('2027-05-02 00:00') \gset
