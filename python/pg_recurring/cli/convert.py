@@ -12,10 +12,8 @@ import click
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option
 from pg_recurring.connection import connect
+from pg_recurring.convert import KINDS
 from pg_recurring.convert.conversion import Conversion
-from pg_recurring.convert.files import KINDS, FileOptions, convert_files
-from pg_recurring.convert.pg_cron import import_pg_cron
-from pg_recurring.convert.pg_jobs import import_pg_jobs
 from pg_recurring.convert.zones import find_zone
 from pg_recurring.errors import RecurringError
 from pg_recurring.text import counted
@@ -101,6 +99,8 @@ def convert(
       pg-recurring convert config/que_schedule.yml --to que --time-zone UTC
       pg-recurring convert config/resque_schedule.yml --env production --time-zone America/New_York
     """
+    from pg_recurring.convert.files import FileOptions, convert_files
+
     conversion = Conversion(time_zone, paused)
     convert_files(files, FileOptions(kind, environment, to == "que", user, shared), conversion)
     _print(conversion, source, strict)
@@ -137,6 +137,8 @@ def pg_cron(
     Example:
       pg-recurring import pg_cron --dsn dbname=postgres --database shop --role app --paused > recurring.yml
     """
+    from pg_recurring.convert.pg_cron import import_pg_cron
+
     conversion = Conversion(time_zone, paused)
     with connect(dsn) as conn:
         import_pg_cron(conn, database, role, conversion)
@@ -163,6 +165,8 @@ def pg_jobs(
     Example:
       pg-recurring import pg_jobs --worker 'php /srv/jobs/job.worker.php' > recurring.yml
     """
+    from pg_recurring.convert.pg_jobs import import_pg_jobs
+
     conversion = Conversion(time_zone, paused)
     with connect(dsn) as conn:
         import_pg_jobs(conn, worker, conversion)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -89,7 +90,7 @@ class Conversion:
         return {"schedule": counted(seconds // size, unit).replace(",", ""), "start_at": self.later(seconds)}
 
     def add(self, name: str, job: dict[str, Any], note: Note, handler: dict[str, Any] | None = None) -> None:
-        """Add a job under that name, or the next free one. A handler that is its alone gets the same name."""
+        """Add a job under that name, or the next free one. Its handler, unless named, takes the job's name."""
         _check_fit(name, job)
         free = name
         while free in self.jobs:
@@ -98,8 +99,8 @@ class Conversion:
         if free != name:
             note(f"an earlier job has the same name, so this one is {quote(free)}; both will run")
         if handler:
-            self.handlers[free] = handler
-            job = job | {"handler": free}
+            job = job | {"handler": job.get("handler", free)}
+            self.handlers[job["handler"]] = handler
         self.jobs[free] = {key: job[key] for key in JOB_FIELDS if key in job}
 
     def document(self, source: str | None = None) -> dict[str, Any]:
@@ -128,7 +129,8 @@ class Conversion:
 
     def _source(self) -> str:
         sources = sorted(set(self.sources))
-        return "+".join(sources) if len(sources) <= 3 else f"{sources[0]}+{fingerprint(*sources)}"
+        joined = "+".join(sources)
+        return joined if len(joined) <= 100 else f"{sources[0][:100]}+{fingerprint(*sources)}"
 
 
 def _comment(text: str) -> str:
@@ -138,10 +140,10 @@ def _comment(text: str) -> str:
 def _check_fit(name: str, job: dict[str, Any]) -> None:
     """The database would refuse the whole file for one such job."""
     for label, text in (("name", name), ("handler", job.get("handler")), ("queue", job.get("queue"))):
-        if text is not None and not (text.strip() and len(text) <= LONGEST_NAME):
-            raise LeftOut(f"its {label} must have 1 to {LONGEST_NAME} characters")
-    if "sql" in job and not job["sql"].strip():
-        raise LeftOut("its command is empty")
+        if text is not None and not (text.strip() and len(text) <= LONGEST_NAME and len(text.encode()) <= 1000):
+            raise LeftOut(f"its {label} must have 1 to {LONGEST_NAME} characters, in at most 1,000 bytes")
+    if "sql" in job and not re.sub(r"(?s)--[^\n]*|/\*.*?(\*/|\Z)|;", "", job["sql"]).strip():
+        raise LeftOut("its command holds no statement")
     if max(len(job.get("sql", "").encode()), len(jsontext.dumps(job.get("args")).encode())) > LARGEST_VALUE:
         raise LeftOut("its command or its arguments are larger than 1 MiB")
     if holds([name, job], "\0"):

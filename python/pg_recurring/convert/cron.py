@@ -119,6 +119,10 @@ class Dialect:
         """Whether day and weekday must both match, when neither is a lone star."""
         return _starred(day) or _starred(weekday)
 
+    def months(self, month: list[Piece], day: list[Piece]) -> list[Piece]:
+        """The months in which a weekday counts, where either day field may match."""
+        return month
+
 
 def parse_span(field: Field, text: str) -> Span:
     if text == "?" and field in (DAY, WEEKDAY):
@@ -144,6 +148,8 @@ def rewrite(texts: Sequence[str], dialect: Dialect) -> str:
         fields[field] = dialect.pieces(field, text.lower().removesuffix("&" if field in (DAY, WEEKDAY) else ""))
     day, weekday = fields[DAY], fields[WEEKDAY]
     both = ampersand or _lone_star(day) or _lone_star(weekday) or dialect.both_days(day, weekday)
+    if not both:
+        fields[MONTH] = dialect.months(fields[MONTH], day)
     written = {field: ",".join(piece.text for piece in pieces if piece.values) for field, pieces in fields.items()}
     if not both:
         written[DAY], written[WEEKDAY] = _either(written[DAY], written[WEEKDAY])

@@ -17,6 +17,9 @@ from pg_recurring.convert.crontab_lines import Line, has_user_field, home_of, li
 from pg_recurring.convert.zones import find_zone, host_zone
 from pg_recurring.errors import RecurringError
 
+# At four bytes a character, the 128 KiB that Linux lets one argument have.
+LONGEST_COMMAND = 32_000
+
 
 @dataclass(frozen=True)
 class CrontabOptions:
@@ -91,6 +94,8 @@ class Crontabs:
                 raise LeftOut(f"it is {user}'s")
             if not command:
                 raise LeftOut("the line has no command")
+            if len(rest) + sum(len(name) + len(value) for name, value in variables.items()) > LONGEST_COMMAND:
+                raise LeftOut(f"the command and its variables have more than {LONGEST_COMMAND:,} characters")
             job = {"schedule": vixie.read(fields, vixie.Vixie(note)), **self.settings(variables, place), **LIKE_CRON}
         except LeftOut as reason:
             raise LeftOut(f"{' '.join(fields)[:100]} {title}: {reason}") from None

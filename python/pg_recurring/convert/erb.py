@@ -9,6 +9,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from pg_recurring.config.yaml_reader import MAX_DEPTH
+from pg_recurring.errors import RecurringError
+
 UNKNOWN = "\ue000"
 
 _LITERAL = r"""(?:"([^"\\#]*)"|'([^'\\]*)'|([0-9]+))"""
@@ -19,7 +22,8 @@ _DEFAULTS = [
     re.compile(rf"ENV\[{_VARIABLE}\](?:\.presence)? ?\|\| ?{_LITERAL}"),
 ]
 _ENVIRONMENT_TEST = re.compile(r"""(if|unless) Rails\.env(?:\.(\w+)\?| ?== ?["'](\w+)["'])""")
-_OPENS = re.compile(r"^(if|unless|case|while|until|for|begin)\b(?!.*\bend$)|(\bdo|\{)( ?\|[^|]*\|)?$")
+_OPENS = re.compile(r"(if|unless|case|while|until|for|begin)\b(?!.*\bend$)")
+_TAKES_BLOCK = re.compile(r"(\bdo|\{)( ?\|[^|]*\|)?$")
 _CLOSES = re.compile(r"(end\b|\})")
 
 
@@ -31,12 +35,13 @@ class Template:
     notes: list[tuple[int, str]] = field(default_factory=list)
 
 
-def strip_erb(text: str, environment: str | None) -> Template:
-    return _Stripper(environment).strip(text) if "<%" in text else Template(text)
+def strip_erb(text: str, origin: str, environment: str | None) -> Template:
+    return _Stripper(origin, environment).strip(text) if "<%" in text else Template(text)
 
 
 class _Stripper:
-    def __init__(self, environment: str | None) -> None:
+    def __init__(self, origin: str, environment: str | None) -> None:
+        self.origin = origin
         self.environment = environment
         self.template = Template()
         self.parts: list[str] = []
@@ -96,8 +101,10 @@ class _Stripper:
         elif (test := _ENVIRONMENT_TEST.fullmatch(code)) and self.environment and test[2] != "local":
             self.blocks.append((self.environment == (test[2] or test[3])) == (test[1] == "if"))
             self.template.notes.append((self.line, f"`{code}` is followed as in {self.environment}"))
-        elif _OPENS.search(code[-200:]) or _OPENS.match(code):
+        elif _OPENS.match(code) or _TAKES_BLOCK.search(code[-200:]):
             self.blocks.append(None)
+        if len(self.blocks) > MAX_DEPTH:
+            raise RecurringError(f"{self.origin}:{self.line}: ERB blocks are nested more than {MAX_DEPTH} levels deep")
 
     def tidy(self, line: str, number: int) -> str:
         """Keep the rest of the file readable where Ruby wrote whole lines, or chose between values on one."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pg_recurring.config.yaml_reader import parse_yaml, read_text
+from pg_recurring.convert import CRONTAB_KINDS, KINDS, RUBY_KINDS
 from pg_recurring.convert.conversion import Conversion
 from pg_recurring.convert.crontab import CrontabOptions, Crontabs
 from pg_recurring.convert.crontab_lines import is_crontab
@@ -18,11 +19,6 @@ from pg_recurring.convert.ruby import RubyOptions, convert_ruby
 from pg_recurring.convert.ruby_file import has_entries
 from pg_recurring.convert.ruby_yaml import ruby_scalar
 from pg_recurring.errors import Problem, RecurringError
-
-RUBY_KINDS = ("que-scheduler", "resque-scheduler", "sidekiq-cron")
-# Whether the lines name a user.
-CRONTAB_KINDS = {"crontab": None, "user-crontab": False, "system-crontab": True}
-KINDS = (*RUBY_KINDS, "qbt-rules", *CRONTAB_KINDS)
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ def convert_files(paths: Sequence[Path], options: FileOptions, conversion: Conve
 
 
 def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conversion) -> None:
-    template = strip_erb(text, options.environment)
+    template = strip_erb(text, origin, options.environment)
     repeats: list[Problem] = []
     document = parse_yaml(template.text, origin, repeats=repeats, scalar=ruby_scalar)
     for line, message in template.notes:

@@ -6,11 +6,25 @@ import re
 from fractions import Fraction
 
 from pg_recurring.convert.conversion import LeftOut, Note, quote
-from pg_recurring.convert.cron import HOUR, WEEKDAY, Dialect, Field, Piece, Span, nickname, parse_span, rewrite, star
+from pg_recurring.convert.cron import (
+    HOUR,
+    MONTH,
+    MONTH_LENGTHS,
+    WEEKDAY,
+    Dialect,
+    Field,
+    Piece,
+    Span,
+    nickname,
+    parse_span,
+    rewrite,
+    star,
+)
 from pg_recurring.convert.phrases import phrase_to_cron
 from pg_recurring.convert.zones import find_zone
 
 _DAY = 86400
+_LONGEST_DURATION = 200
 # Only m and M tell letter case apart. A month is always 30 days and a year 365.
 _UNITS = (
     (r"M|months?", 30 * _DAY),
@@ -44,6 +58,15 @@ class Fugit(Dialect):
 
     def both_days(self, day: list[Piece], weekday: list[Piece]) -> bool:
         return False
+
+    def months(self, month: list[Piece], day: list[Piece]) -> list[Piece]:
+        """fugit drops a listed month that is too short for every listed day, and its weekdays with it."""
+        earliest = min(value for piece in day for value in piece.values) if day else 1
+        listed = {number for piece in month for number in piece.values}
+        kept = {number for number in listed if earliest <= MONTH_LENGTHS[number - 1]}
+        if kept == listed or month == star(MONTH):
+            return month
+        return [Piece(str(number), frozenset({number})) for number in sorted(kept)]
 
 
 def _whole(field: Field, item: str) -> bool:
@@ -82,7 +105,7 @@ def read_duration(value: object) -> int:
     if iso := re.fullmatch(r"P([0-9YMWD]*)(?:T([0-9.HMS]+))?", text):
         text = iso[1] + (iso[2] or "").lower()
     seconds, position = Fraction(0), 0
-    while amount := _AMOUNT.match(text, position):
+    while position < _LONGEST_DURATION and (amount := _AMOUNT.match(text, position)):
         unit = next((size for pattern, size in _UNITS if re.fullmatch(pattern, amount[2])), None)
         if unit is None:
             break

@@ -40,7 +40,7 @@ def import_pg_jobs(conn: psycopg.Connection[Any], worker: Sequence[str], convers
             window = read_window(conn, jsontext.loads(schedule or "null"), note)
             job = {"schedule": window, "args": jsontext.loads(definition or "null"), "time_zone": zone, **LIKE_CRON}
             # {job_id} would be our id, so each job has a handler that holds its old one.
-            conversion.add(name, job, note, {"command": [*worker, str(old_id)]})
+            conversion.add(name, job | {"handler": f"pg_jobs-{old_id}"}, note, {"command": [*worker, str(old_id)]})
     conversion.sources.append("pg_jobs")
     conversion.advice.append(
         "The worker starts in this file's folder. Keep jobs.job_schedule for as long as it reads it."

@@ -50,7 +50,7 @@ _CLAUSES = {
         "dates": rf"every ({_list_of(_DATE)}) of the month|on the ({_DATE}(?:{_AND}(?:the )?{_DATE})*)"
         rf"|on days? ({_list_of(_NUMBER)})",
         "every": r"every (?:([0-9]{1,2}) ?)?(seconds?|sec|s|minutes?|min|m|hours?|h|days?|d|months?|week|year)",
-        "minutes": rf"(?:at minutes?|at mins?|on minute) ({_list_of(_NUMBER)})|on the hour",
+        "minutes": rf"(?:at minutes?|at mins?|on minute) ({_list_of(_NUMBER)})",
         "between": rf"from ({_TIME}) to ({_TIME})",
         "times": rf"(?:at )?({_list_of(_TIME)})",
     }.items()
@@ -111,7 +111,7 @@ def _take(phrase: _Phrase, clause: str, match: re.Match[str]) -> None:
     elif clause == "dates":
         phrase.dates = ",".join(_date(item.removeprefix("the ")) for item in items)
     elif clause == "minutes":
-        phrase.minutes = ",".join(items) or "0"
+        phrase.minutes = ",".join(items)
     elif clause == "times":
         phrase.times = [_time(item) for item in items]
     elif clause == "between":
@@ -160,9 +160,9 @@ def _time_fields(phrase: _Phrase, note: Note) -> str:
         # Minutes stop before the last hour begins; whole hours include it.
         return f"{_step(count)} {first}-{last - 1}" if unit == "m" else f"0 {first}-{last}"
     if phrase.minutes:
-        if phrase.times or unit in ("s", "m") or count > 1:
+        if phrase.times or unit in ("s", "m"):
             raise _NotUnderstood
-        return f"{phrase.minutes} *"
+        return f"{phrase.minutes} {_step(count)}"
     if phrase.times:
         return _listed_times(phrase.times, note)
     if unit == "s" and (phrase.weekdays or phrase.dates or len(phrase.every) > 1):

@@ -17,7 +17,7 @@ _ADVICE = (
 
 class Croniter(Dialect):
     def values(self, field: Field, span: Span) -> list[int]:
-        if span.first is not None and span.first == span.last:
+        if span.first is not None and (span.first == span.last or (field, span.first, span.last) == (WEEKDAY, 7, 0)):
             raise LeftOut(f"croniter's versions read the range {span.first}-{span.last} in different ways")
         if field is WEEKDAY and span.first == 7 and span.last is None:
             span = Span(0, None, span.step)
@@ -28,7 +28,8 @@ class Croniter(Dialect):
             return star(field)
         if field is WEEKDAY:
             text = re.sub(r"\bl([0-7])\b", r"\1#l", text)
-        if re.search(r"[~%]|(^|[,-])-", text) or (field is DAY and "w" in text):
+        mixed = 0 < text.count("#") <= text.count(",")
+        if mixed or re.search(r"[~%]|(^|[,-])-", text) or (field is DAY and "w" in text):
             raise LeftOut(f"the {field.label} {quote(text)} cannot be converted")
         return super().pieces(field, text)
 
@@ -54,7 +55,7 @@ def convert_qbt(document: Any, origin: str, conversion: Conversion) -> None:
                 raise LeftOut("it needs a cron and a context, both as text")
             if "${" in context + cron:
                 raise LeftOut("it takes a value from the environment")
-            schedule = _schedule(cron)
+            schedule = read_schedule(cron)
             job = {"schedule": schedule, "time_zone": conversion.zone(place), "handler": context, "missed": "skip"}
             _note_other_keys(rule, note)
             conversion.add(context if contexts[context] == 1 else f"{context}-{fingerprint(schedule)}", job, note)
@@ -73,7 +74,7 @@ def _note_other_keys(rule: Map, note: Note) -> None:
             note(f"{quote(key)} is not carried over")
 
 
-def _schedule(text: str) -> str:
+def read_schedule(text: str) -> str:
     words = text.split()
     if len(words) == 1 and words[0].startswith("@"):
         return nickname(words[0])

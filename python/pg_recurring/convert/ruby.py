@@ -96,6 +96,8 @@ class _EntryReader:
         wanted = self.value("rails_env") or self.value("env")
         if wanted is None:
             return
+        if isinstance(wanted, dict):
+            raise LeftOut("its env must name environments")
         names = [str(name) for name in wanted] if isinstance(wanted, list) else re.split(r"[\s,]+", str(wanted))
         if self.options.environment is None:
             raise RecurringError(f"{self.place} runs only in {', '.join(names)}", "Name the environment with --env.")

@@ -43,13 +43,14 @@ def entries(document: Any, origin: str, environment: str | None, conversion: Con
         return
     for key, value in top.items():
         if key != chosen and (key in sections or _is_entry(value)):
-            conversion.warn(f"{origin}:{top.lines[key]}", f"{quote(key)} counts only where {quote(chosen)} merges it")
+            message = f"{quote(key)} is not converted, except for what {quote(chosen)} merges from it"
+            conversion.warn(f"{origin}:{top.lines[key]}", message)
     yield from entries(top[chosen], origin, environment, conversion)
 
 
 def _choose(top: Map, sections: list[str], origin: str, environment: str | None) -> str | None:
     """The key under which the entries are, or None if they are at this level."""
-    if environment in top and not _is_entry(top[environment or ""]):
+    if environment in sections:
         return environment
     # sidekiq.yml keeps them under :scheduler: and :schedule:.
     nested = [key for key in sections if key in ("scheduler", "schedule")]
@@ -57,6 +58,8 @@ def _choose(top: Map, sections: list[str], origin: str, environment: str | None)
         return nested[0]
     if not sections:
         return None
+    if environment in top:
+        return environment
     problem = f"has no environment {quote(environment)}" if environment else "is divided into environments"
     raise RecurringError(f"{origin} {problem}", f"Choose one with --env: {', '.join(sections[:20])}.")
 

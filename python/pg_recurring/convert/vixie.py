@@ -56,7 +56,7 @@ class PgCron(Vixie):
         if "~" in text and (understood := _UNDERSTOOD.match(text)):
             self.note(f"pg_cron reads the {field.label} {quote(text)} as {quote(understood[0])}, and so does this")
             return self.pieces(field, understood[0])
-        raise LeftOut(f"pg_cron cannot read the {field.label} {quote(text)}, so the job does not run there")
+        raise LeftOut(f"pg_cron does not know the {field.label} {quote(text)}, and its versions refuse or misread it")
 
 
 def read(words: Sequence[str], dialect: Vixie) -> str:
