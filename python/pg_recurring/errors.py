@@ -29,7 +29,7 @@ class Refused(RecurringError):
 
 
 class InvalidValue(Refused, ValueError):
-    """A bad schedule, zone or other value: SQLSTATE classes 22 and 23."""
+    """A bad schedule, zone or other value, or one past a limit: SQLSTATE classes 22, 23 and 54."""
 
 
 class NotFound(Refused, LookupError):
@@ -42,10 +42,6 @@ class Conflict(Refused):
 
 class WrongState(Refused):
     """Not possible in the present state, as with a stale token: 55000."""
-
-
-class LimitExceeded(Refused):
-    """Past one of the stated limits: class 54."""
 
 
 class NotAllowed(Refused):

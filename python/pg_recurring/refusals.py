@@ -17,7 +17,7 @@ _KINDS: dict[str, type[errors.Refused]] = {
     "3F000": errors.NotInstalled,
     "42501": errors.NotAllowed,
     "42704": errors.NotFound,
-    "54": errors.LimitExceeded,
+    "54": errors.InvalidValue,
     "55000": errors.WrongState,
 }
 _INSTALL_HINT = "Run pg-recurring install, or check that --dsn names the right database."
