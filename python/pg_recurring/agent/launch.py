@@ -1,0 +1,93 @@
+"""What a handler's process is given: its command line, its environment and its input."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from psycopg.pq import Conninfo
+
+from pg_recurring.agent.attempt import Attempt
+from pg_recurring.config.model import PLACEHOLDERS, Handler
+from pg_recurring.connection import DSN_VARIABLE, parse_dsn
+
+_PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
+_LIBPQ_VARIABLES = {option.keyword.decode(): option.envvar.decode() for option in Conninfo.get_defaults() if option.envvar}
+_CONNECTION_VARIABLES = {*_LIBPQ_VARIABLES.values(), "PGSERVICEFILE", "PGSYSCONFDIR", "CREDENTIALS_DIRECTORY"}
+_AGENTS_OWN = ("PG_RECURRING_", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    env: dict[str, str]
+    input: bytes
+
+
+class Launcher:
+    """For the handlers of one database. `others` are the connection strings of the agent's other databases."""
+
+    def __init__(self, dsn: str, others: list[str], environ: Mapping[str, str] = os.environ) -> None:
+        self._dsn = dsn
+        inherited = {name: value for name, value in environ.items() if not name.startswith(_AGENTS_OWN)}
+        own = _holders([dsn], inherited)
+        foreign = _holders(others, inherited) - own
+        self._python_env = {name: value for name, value in inherited.items() if name not in foreign}
+        self._plain_env = {name: value for name, value in self._python_env.items() if name not in own}
+        parameters = parse_dsn(dsn)
+        self._database_env = {
+            **self._python_env,
+            **{variable: parameters[key] for key, variable in _LIBPQ_VARIABLES.items() if key in parameters},
+            DSN_VARIABLE: dsn,
+        }
+
+    def prepare(self, handler: Handler, attempt: Attempt) -> Launch:
+        details = attempt.details
+        assert details
+        facts = {
+            "run_id": str(attempt.run_id),
+            "job_id": str(details["job_id"] or ""),
+            "job": attempt.job,
+            "handler": details["handler"],
+            "attempt": str(attempt.number),
+            "scheduled_for": datetime.fromisoformat(details["scheduled_for"]).isoformat() + "Z",
+            "scheduled_local": datetime.fromisoformat(details["scheduled_local"]).isoformat(),
+        }
+        if handler.database:
+            env = {**self._database_env, "PGAPPNAME": attempt.application_name}
+        else:
+            env = self._python_env if handler.python else self._plain_env
+        env = {**env, **handler.env, **{f"RECURRING_{name.upper()}": value for name, value in facts.items()}}
+        if handler.command:
+            command = [_PLACEHOLDER.sub(lambda found: facts[found[1]], word) for word in handler.command]
+            return Launch(command, env, (details["args"] or "").encode())
+        command = [sys.executable, "-u", "-m", "pg_recurring.agent.python_handler", handler.python or ""]
+        return Launch(command, env, json.dumps(self._python_input(handler, attempt, details)).encode())
+
+    def _python_input(self, handler: Handler, attempt: Attempt, details: dict[str, Any]) -> dict[str, Any]:
+        columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
+        return {
+            "path": [*handler.import_path, *map(os.path.abspath, sys.path)],
+            "dsn": self._dsn,
+            "run": {**details, **columns, "timeout": attempt.timeout},
+        }
+
+
+def _holders(dsns: list[str], environ: Mapping[str, str]) -> set[str]:
+    """The variables that lead to these databases: libpq's own, and any with a secret in it, such as DATABASE_URL."""
+    secrets = {"password": environ.get("PGPASSWORD", "")}
+    found = _CONNECTION_VARIABLES & environ.keys()
+    for dsn in dsns:
+        parameters = secrets | parse_dsn(dsn)
+        for password in filter(None, (parameters["password"], parameters.get("sslpassword"))):
+            # A whole value, or inside a connection string: a password such as "app" must not take PATH with it.
+            written = re.compile(rf"(?:^|password\s*=\s*'?){re.escape(password)}(?:$|['&\s;])|:{re.escape(password)}@")
+            found |= {name for name, value in environ.items() if written.search(value)}
+        found |= {name for name, value in environ.items() if dsn and value == dsn}
+    return found

@@ -1,0 +1,30 @@
+"""The end of what a piece of work printed."""
+
+from __future__ import annotations
+
+KEPT = 64 * 1024
+
+
+class Tail:
+    """Holds the last 64 KiB, however much goes through it."""
+
+    __slots__ = ("_bytes",)
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self._bytes += data
+        del self._bytes[:-KEPT]
+
+    def add_line(self, line: str) -> None:
+        start = "\n" if self._bytes and not self._bytes.endswith(b"\n") else ""
+        self.add(f"{start}{line}\n".encode(errors="replace"))
+
+    def text(self) -> str | None:
+        return storable(self._bytes.decode(errors="replace")) if self._bytes else None
+
+
+def storable(text: str) -> str:
+    """The last 64 KiB of the text, without what PostgreSQL refuses: NUL and unpaired surrogates."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}").encode(errors="replace")[-KEPT:].decode(errors="ignore")

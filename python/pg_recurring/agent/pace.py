@@ -1,0 +1,49 @@
+"""When to tick and when to claim. Times are on the monotonic clock."""
+
+from __future__ import annotations
+
+import math
+import time
+
+# While runs wait for room, more ticking would only lengthen the queue.
+_BUSY_TICK_GAP = 0.25
+_FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
+
+
+class Pace:
+    def __init__(self, poll: float) -> None:
+        self._poll = poll
+        self._due_at = 0.0
+        self._ticked_at = -math.inf
+        self._back_off = 0.0
+        self._stirred = False
+        self.backlog = False
+        """The last claim took all that it had room for, so more may be waiting."""
+        self.drained = False
+        """The last tick and claim found nothing, nothing more is due, and nothing has happened since."""
+
+    def stir(self) -> None:
+        """Something happened that may have made work: a NOTIFY, or the end of a run that held others back."""
+        self._stirred = True
+        self.drained = False
+
+    def tick_at(self) -> float:
+        if self._stirred:
+            return min(self._due_at, self._ticked_at + (_BUSY_TICK_GAP if self.backlog else 0))
+        return self._due_at
+
+    def ticking(self) -> None:
+        """Call before the tick. Should it fail, claims go on alone for a while."""
+        self._stirred = self.drained = False
+        self._ticked_at = time.monotonic()
+        self._due_at = self._ticked_at + min(1, self._poll)
+
+    def ticked(self, *, found_work: bool, next_wake: float) -> None:
+        if next_wake > 0 or found_work:
+            self._back_off = 0
+        else:
+            # Another transaction holds a due row.
+            self._back_off = min(max(2 * self._back_off, _FIRST_BACK_OFF), _LAST_BACK_OFF, self._poll)
+        self._due_at = time.monotonic() + max(next_wake, self._back_off)
+        settled = next_wake > 0 or self._back_off == min(_LAST_BACK_OFF, self._poll)
+        self.drained = settled and not (found_work or self._stirred)

@@ -1,0 +1,31 @@
+"""A Python handler's process: `python -m pg_recurring.agent.python_handler module:function`, the run on its input."""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from collections.abc import Coroutine
+
+from pg_recurring import run, targets
+
+
+def main() -> None:
+    given = json.load(sys.stdin.buffer)
+    sys.path[:] = dict.fromkeys(given["path"])
+    run.current = run.Run.from_claim(given["run"], given["dsn"])
+    try:
+        result = targets.resolve(sys.argv[1])(run.current)
+        if isinstance(result, Coroutine):
+            import asyncio
+
+            asyncio.run(result)
+    except Exception as error:
+        # Without this frame, the traceback starts in the user's code.
+        assert error.__traceback__
+        traceback.print_exception(type(error), error, error.__traceback__.tb_next)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

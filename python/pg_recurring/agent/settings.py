@@ -1,0 +1,50 @@
+"""What an operator can set, and the times that follow from the lease."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pg_recurring.errors import RecurringError
+
+DAY = 86_400
+_RANGES = {"concurrency": (1, 1000), "poll": (0.01, 60), "lease": (1, DAY), "stop_timeout": (0, DAY)}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in seconds."""
+
+    queues: tuple[str, ...] = ()
+    """Empty: every queue."""
+    concurrency: int = 8
+    poll: float = 5
+    lease: float = 120
+    stop_timeout: float = 30
+    once: bool = False
+    apply: bool = True
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            if not least <= (given := getattr(self, name)) <= most:
+                unit = "" if name == "concurrency" else " seconds"
+                raise RecurringError(f"{name.replace('_', '-')} must be from {least} to {most}{unit}, not {given:g}")
+
+    @property
+    def grace(self) -> float:
+        """From asking work to stop (SIGTERM, a cancel request) to forcing it."""
+        return min(5, self.lease / 8)
+
+    @property
+    def working_time(self) -> float:
+        """How long work may go on after its lease was asked for: one grace to ask it to stop, and one to force it."""
+        return self.lease - 2 * self.grace
+
+    @property
+    def heartbeat(self) -> float:
+        """A heartbeat also brings word of cancelled runs, so it is as frequent as polling."""
+        return min(self.poll, self.lease / 4)
+
+    @property
+    def patience(self) -> float:
+        """The longest that a call of the worker protocol may take."""
+        return max(5, self.lease / 4)

@@ -1,0 +1,122 @@
+"""Running a SQL attempt on a connection of the pool."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.control import Control
+from pg_recurring.agent.output import Tail, storable
+from pg_recurring.agent.pool import Pool
+from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.statements import PinnedSession, Session, left_open
+from pg_recurring.agent.wire import Connection, Disconnected, QueryError, literal, text
+from pg_recurring.errors import ConnectionFailed
+
+_IDENTITY = "SELECT pid, extract(epoch FROM backend_start) FROM pg_catalog.pg_stat_get_activity(pg_backend_pid())"
+
+
+async def run_sql(attempt: Attempt, pool: Pool, settings: Settings) -> Outcome:
+    """Returns only once the attempt's backend has stopped working on it."""
+    try:
+        conn = pool.take() or await pool.open()
+    except ConnectionFailed as error:
+        return Outcome(Ending.UNSTARTED, error=error.message)
+    try:
+        if not attempt.may_work():
+            return attempt.stopped_outcome(started=False)
+        return await _SqlWork(attempt, conn, pool, settings).run()
+    except BaseException:
+        conn.close()
+        raise
+    finally:
+        pool.give_back(conn)
+
+
+class _SqlWork:
+    def __init__(self, attempt: Attempt, conn: Connection, pool: Pool, settings: Settings) -> None:
+        self._attempt = attempt
+        self._conn = conn
+        self._pool = pool
+        self._settings = settings
+        self._output = Tail()
+        self._execute = f"SELECT recurring.execute({attempt.run_id}, '{attempt.token}', true)"
+        self._session: Session | None = None
+        self._backend = "false"
+
+    async def run(self) -> Outcome:
+        attempt, conn = self._attempt, self._conn
+        conn.on_notice, attempt.on_stop = self._output.add_line, self._interrupt
+        try:
+            if attempt.details is None:
+                await conn.query(self._execute)
+                outcome = Outcome(Ending.EXECUTED, self._output.text())
+            else:
+                outcome = await self._run_statements(attempt.details["statements"])
+        except QueryError as error:
+            outcome = self._ended_by(Outcome(Ending.FAILED, None, storable(error.in_full()), error.sqlstate))
+        except Disconnected as error:
+            # `execute` may have committed. Then `release` is refused, so nothing has to be guessed.
+            outcome = self._ended_by(Outcome(Ending.LOST, error=f"its connection broke: {error}"))
+            await self._end_backend()
+        conn.on_notice = attempt.on_stop = None
+        if attempt.stopped:
+            # The cancel request may still be on its way, and must not meet the next job.
+            conn.close()
+        elif outcome.ending is not Ending.EXECUTED:
+            await self._clean_up()
+        return outcome
+
+    async def _run_statements(self, statements: list[str]) -> Outcome:
+        session = self._session = PinnedSession(self._conn) if self._pool.behind_pooler else Session(self._conn)
+        if not self._pool.behind_pooler:
+            identity = (await self._conn.query(_IDENTITY))[0]
+            self._backend = f"(pid, extract(epoch FROM backend_start)) = ({text(identity)}, {text(identity, 0, 1)})"
+        await session.run("SET client_encoding = 'UTF8'")
+        await session.run(f"SET application_name = '{self._attempt.application_name}'")
+        for done, statement in enumerate(statements):
+            if not self._attempt.may_work():
+                return self._attempt.stopped_outcome(self._output.text(), started=done > 0)
+            self._output.add_line(await session.run(statement))
+        if session.in_transaction:
+            raise left_open()
+        return Outcome(Ending.SUCCEEDED, self._output.text())
+
+    def _ended_by(self, trouble: Outcome) -> Outcome:
+        trouble.output = self._output.text()
+        return trouble if self._attempt.may_work() else self._attempt.stopped_outcome(trouble.output)
+
+    async def _clean_up(self) -> None:
+        """A rollback leaves prepared statements and advisory locks behind, so a failed `execute` needs this too."""
+        timer = asyncio.get_running_loop().call_later(self._settings.patience, self._conn.close)
+        try:
+            await (self._session or Session(self._conn)).end()
+        except (QueryError, Disconnected):
+            self._conn.close()
+        finally:
+            timer.cancel()
+
+    def _interrupt(self) -> None:
+        if not self._conn.closed:
+            self._conn.cancel(timeout=self._settings.grace)
+            asyncio.get_running_loop().call_later(self._settings.grace, self._conn.close)
+
+    async def _end_backend(self) -> None:
+        """A backend outlives its connection. End it, from a new connection, and see it gone before anyone reruns."""
+        sql = f"""
+            SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE usename = session_user AND datname = current_database() AND (
+                application_name = '{self._attempt.application_name}' OR {self._backend}
+                OR state = 'active' AND query = {literal(self._execute)})"""
+        pause = 0.01
+        while True:
+            with suppress(ConnectionFailed, Disconnected, QueryError):
+                conn = await Connection.open(self._pool.dsn)
+                try:
+                    if not (await Control(conn, "", self._settings).call(sql))[-1].ntuples:
+                        return
+                finally:
+                    conn.close()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, self._settings.grace)

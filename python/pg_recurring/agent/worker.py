@@ -1,0 +1,288 @@
+"""Serving one database: the loop that ticks, claims, renews and records, and that reconnects."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import random
+import time
+
+import psycopg
+
+from pg_recurring.agent.admission import admit
+from pg_recurring.agent.alarm import Alarm
+from pg_recurring.agent.attempt import Attempt, Outcome, Stop
+from pg_recurring.agent.control import Control
+from pg_recurring.agent.definitions import Definitions
+from pg_recurring.agent.handler_work import HandlerWork
+from pg_recurring.agent.holdings import Holdings
+from pg_recurring.agent.keeper import Keeper
+from pg_recurring.agent.launch import Launcher
+from pg_recurring.agent.log import Log
+from pg_recurring.agent.pace import Pace
+from pg_recurring.agent.pool import Pool
+from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.sql_work import run_sql
+from pg_recurring.agent.target import Target, is_hopeless, is_standby
+from pg_recurring.agent.threads import in_thread
+from pg_recurring.agent.wire import Connection, Disconnected, QueryError, text
+from pg_recurring.errors import ConnectionFailed, RecurringError
+
+_REGISTER_EVERY = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
+_REPEAT_COMPLAINT_AFTER = 60
+# A serialization failure, a deadlock, a lock timeout, a statement timeout.
+_PASSING = ("40001", "40P01", "55P03", "57014")
+_LOST_TOUCH = (ConnectionFailed, Disconnected, psycopg.OperationalError)
+
+
+class Worker:
+    def __init__(
+        self,
+        name: str,
+        target: Target,
+        settings: Settings,
+        definitions: Definitions,
+        launcher: Launcher,
+        keeper: Keeper,
+        log: Log,
+    ) -> None:
+        self._name = name
+        self._target = target
+        self._settings = settings
+        self._launcher = launcher
+        self._keeper = keeper
+        self._log = log
+        self._definitions = definitions
+        self._unapplied: Definitions | None = definitions
+        self._applying: asyncio.Task[None] | None = None
+        self._alarm = Alarm()
+        self._pace = Pace(settings.poll)
+        self._pool = Pool()
+        self._holdings = Holdings(settings, log, self._stir)
+        self._heartbeat_at = self._register_at = 0.0
+        self._stopping = self._has_served = False
+        self._pause = _FIRST_PAUSE
+        self._complaint = ("", 0.0)
+        self.tried = asyncio.Event()
+        """Set once it works, or has started to wait for the server."""
+
+    async def run(self) -> None:
+        """Until stopped, or with `once` until nothing is left. Raises RecurringError if it cannot start."""
+        try:
+            while not (self._stopping and not self._holdings):
+                try:
+                    await self._connect_and_serve()
+                    return
+                except (*_LOST_TOUCH, QueryError, RecurringError) as error:
+                    if self._settings.once and isinstance(error, ConnectionFailed) and self._is_idle_standby(error):
+                        self._log.info("the server is a standby: nothing to do")
+                        return
+                    await self._weather(error)
+        finally:
+            if self._holdings:
+                self._log.warning(f"leaving {len(self._holdings)} unrecorded: a tick recovers each when its lease ends")
+            await self._holdings.abandon()
+            self._pool.close()
+
+    def stop_claiming(self) -> None:
+        self._stopping = True
+        self._alarm.ring()
+
+    def stop_work(self) -> None:
+        self._holdings.stop_all(Stop.SHUTDOWN)
+
+    @property
+    def running(self) -> int:
+        return len(self._holdings.running)
+
+    @property
+    def idle(self) -> bool:
+        return not self._holdings
+
+    def redefine(self, definitions: Definitions) -> None:
+        self._unapplied = definitions
+        self._alarm.ring()
+
+    def _is_idle_standby(self, error: ConnectionFailed) -> bool:
+        return is_standby(error) and not self._holdings
+
+    async def _weather(self, error: Exception) -> None:
+        """Wait before connecting again, or raise if that is of no use."""
+        if isinstance(error, QueryError):
+            passing = error.sqlstate in _PASSING
+        else:
+            passing = isinstance(error, _LOST_TOUCH) and not (isinstance(error, ConnectionFailed) and is_hopeless(error))
+        # Once it has served, a changed password or a half-done upgrade should not end the other databases' service.
+        if not (passing or self._has_served) or (self._settings.once and self._once_gives_up(error)):
+            if isinstance(error, RecurringError):
+                raise error
+            hint = error.remarks.get("HINT") if isinstance(error, QueryError) else None
+            raise RecurringError(str(error), hint) from error
+        self.tried.set()
+        self._complain(f"lost the connection: {error}" if isinstance(error, Disconnected) else _with_hint(error))
+        await self._alarm.sleep_until(time.monotonic() + self._pause * random.uniform(0.5, 1))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE, self._settings.heartbeat)
+
+    def _once_gives_up(self, error: Exception) -> bool:
+        """A timer starts another soon. Only outcomes in hand are worth waiting for, and only while their lease lasts."""
+        if self._holdings:
+            return time.monotonic() > self._heartbeat_at + self._settings.lease
+        return not isinstance(error, Disconnected)
+
+    def _complain(self, problem: str) -> None:
+        now = time.monotonic()
+        if problem != self._complaint[0] or now > self._complaint[1] + _REPEAT_COMPLAINT_AFTER:
+            self._complaint = (problem, now)
+            self._log.warning(f"{problem}; trying again")
+
+    async def _connect_and_serve(self) -> None:
+        conn = await Connection.open(self._target.dsn)
+        try:
+            control = Control(conn, self._name, self._settings)
+            await self._settle_in(control)
+            while not self._done():
+                try:
+                    await self._step(control)
+                except QueryError as error:
+                    if error.sqlstate not in _PASSING:
+                        raise
+                    self._complain(str(error))
+            await control.unregister()
+        finally:
+            conn.on_event = None
+            conn.close()
+
+    async def _settle_in(self, control: Control) -> None:
+        conn = control.conn
+        await admit(control)
+        # A pooler makes up the process id that it tells its clients.
+        backend = int(text((await control.call("SELECT pg_backend_pid()"))[-1]))
+        self._pool.point_at(self._target.pinned(conn), behind_pooler=backend != conn.info.backend_pid)
+        if not self._pool.behind_pooler:
+            await control.call("LISTEN pg_recurring")
+        await control.register(self._definitions.handler_names)
+        if not self._has_served and self._unapplied:
+            await self._apply(self._unapplied)
+        info = conn.info
+        polling = ", through a pooler: polling, with no NOTIFY" if self._pool.behind_pooler else ""
+        self._log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {info.user}{polling}")
+        conn.on_event = self._notified
+        self._has_served = True
+        self._register_at = time.monotonic() + _REGISTER_EVERY
+        self._notified()
+        self.tried.set()
+
+    def _done(self) -> bool:
+        return not self._holdings and (self._stopping or (self._settings.once and self._pace.drained))
+
+    async def _step(self, control: Control) -> None:
+        """Do the most urgent thing. Heartbeats and outcomes come before a tick, which would take them for lost."""
+        now = time.monotonic()
+        if control.conn.closed:
+            await control.call("")
+        elif self._holdings and now >= self._heartbeat_at:
+            await self._holdings.renew(control)
+            self._heartbeat_at = now + self._settings.heartbeat
+        elif now >= self._holdings.record_at():
+            await self._holdings.record(control)
+            self._pace.stir()
+        elif now >= self._register_at:
+            await admit(control)
+            await control.register(self._definitions.handler_names)
+            self._register_at = now + _REGISTER_EVERY
+        elif self._unapplied and not self._applying:
+            self._applying = asyncio.create_task(self._reapply(self._unapplied))
+        elif now >= self._claim_at():
+            await self._tick_and_claim(control, tick=now >= self._pace.tick_at())
+        else:
+            self._pause, self._complaint = _FIRST_PAUSE, ("", 0.0)
+            heartbeat_at = self._heartbeat_at if self._holdings else math.inf
+            await self._alarm.sleep_until(
+                min(heartbeat_at, self._holdings.record_at(), self._register_at, self._claim_at())
+            )
+
+    def _room(self) -> int:
+        return self._settings.concurrency - len(self._holdings.running)
+
+    def _claim_at(self) -> float:
+        if self._stopping:
+            return math.inf
+        return 0 if self._pace.backlog and self._room() else self._pace.tick_at()
+
+    async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
+        pace, definitions = self._pace, self._definitions
+        room, connections = self._room(), self._pool.limit()
+        count = min(room, connections or room)
+        if not self._holdings:
+            self._heartbeat_at = time.monotonic() + self._settings.heartbeat
+        if tick:
+            pace.ticking()
+        pace.backlog = False
+        # While new jobs are being applied, the handlers that go with them are not in force yet.
+        handlers = () if self._applying else definitions.handler_names
+        enqueued, attempts = await control.claim(count, handlers, take_sql=connections != 0, tick=tick)
+        pace.backlog = len(attempts) == count
+        for attempt in attempts:
+            if self._stopping:
+                attempt.stop(Stop.SHUTDOWN)
+            self._start(attempt, definitions)
+        if tick:
+            # Let the work start before anything else is asked.
+            await asyncio.sleep(0)
+            next_wake = await control.next_wake()
+            if connections == 0:
+                pace.ticked(found_work=True, next_wake=min(next_wake, self._pool.refused_until - time.monotonic()))
+            else:
+                pace.ticked(found_work=bool(enqueued or attempts), next_wake=next_wake)
+            if enqueued and not attempts and self._settings.once:
+                pace.stir()
+            if not self._settings.once:
+                self._pool.tend()
+
+    def _start(self, attempt: Attempt, definitions: Definitions) -> None:
+        if attempt.details and attempt.details["handler"] is not None:
+            self._holdings.start(attempt, self._run_handler(attempt, attempt.details["handler"], definitions))
+        else:
+            self._holdings.start(attempt, run_sql(attempt, self._pool, self._settings))
+
+    async def _run_handler(self, attempt: Attempt, name: str, definitions: Definitions) -> Outcome:
+        handler = definitions.handler(name)
+        launch = self._launcher.prepare(handler, attempt)
+        return await HandlerWork(attempt, handler, launch, self._keeper, self._settings.grace).run()
+
+    async def _apply(self, definitions: Definitions) -> None:
+        if self._settings.apply and definitions.has_jobs:
+            self._log.info(f"applied the jobs: {await in_thread(lambda: definitions.apply(self._pool.dsn))}")
+        self._definitions = definitions
+        if self._unapplied is definitions:
+            self._unapplied = None
+
+    async def _reapply(self, definitions: Definitions) -> None:
+        """Beside the loop, which must go on with its heartbeats."""
+        try:
+            await self._apply(definitions)
+            self._log.info("reloaded the configuration")
+        except _LOST_TOUCH as error:
+            self._complain(f"cannot apply the jobs: {error}")
+            await asyncio.sleep(self._settings.heartbeat)
+        except (RecurringError, psycopg.Error) as error:
+            self._log.error(f"keeping the old configuration: {_with_hint(error)}")
+            if self._unapplied is definitions:
+                self._unapplied = None
+        self._applying, self._register_at = None, 0
+        self._stir()
+
+    def _stir(self) -> None:
+        self._pace.stir()
+        self._alarm.ring()
+
+    def _notified(self) -> None:
+        """It may be about a cancelled run, which a heartbeat will name."""
+        self._heartbeat_at = min(self._heartbeat_at, time.monotonic() + 0.05)
+        self._stir()
+
+
+def _with_hint(error: Exception) -> str:
+    hint = error.hint if isinstance(error, RecurringError) and not isinstance(error, ConnectionFailed) else None
+    return f"{error} ({hint})" if hint else str(error)

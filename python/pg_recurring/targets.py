@@ -1,0 +1,37 @@
+"""Naming a function as "module:attribute", and finding it again in another process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import reduce
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from typing import Any
+
+_SCRIPT_MODULE = "__pg_recurring_main__"
+
+
+def name_of(function: Callable[..., object]) -> str:
+    """A function of the main script is named by that script's module, or else by its path."""
+    module = function.__module__
+    if module == "__main__":
+        script = sys.modules[module]
+        module = script.__spec__.name if script.__spec__ else getattr(script, "__file__", module)
+    return f"{module}:{function.__qualname__}"
+
+
+def resolve(target: str) -> Any:
+    place, _, attribute = target.rpartition(":")
+    return reduce(getattr, attribute.split("."), _load_script(place) if "/" in place else import_module(place))
+
+
+def _load_script(path: str) -> object:
+    """Under another name than __main__, so that its `if __name__ == "__main__"` part does not run."""
+    spec = spec_from_file_location(_SCRIPT_MODULE, path, loader=SourceFileLoader(_SCRIPT_MODULE, path))
+    assert spec
+    assert spec.loader
+    module = sys.modules[_SCRIPT_MODULE] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
