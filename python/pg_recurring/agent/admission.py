@@ -45,12 +45,8 @@ async def admit(control: Control) -> None:
             "Run the agent as an ordinary role.",
         )
     if allowed != "t":
-        raise not_let_in(role)
+        raise RecurringError(
+            f'role "{role}" has not been let in to pg_recurring',
+            f"As the role that installed it, run: SELECT recurring.grant_access('{role}')",
+        )
     check_version(text((await control.call("SELECT recurring.version()"))[-1]))
-
-
-def not_let_in(role: str) -> RecurringError:
-    return RecurringError(
-        f'role "{role}" has not been let in to pg_recurring',
-        f"As the role that installed it, run: SELECT recurring.grant_access('{role}')",
-    )

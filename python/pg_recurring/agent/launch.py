@@ -18,7 +18,9 @@ from pg_recurring.config.model import PLACEHOLDERS, Handler
 from pg_recurring.connection import DSN_VARIABLE, parse_dsn
 
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
-_LIBPQ_VARIABLES = {option.keyword.decode(): option.envvar.decode() for option in Conninfo.get_defaults() if option.envvar}
+_LIBPQ_VARIABLES = {
+    option.keyword.decode(): option.envvar.decode() for option in Conninfo.get_defaults() if option.envvar
+}
 _CONNECTION_VARIABLES = {*_LIBPQ_VARIABLES.values(), "PGSERVICEFILE", "PGSYSCONFDIR", "CREDENTIALS_DIRECTORY"}
 _AGENTS_OWN = ("PG_RECURRING_", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 

@@ -9,12 +9,14 @@ from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.control import Control
 from pg_recurring.agent.output import Tail, storable
 from pg_recurring.agent.pool import Pool
+from pg_recurring.agent.session import PinnedSession, Session
 from pg_recurring.agent.settings import Settings
-from pg_recurring.agent.statements import PinnedSession, Session, left_open
 from pg_recurring.agent.wire import Connection, Disconnected, QueryError, literal, text
 from pg_recurring.errors import ConnectionFailed
 
-_IDENTITY = "SELECT pid, extract(epoch FROM backend_start) FROM pg_catalog.pg_stat_get_activity(pg_backend_pid())"
+_IDENTITY = (
+    "SELECT pid, extract(epoch FROM backend_start) FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
+)
 
 
 async def run_sql(attempt: Attempt, pool: Pool, settings: Settings) -> Outcome:
@@ -42,7 +44,7 @@ class _SqlWork:
         self._settings = settings
         self._output = Tail()
         self._execute = f"SELECT recurring.execute({attempt.run_id}, '{attempt.token}', true)"
-        self._session: Session | None = None
+        self._session = PinnedSession(conn) if pool.behind_pooler else Session(conn)
         self._backend = "false"
 
     async def run(self) -> Outcome:
@@ -50,7 +52,7 @@ class _SqlWork:
         conn.on_notice, attempt.on_stop = self._output.add_line, self._interrupt
         try:
             if attempt.details is None:
-                await conn.query(self._execute)
+                await self._session.execute(self._execute)
                 outcome = Outcome(Ending.EXECUTED, self._output.text())
             else:
                 outcome = await self._run_statements(attempt.details["statements"])
@@ -69,7 +71,7 @@ class _SqlWork:
         return outcome
 
     async def _run_statements(self, statements: list[str]) -> Outcome:
-        session = self._session = PinnedSession(self._conn) if self._pool.behind_pooler else Session(self._conn)
+        session = self._session
         if not self._pool.behind_pooler:
             identity = (await self._conn.query(_IDENTITY))[0]
             self._backend = f"(pid, extract(epoch FROM backend_start)) = ({text(identity)}, {text(identity, 0, 1)})"
@@ -80,7 +82,8 @@ class _SqlWork:
                 return self._attempt.stopped_outcome(self._output.text(), started=done > 0)
             self._output.add_line(await session.run(statement))
         if session.in_transaction:
-            raise left_open()
+            remarks = {"HINT": "End it with COMMIT."}
+            raise QueryError("25001", "the job ended inside a transaction, which was rolled back", remarks)
         return Outcome(Ending.SUCCEEDED, self._output.text())
 
     def _ended_by(self, trouble: Outcome) -> Outcome:
@@ -91,7 +94,7 @@ class _SqlWork:
         """A rollback leaves prepared statements and advisory locks behind, so a failed `execute` needs this too."""
         timer = asyncio.get_running_loop().call_later(self._settings.patience, self._conn.close)
         try:
-            await (self._session or Session(self._conn)).end()
+            await self._session.end()
         except (QueryError, Disconnected):
             self._conn.close()
         finally:
@@ -108,7 +111,7 @@ class _SqlWork:
             SELECT pg_terminate_backend(pid) FROM pg_stat_activity
             WHERE usename = session_user AND datname = current_database() AND (
                 application_name = '{self._attempt.application_name}' OR {self._backend}
-                OR state = 'active' AND query = {literal(self._execute)})"""
+                OR state <> 'idle' AND query = {literal(self._execute)})"""
         pause = 0.01
         while True:
             with suppress(ConnectionFailed, Disconnected, QueryError):

@@ -12,7 +12,12 @@ from pg_recurring.connection import parse_dsn
 from pg_recurring.errors import ConnectionFailed
 
 # A dead peer is noticed in about a minute; the kernel's default is over two hours.
-_KEEPALIVES = {"keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3", "tcp_user_timeout": "60000"}
+_KEEPALIVES = {
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
 # libpq gives no SQLSTATE for a failed connection. What is not recognised is retried, and logged.
 _HOPELESS = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|(role|database) \".*\" does not exist"

@@ -112,7 +112,9 @@ class Worker:
         if isinstance(error, QueryError):
             passing = error.sqlstate in _PASSING
         else:
-            passing = isinstance(error, _LOST_TOUCH) and not (isinstance(error, ConnectionFailed) and is_hopeless(error))
+            passing = isinstance(error, _LOST_TOUCH) and not (
+                isinstance(error, ConnectionFailed) and is_hopeless(error)
+            )
         # Once it has served, a changed password or a half-done upgrade should not end the other databases' service.
         if not (passing or self._has_served) or (self._settings.once and self._once_gives_up(error)):
             if isinstance(error, RecurringError):

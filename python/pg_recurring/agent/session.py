@@ -1,10 +1,12 @@
-"""SQL that is not transactional: its statements one by one, in one session, as psql would send them."""
+"""A job's database session: how statements are sent on it, and how it is left clean for the next job."""
 
 from __future__ import annotations
 
 import re
 
-from pg_recurring.agent.wire import Connection, QueryError
+from psycopg.pq.abc import PGresult
+
+from pg_recurring.agent.wire import Connection
 
 _COMMENT = re.compile(r"--[^\n]*|/\*.*\*/", re.DOTALL)
 _STAYS_IN_TRANSACTION = re.compile(r"\bto\b|\band\s+chain\b", re.IGNORECASE)
@@ -14,10 +16,13 @@ class Session:
     def __init__(self, conn: Connection) -> None:
         self._conn = conn
 
+    async def execute(self, call: str) -> None:
+        """A call of `recurring.execute`, which cleans up after itself if it succeeds."""
+        await self._conn.query(call)
+
     async def run(self, statement: str) -> str:
-        """The statement's command tag, such as "DELETE 3". Its rows are dropped as they arrive."""
-        results = await self._conn.query(statement, keep_rows=False)
-        return (results[-1].command_status or b"").decode() if results else ""
+        """One statement of SQL that is not transactional, as psql would send it. Its rows are dropped as they come."""
+        return _tag(await self._conn.query(statement, keep_rows=False))
 
     @property
     def in_transaction(self) -> bool:
@@ -35,14 +40,17 @@ class PinnedSession(Session):
 
     The pooler gives a server connection to someone else as soon as the server says that it is ready and idle, so each
     statement could land in another session and leave its settings there. The server says so only in answer to a Sync
-    message, and this never sends one. That makes it our task to commit each statement.
+    message, and this sends one only when the session is clean. That makes it our task to commit each statement.
     """
 
     _in_block = False
 
+    async def execute(self, call: str) -> None:
+        await self._conn.query_unsynced(call)
+        await self._conn.sync()
+
     async def run(self, statement: str) -> str:
-        results = await self._conn.query_unsynced(statement)
-        tag = (results[-1].command_status or b"").decode() if results else ""
+        tag = _tag(await self._conn.query_unsynced(statement))
         if tag in ("BEGIN", "START TRANSACTION"):
             self._in_block = True
         elif tag in ("COMMIT", "ROLLBACK", "PREPARE TRANSACTION"):
@@ -64,6 +72,6 @@ class PinnedSession(Session):
         self._conn.close()
 
 
-def left_open() -> QueryError:
-    remarks = {"HINT": "End it with COMMIT."}
-    return QueryError("25001", "the job ended inside a transaction, which was rolled back", remarks)
+def _tag(results: list[PGresult]) -> str:
+    """Such as "DELETE 3"."""
+    return (results[-1].command_status or b"").decode() if results else ""

@@ -1,0 +1,166 @@
+"""pg-recurring systemd-unit."""
+
+from __future__ import annotations
+
+import math
+import os
+import pwd
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from psycopg.conninfo import make_conninfo
+
+from pg_recurring.agent.settings import Settings
+from pg_recurring.cli.agent import agent_options
+from pg_recurring.cli.failures import complain
+from pg_recurring.config.loading import CONFIG_VARIABLE
+from pg_recurring.connection import parse_dsn, resolve_dsn
+from pg_recurring.errors import RecurringError
+
+_SECRETS_FILE = "/etc/pg-recurring/agent.env"
+_PASSED_ON = {"PGHOST": "host", "PGPORT": "port", "PGDATABASE": "dbname", "PGUSER": "user", "PGSSLMODE": "sslmode"}
+_UNIT = """\
+# Save as /etc/systemd/system/pg-recurring.service, then:
+#   systemctl daemon-reload && systemctl enable --now pg-recurring
+[Unit]
+Description=pg_recurring agent
+Wants=network-online.target
+After=network-online.target postgresql.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={command}
+ExecReload=kill -HUP $MAINPID
+WorkingDirectory={folder}
+{account}
+# Secrets belong here, readable by root alone: PGPASSWORD=... or PG_RECURRING_DSN=...
+EnvironmentFile=-{secrets_file}
+SyslogIdentifier=pg-recurring
+Restart=always
+RestartSec=5
+WatchdogSec=60
+# SIGTERM goes to the agent alone, which lets handlers finish and hands the rest back.
+KillMode=mixed
+TimeoutStopSec={stop_seconds}
+# A handler that runs out of memory fails its run, and not the service.
+OOMPolicy=continue
+
+# Command and Python handlers run inside this sandbox too. Open up what they need with "systemctl edit pg-recurring":
+#   to write files               ReadWritePaths=/var/backups
+#   to use home folders          ProtectHome=no
+#   to share /tmp                PrivateTmp=no
+#   for Node.js, Java, PHP's JIT MemoryDenyWriteExecute=no
+#   for files that others read   UMask=0022
+#   for sudo or sendmail         remove every line below, since most of them imply NoNewPrivileges
+ProtectSystem=strict
+ProtectHome={protect_home}
+PrivateTmp={private_tmp}
+UMask=0077
+NoNewPrivileges=yes
+CapabilityBoundingSet=
+PrivateDevices=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+ProtectProc=invisible
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+SystemCallFilter=~@privileged
+SystemCallErrorNumber=EPERM
+
+[Install]
+WantedBy=multi-user.target"""
+
+
+@click.command(
+    "systemd-unit",
+    epilog="""\b
+Examples:
+  pg-recurring systemd-unit --user app --dsn dbname=shop --config recurring.yml \\
+      | sudo tee /etc/systemd/system/pg-recurring.service""",
+)
+@click.option("--user", help="The system account to run as. Default: yours; for root, one that systemd makes up.")
+@agent_options
+@click.pass_context
+def systemd_unit(
+    ctx: click.Context, user: str | None, dsns: tuple[str, ...], configs: tuple[Path, ...], **options: Any
+) -> None:
+    """Print a hardened systemd unit that runs this installation's agent.
+
+    It takes the options of `agent`, and never writes a password into the unit.
+    """
+    settings = Settings(**{name: options[name] for name in ("concurrency", "poll", "lease", "stop_timeout")})
+    user = user or (pwd.getpwuid(os.getuid()).pw_name if os.getuid() else None)
+    if user and not re.fullmatch(r"[\w.@-]+", user):
+        raise RecurringError(f"{user!r} is not the name of an account")
+    databases = [_without_secrets(resolve_dsn(dsn)) for dsn in dsns or [None]]
+    files = [os.path.abspath(path) for path in configs or filter(None, [os.environ.get(CONFIG_VARIABLE)])]
+    folder = os.getcwd() if options["apps"] else "/"
+    command = [sys.executable, "-m", "pg_recurring", "agent"]
+    command += [f"--dsn={make_conninfo('', **database)}" for database in databases if database]
+    command += [f"--config={file}" for file in files] + _other_options(ctx, options)
+
+    sockets = [host for database in databases for host in database.get("host", "").split(",")]
+    needed = [sys.executable, os.path.realpath(sys.executable), __file__, folder, *files, *sockets]
+    in_tmp, at_home = _any_under(needed, "/tmp", "/var/tmp"), _any_under(needed, "/home", "/root")
+    if not user and (in_tmp or at_home):
+        hint = "Install under /opt or /usr/local, or name an account with --user."
+        complain("an account that systemd makes up may not reach files in a home folder or /tmp", hint, "warning")
+    click.echo(
+        _UNIT.format(
+            command=" ".join(map(_quoted, command)),
+            folder=folder.replace("%", "%%"),
+            account=f"User={user}" if user else "User=pg-recurring\nDynamicUser=yes",
+            secrets_file=_SECRETS_FILE,
+            stop_seconds=math.ceil(settings.stop_timeout + 2 * settings.grace + 10),
+            # A real account may keep ~/.pgpass there.
+            protect_home="read-only" if user or at_home else "yes",
+            private_tmp="no" if in_tmp else "yes",
+        )
+    )
+
+
+def _without_secrets(dsn: str) -> dict[str, str]:
+    """With what libpq's variables say here, because the service will not have them."""
+    found = {key: os.environ[name] for name, key in _PASSED_ON.items() if os.environ.get(name)} | parse_dsn(dsn)
+    kept = {key: value for key, value in found.items() if not key.endswith(("password", "secret"))}
+    if kept != found or "PGPASSWORD" in os.environ:
+        hint = f"Put PGPASSWORD=... into {_SECRETS_FILE}, with mode 600, or use the account's ~/.pgpass."
+        complain("the password was left out, because everyone can read a unit", hint, "warning")
+    return kept
+
+
+def _other_options(ctx: click.Context, options: dict[str, Any]) -> list[str]:
+    words = []
+    for option in ctx.command.params:
+        name = option.name or ""
+        if name in options and ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            for value in options[name] if option.multiple else [options[name]]:
+                shown = f"{value:g}s" if isinstance(value, float) else value
+                words.append(option.opts[0] if value is True else f"{option.opts[0]}={shown}")
+    return words
+
+
+def _any_under(paths: list[str], *folders: str) -> bool:
+    return any(Path(path).is_relative_to(folder) for path in paths for folder in folders)
+
+
+def _quoted(word: str) -> str:
+    """One word of a command line: systemd.syntax(7), and systemd.service(5) for % and $."""
+    if re.fullmatch(r"[\w/=:.,+-]+", word, re.ASCII):
+        return word
+    escaped = re.sub(r'["\\\x00-\x1f\x7f]', lambda found: f"\\x{ord(found[0]):02x}", word)
+    return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
