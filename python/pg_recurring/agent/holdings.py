@@ -17,6 +17,7 @@ from pg_recurring.agent.log import Log
 from pg_recurring.agent.output import storable
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.wire import QueryError
+from pg_recurring.errors import RecurringError
 
 Work = Coroutine[Any, Any, Outcome]
 
@@ -126,6 +127,8 @@ class Holdings:
         timer = None if attempt.timeout is None else self._loop.call_later(attempt.timeout, attempt.stop, Stop.TIMEOUT)
         try:
             outcome = await work
+        except RecurringError as error:
+            outcome = Outcome(Ending.FAILED, error=error.message)
         except Exception as error:
             # One odd run must not take the agent, and with it every other job, down.
             outcome = Outcome(Ending.FAILED, storable(traceback.format_exc()), storable(f"the agent failed: {error!r}"))

@@ -16,6 +16,7 @@ from psycopg.pq import Conninfo
 from pg_recurring.agent.attempt import Attempt
 from pg_recurring.config.model import PLACEHOLDERS, Handler
 from pg_recurring.connection import DSN_VARIABLE, parse_dsn
+from pg_recurring.errors import RecurringError
 
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
 _LIBPQ_VARIABLES = {
@@ -52,6 +53,8 @@ class Launcher:
     def prepare(self, handler: Handler, attempt: Attempt) -> Launch:
         details = attempt.details
         assert details
+        if details["scheduled_local"] is None:
+            raise RecurringError(f"the server no longer knows the time zone {details['time_zone']}")
         facts = {
             "run_id": str(attempt.run_id),
             "job_id": str(details["job_id"] or ""),

@@ -22,8 +22,7 @@ def main() -> None:
             asyncio.run(result)
     except Exception as error:
         # Without this frame, the traceback starts in the user's code.
-        assert error.__traceback__
-        traceback.print_exception(type(error), error, error.__traceback__.tb_next)
+        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         sys.exit(1)
 
 

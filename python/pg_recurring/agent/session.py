@@ -1,4 +1,4 @@
-"""A job's database session: how statements are sent on it, and how it is left clean for the next job."""
+"""The session of SQL that is not transactional: how its statements are sent, and how it is left clean."""
 
 from __future__ import annotations
 
@@ -16,12 +16,8 @@ class Session:
     def __init__(self, conn: Connection) -> None:
         self._conn = conn
 
-    async def execute(self, call: str) -> None:
-        """A call of `recurring.execute`, which cleans up after itself if it succeeds."""
-        await self._conn.query(call)
-
     async def run(self, statement: str) -> str:
-        """One statement of SQL that is not transactional, as psql would send it. Its rows are dropped as they come."""
+        """One statement, as psql would send it. Its rows are dropped as they come."""
         return _tag(await self._conn.query(statement, keep_rows=False))
 
     @property
@@ -40,14 +36,10 @@ class PinnedSession(Session):
 
     The pooler gives a server connection to someone else as soon as the server says that it is ready and idle, so each
     statement could land in another session and leave its settings there. The server says so only in answer to a Sync
-    message, and this sends one only when the session is clean. That makes it our task to commit each statement.
+    message, and this never sends one. That makes it our task to commit each statement.
     """
 
     _in_block = False
-
-    async def execute(self, call: str) -> None:
-        await self._conn.query_unsynced(call)
-        await self._conn.sync()
 
     async def run(self, statement: str) -> str:
         tag = _tag(await self._conn.query_unsynced(statement))

@@ -44,7 +44,7 @@ class _SqlWork:
         self._settings = settings
         self._output = Tail()
         self._execute = f"SELECT recurring.execute({attempt.run_id}, '{attempt.token}', true)"
-        self._session = PinnedSession(conn) if pool.behind_pooler else Session(conn)
+        self._session: Session | None = None
         self._backend = "false"
 
     async def run(self) -> Outcome:
@@ -52,7 +52,7 @@ class _SqlWork:
         conn.on_notice, attempt.on_stop = self._output.add_line, self._interrupt
         try:
             if attempt.details is None:
-                await self._session.execute(self._execute)
+                await conn.query(self._execute)
                 outcome = Outcome(Ending.EXECUTED, self._output.text())
             else:
                 outcome = await self._run_statements(attempt.details["statements"])
@@ -66,12 +66,12 @@ class _SqlWork:
         if attempt.stopped:
             # The cancel request may still be on its way, and must not meet the next job.
             conn.close()
-        elif outcome.ending is not Ending.EXECUTED:
-            await self._clean_up()
+        elif self._session:
+            await self._clean_up(self._session)
         return outcome
 
     async def _run_statements(self, statements: list[str]) -> Outcome:
-        session = self._session
+        session = self._session = (PinnedSession if self._pool.behind_pooler else Session)(self._conn)
         if not self._pool.behind_pooler:
             identity = (await self._conn.query(_IDENTITY))[0]
             self._backend = f"(pid, extract(epoch FROM backend_start)) = ({text(identity)}, {text(identity, 0, 1)})"
@@ -90,11 +90,10 @@ class _SqlWork:
         trouble.output = self._output.text()
         return trouble if self._attempt.may_work() else self._attempt.stopped_outcome(trouble.output)
 
-    async def _clean_up(self) -> None:
-        """A rollback leaves prepared statements and advisory locks behind, so a failed `execute` needs this too."""
+    async def _clean_up(self, session: Session) -> None:
         timer = asyncio.get_running_loop().call_later(self._settings.patience, self._conn.close)
         try:
-            await self._session.end()
+            await session.end()
         except (QueryError, Disconnected):
             self._conn.close()
         finally:
@@ -111,7 +110,7 @@ class _SqlWork:
             SELECT pg_terminate_backend(pid) FROM pg_stat_activity
             WHERE usename = session_user AND datname = current_database() AND (
                 application_name = '{self._attempt.application_name}' OR {self._backend}
-                OR state <> 'idle' AND query = {literal(self._execute)})"""
+                OR state = 'active' AND query = {literal(self._execute)})"""
         pause = 0.01
         while True:
             with suppress(ConnectionFailed, Disconnected, QueryError):

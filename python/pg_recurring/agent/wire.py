@@ -21,7 +21,6 @@ from pg_recurring.connection import connect
 # Plain integers: looking up an enum's member costs as much as fetching a result.
 _ROW, _ERROR = int(ExecStatus.SINGLE_TUPLE), int(ExecStatus.FATAL_ERROR)
 _COPY_IN, _COPY_OUT = int(ExecStatus.COPY_IN), int(ExecStatus.COPY_OUT)
-_SYNCED = int(ExecStatus.PIPELINE_SYNC)
 _IDLE = int(TransactionStatus.IDLE)
 _REMARKS = {
     "DETAIL": DiagnosticField.MESSAGE_DETAIL,
@@ -85,10 +84,6 @@ class Connection:
     def query_unsynced(self, sql: str) -> asyncio.Future[list[PGresult]]:
         """Send one statement, and leave the exchange open: the server neither commits nor says that it is ready."""
         return self._request(self._send_unsynced, sql, keep_rows=False)
-
-    def sync(self) -> asyncio.Future[list[PGresult]]:
-        """End the open exchange, which commits it."""
-        return self._request(lambda _: self._pg.pipeline_sync(), "", keep_rows=True)
 
     def cancel(self, timeout: float) -> None:
         """Ask the server to cancel the running statement. It may never hear of it, and the statement may trap it."""
@@ -169,8 +164,6 @@ class Connection:
                 if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) != b"ERROR":
                     self.close()
                     return
-            elif status == _SYNCED:
-                pg.exit_pipeline_mode()
             elif status == _COPY_OUT:
                 while (size := pg.get_copy_data(1)[0]) > 0:
                     pass

@@ -127,7 +127,7 @@ class Worker:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE, self._settings.heartbeat)
 
     def _once_gives_up(self, error: Exception) -> bool:
-        """A timer starts another soon. Only outcomes in hand are worth waiting for, and only while their lease lasts."""
+        """A timer starts another soon. Only outcomes in hand are worth waiting for, while their lease lasts."""
         if self._holdings:
             return time.monotonic() > self._heartbeat_at + self._settings.lease
         return not isinstance(error, Disconnected)
@@ -150,7 +150,8 @@ class Worker:
                     if error.sqlstate not in _PASSING:
                         raise
                     self._complain(str(error))
-            await control.unregister()
+            # A timer's agent counts as alive until its next start, or `health` would raise an alarm in between.
+            await (control.register(self._definitions.handler_names) if self._settings.once else control.unregister())
         finally:
             conn.on_event = None
             conn.close()

@@ -25,13 +25,11 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _PART = rf"(\d+(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}|$) *"
 
 
-class Duration(click.ParamType):
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if not re.fullmatch(f"(?:{_PART})+", str(value)):
-            self.fail(f"{value!r} is not a duration such as 500ms, 30s, 2m or 1h30m", param, ctx)
-        return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, str(value)))
+def duration(text: str) -> float:
+    """Seconds."""
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        raise ValueError(f"{text!r} is not a duration such as 500ms, 30s, 2m or 1h30m")
+    return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, text))
 
 
 def agent_options(command: Command) -> Command:
@@ -55,17 +53,17 @@ def agent_options(command: Command) -> Command:
         click.option("--app", "apps", metavar="MODULE:NAME", multiple=True, help="A Python App; repeat for several."),
         click.option("--queue", "queues", metavar="NAME", multiple=True, help="A queue to serve. Default: all."),
         click.option("--concurrency", default=8, show_default=True, help="Runs at a time, for each database."),
-        click.option("--poll", type=Duration(), default="5s", show_default=True, help="The longest sleep; at most 1m."),
+        click.option("--poll", type=duration, default="5s", show_default=True, help="The longest sleep; at most 1m."),
         click.option(
             "--lease",
-            type=Duration(),
+            type=duration,
             default="2m",
             show_default=True,
             help="How long after this agent is lost its runs are recovered.",
         ),
         click.option(
             "--stop-timeout",
-            type=Duration(),
+            type=duration,
             default="30s",
             show_default=True,
             help="How long work may go on after SIGTERM.",

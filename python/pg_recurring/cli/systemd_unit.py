@@ -96,7 +96,7 @@ Examples:
 @agent_options
 @click.pass_context
 def systemd_unit(
-    ctx: click.Context, user: str | None, dsns: tuple[str, ...], configs: tuple[Path, ...], **options: Any
+    ctx: click.Context, /, user: str | None, dsns: tuple[str, ...], configs: tuple[Path, ...], **options: Any
 ) -> None:
     """Print a hardened systemd unit that runs this installation's agent.
 

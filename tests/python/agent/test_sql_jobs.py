@@ -62,7 +62,7 @@ def test_transaction_control(agents, route, db, effects):
     )
     expected = {
         f"BEGIN; {add('a')}; COMMIT; BEGIN; {add('no')}; ROLLBACK": "succeeded",
-        f"BEGIN; SAVEPOINT s; {add('no')}; ROLLBACK TO s; {add('no')}; ROLLBACK /* to be safe */; {add('b')}": "succeeded",
+        f"BEGIN; SAVEPOINT s; {add('no')}; ROLLBACK TO s; {add('no')}; ROLLBACK /* to */; {add('b')}": "succeeded",
         f"BEGIN; {add('c')}; COMMIT AND CHAIN; {add('no')}; ROLLBACK": "succeeded",
         f"{add('d')}; CALL twice(); CREATE INDEX CONCURRENTLY ON effects (what)": "succeeded",
         f"{add('e')}; VACUUM no_such_table; {add('no')}": "failed",
