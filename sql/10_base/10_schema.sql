@@ -9,6 +9,10 @@ BEGIN
         RAISE feature_not_supported USING
             MESSAGE = format('pg_recurring needs PostgreSQL 15 or newer, not %s', current_setting('server_version')),
             HINT = 'Upgrade the server.';
+    ELSIF NOT current_setting('standard_conforming_strings')::boolean THEN
+        RAISE feature_not_supported USING
+            MESSAGE = 'the script of pg_recurring would be misread with standard_conforming_strings off',
+            HINT = 'Run "SET standard_conforming_strings = on" first.';
     ELSIF existing IS NULL THEN
         CREATE SCHEMA recurring;
     ELSIF owner <> current_user THEN

@@ -82,7 +82,7 @@ BEGIN
     IF role = ANY (recurring._admitted()) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role %s was let in by another role', recurring._shown(role)),
-            HINT = 'Connect as the role that let it in or restored the database; "\dn+ recurring" in psql names it.';
+            HINT = 'Connect as the role that let it in, or the one that restored the database.';
     END IF;
     IF pg_has_role(owner, 'USAGE') THEN
         DELETE FROM recurring._installers WHERE installer = role;

@@ -111,6 +111,6 @@ def _exclusively(conn: Connection) -> Iterator[None]:
     """A transaction that waits for other installers, such as the replicas of one deployment, and sees their work."""
     with conn.transaction():
         conn.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        conn.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+        conn.execute("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on")
         conn.execute("SELECT pg_advisory_xact_lock(hashtextextended('pg_recurring install', 0))")
         yield
