@@ -10,7 +10,10 @@ from tools.cluster import Cluster
 @pytest.fixture(scope="module")
 def server():
     need_extension("pg_cron")
-    with Cluster({"shared_preload_libraries": "pg_cron", "fsync": "off"}) as server:
+    server = Cluster({"shared_preload_libraries": "pg_cron", "fsync": "off"})
+    # A job that falls due must reach this server, not one on localhost.
+    server.settings["cron.host"] = server.host
+    with server:
         with psycopg.connect(server.dsn(), autocommit=True) as conn:
             conn.execute("CREATE EXTENSION pg_cron; CREATE ROLE app LOGIN; GRANT USAGE ON SCHEMA cron TO app")
             conn.execute("CREATE DATABASE shop OWNER app")
@@ -25,6 +28,7 @@ def server():
                 query = "SELECT cron.schedule_in_database(%s, %s, %s, %s, 'app', %s)"
                 conn.execute(query, (name, schedule, sql, database, active))
             conn.execute("SELECT cron.schedule('0 0 * * *', 'DELETE FROM cron.job_run_details')")
+            assert rows(conn, "SELECT DISTINCT nodename FROM cron.job") == [(server.host,)]
         yield server
 
 
