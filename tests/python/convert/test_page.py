@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-from support import rows
-
 from pg_recurring.config import load_configs
+from support import rows
 
 PAGE = (Path(__file__).parents[3] / "docs" / "migrating.md").read_text()
 
