@@ -6,7 +6,7 @@ import atexit
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pg_recurring import run, targets
@@ -76,7 +76,7 @@ class App:
         return Config(
             handlers={name: Handler(python=targets.name_of(function)) for name, function in self._functions.items()},
             source=self.source,
-            jobs={name: {key: _plain(value) for key, value in job.items()} for name, job in self._jobs.items()},
+            jobs={name: _as_json(name, job) for name, job in self._jobs.items()},
             origin=f"App({self.source!r})",
         )
 
@@ -139,7 +139,17 @@ def _seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f} seconds"
-    return value.isoformat() if hasattr(value, "isoformat") else value
+def _as_json(name: str, job: dict[str, Any]) -> dict[str, Any]:
+    from pg_recurring import jsontext
+
+    def plain(value: object) -> str:
+        if isinstance(value, timedelta):
+            return f"{value.total_seconds():f} seconds"
+        if isinstance(value, date):
+            return value.isoformat()
+        raise TypeError(f"JSON has no {type(value).__name__}")
+
+    try:
+        return dict(jsontext.loads(jsontext.dumps(job, plain)))
+    except (TypeError, ValueError) as error:
+        raise RecurringError(f'job "{name}": {error}') from error

@@ -53,7 +53,7 @@ class HandlerWork:
             if status == -signal.SIGKILL:
                 attempt.may_work()
             stopped = attempt.stopped
-            await self._let_finish_writing()
+            await self._let_finish_writing(self._grace if stopped else min(_LINGER, self._grace))
         finally:
             self._clean_up()
         return attempt.stopped_outcome(self._output.text()) if stopped else self._outcome(status)
@@ -114,10 +114,10 @@ class HandlerWork:
             self._loop.remove_reader(self._printed)
             self._silent.set()
 
-    async def _let_finish_writing(self) -> None:
+    async def _let_finish_writing(self, seconds: float) -> None:
         if self._silent.is_set():
             return
-        timer = self._loop.call_later(min(_LINGER, self._grace), self._silent.set)
+        timer = self._loop.call_later(seconds, self._silent.set)
         await self._silent.wait()
         timer.cancel()
 

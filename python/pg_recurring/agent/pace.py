@@ -33,10 +33,14 @@ class Pace:
         return self._due_at
 
     def ticking(self) -> None:
-        """Call before the tick. Should it fail, claims go on alone for a while."""
         self._stirred = self.drained = False
         self._ticked_at = time.monotonic()
-        self._due_at = self._ticked_at + min(1, self._poll)
+        self._due_at = 0
+
+    def failed(self, *, tick: bool) -> None:
+        """Runs that are ready should not wait for a tick that cannot get through: claim without it."""
+        self._due_at = time.monotonic() + min(1, self._poll)
+        self.backlog = tick
 
     def ticked(self, *, found_work: bool, next_wake: float) -> None:
         if next_wake > 0 or found_work:

@@ -164,9 +164,9 @@ class Worker:
         self._pool.point_at(self._target.pinned(conn), behind_pooler=backend != conn.info.backend_pid)
         if not self._pool.behind_pooler:
             await control.call("LISTEN pg_recurring")
-        await control.register(self._definitions.handler_names)
         if not self._has_served and self._unapplied:
             await self._apply(self._unapplied)
+        await control.register(self._definitions.handler_names)
         info = conn.info
         polling = ", through a pooler: polling, with no NOTIFY" if self._pool.behind_pooler else ""
         self._log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {info.user}{polling}")
@@ -224,7 +224,11 @@ class Worker:
         pace.backlog = False
         # While new jobs are being applied, the handlers that go with them are not in force yet.
         handlers = () if self._applying else definitions.handler_names
-        enqueued, attempts = await control.claim(count, handlers, take_sql=connections != 0, tick=tick)
+        try:
+            enqueued, attempts = await control.claim(count, handlers, take_sql=connections != 0, tick=tick)
+        except QueryError:
+            pace.failed(tick=tick)
+            raise
         pace.backlog = len(attempts) == count
         for attempt in attempts:
             if self._stopping:
@@ -238,7 +242,7 @@ class Worker:
                 pace.ticked(found_work=True, next_wake=min(next_wake, self._pool.refused_until - time.monotonic()))
             else:
                 pace.ticked(found_work=bool(enqueued or attempts), next_wake=next_wake)
-            if enqueued and not attempts and self._settings.once:
+            if self._settings.once and not pace.drained and not self._holdings and next_wake > 0:
                 pace.stir()
             if not self._settings.once:
                 self._pool.tend()
@@ -269,7 +273,7 @@ class Worker:
         except _LOST_TOUCH as error:
             self._complain(f"cannot apply the jobs: {error}")
             await asyncio.sleep(self._settings.heartbeat)
-        except (RecurringError, psycopg.Error) as error:
+        except Exception as error:
             self._log.error(f"keeping the old configuration: {_with_hint(error)}")
             if self._unapplied is definitions:
                 self._unapplied = None
