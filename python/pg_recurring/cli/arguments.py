@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 from psycopg.types.json import Jsonb
 
+from pg_recurring.client import Client
 from pg_recurring.config.fields import CHOICES, JOB_FIELDS
 from pg_recurring.config.values import BadValue, parse_json
 
@@ -91,6 +92,13 @@ def chosen_sql(ways: Mapping[str, str | Path | None]) -> str | None:
         raise click.UsageError(f"Give the SQL once, not by both {' and '.join(given)}.")
     sql = next(iter(given.values()), None)
     return read_text(file_path(sql)) if isinstance(sql, Path) else sql
+
+
+def read_durations(client: Client, settings: dict[str, Any]) -> None:
+    """Read them as apply does, so that a number without a unit is refused here too."""
+    for key, text in settings.items():
+        if JOB_FIELDS.get(key) == "interval" and text is not None:
+            [(settings[key],)] = client.conn.execute("SELECT recurring._read_duration(%s, %s)::text", (key, text))
 
 
 def refuse_unquoted(extra: Sequence[str], example: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import chosen_sql, refuse_unquoted, setting_options, sql_file_option
+from pg_recurring.cli.arguments import chosen_sql, read_durations, refuse_unquoted, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
@@ -36,7 +36,7 @@ def _warn_of_source(job: Job, consequence: str) -> None:
     context_settings={"allow_extra_args": True},
     epilog=examples(
         "pg-recurring schedule nightly-vacuum '0 3 * * *' 'VACUUM ANALYZE events'",
-        "pg-recurring schedule report '0 7 * * mon-fri Europe/Berlin' --handler report",
+        "pg-recurring schedule report '0 7 * * 1-5 Asia/Tokyo' --handler report",
         "pg-recurring schedule load --after extract --sql-file load.sql",
     ),
 )
@@ -71,6 +71,7 @@ def schedule(
         for key in ("start_at", "end_at"):
             if settings[key] is not None:
                 settings[key] = client.instant(settings[key], settings["time_zone"] or zone_in(when))
+        read_durations(client, settings)
         client.schedule(name, when, **settings)
         job = client.job(name, owner=settings["owner"])
     _warn_of_source(job, "will undo this change")
@@ -143,7 +144,7 @@ def pause(names: Sequence[str], everything: bool, owner: str | None, dsn: str | 
         if everything:
             client.pause_all(owner=owner)
         for name in names:
-            client.pause(name, owner=owner)
+            client.pause(client.job(name, owner=owner).name, owner=owner)
     if as_json:
         terminal.print_json({"paused": names, "all": everything})
     elif everything:
@@ -179,7 +180,7 @@ def resume(
         if everything:
             client.resume_all(owner=owner)
         for name in names:
-            client.resume(name, catch_up=catch_up, owner=owner)
+            client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
         jobs = [client.job(name, owner=owner) for name in names]
     if as_json:
         terminal.print_json({"resumed": names, "all": everything})

@@ -10,8 +10,10 @@ from typing import Any, Literal
 
 import click
 
+from pg_recurring.cli import terminal
 from pg_recurring.client import Client
 from pg_recurring.config import Config
+from pg_recurring.config.exported import as_written
 from pg_recurring.config.fields import JOB_FIELDS
 from pg_recurring.config.yaml_writer import inline
 from pg_recurring.text import visible
@@ -20,7 +22,7 @@ Definition = Mapping[str, Any]
 
 _MARKS = {"created": ("+", "green"), "updated": ("~", "yellow"), "adopted": ("~", "yellow"), "removed": ("-", "red")}
 _SIDE_BY_SIDE = 76
-_BRIEF = 60
+_PIPED_WIDTH = 160
 _DATES_SHOWN = 12
 # Comparing lines takes quadratic time.
 _LINES_COMPARED = 2000
@@ -59,22 +61,23 @@ def job_differences(
 ) -> list[Difference]:
     differences = []
     for name, action in sorted(actions):
-        old = {} if action == "unchanged" else before.get(name, {})
-        new = {} if action in ("unchanged", "removed") else after.get(name, {})
+        old = {} if action == "unchanged" else as_written(before.get(name, {}))
+        new = {} if action in ("unchanged", "removed") else as_written(after.get(name, {}))
         # By their text: in Python, 1 equals true.
         same = {key for key in old.keys() & new.keys() if inline(old[key]) == inline(new[key])}
-        old, new = ({key: side[key] for key in JOB_FIELDS if key in side and key not in same} for side in (old, new))
+        old, new = ({key: value for key, value in side.items() if key not in same} for side in (old, new))
         differences.append(Difference("job", name, "adopted" if name in adopted else action, old, new))
     return differences
 
 
 def render(differences: Sequence[Difference], dry_run: bool) -> list[str]:
     lines = []
+    room = terminal.width() or _PIPED_WIDTH
     for difference in differences:
         if difference.action != "unchanged":
             mark, colour = _MARKS[difference.action]
             title = f"{mark} {'calendar ' if difference.kind == 'calendar' else ''}{visible(difference.name)}"
-            lines.append(click.style(title, fg=colour) + _brief(difference))
+            lines.append(click.style(title, fg=colour) + _cut(_brief(difference), max(room - len(title), 1)))
             lines += (f"    {line}" for line in _details(difference))
     return [*lines, *([""] if lines else []), _summary(differences, dry_run)]
 
@@ -87,7 +90,11 @@ def _brief(difference: Difference) -> str:
     job = difference.new or difference.old
     parts = (f"{key}: {inline(job[key])}" for key in ("schedule", "after", "start_at", "handler", "sql") if key in job)
     once = "" if job.keys() & {"schedule", "after", "start_at"} or not difference.new else "  (runs once, now)"
-    return once + "  " + "  ".join(part if len(part) <= _BRIEF else part[: _BRIEF - 1] + "…" for part in parts)
+    return once + "  " + "  ".join(parts)
+
+
+def _cut(text: str, room: int) -> str:
+    return text if len(text) <= room else text[: room - 1] + "…"
 
 
 def _details(difference: Difference) -> Iterator[str]:

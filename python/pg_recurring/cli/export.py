@@ -15,7 +15,7 @@ from pg_recurring.cli.options import dsn_option, examples
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
 from pg_recurring.config import dump
-from pg_recurring.config.fields import JOB_FIELDS
+from pg_recurring.config.exported import as_written
 from pg_recurring.errors import NotFound
 
 Jobs = dict[str, dict[str, Any]]
@@ -59,9 +59,7 @@ def _documents(client: Client, source: str | None) -> list[dict[str, Any]]:
         raise NotFound(f'none of your jobs has the source "{source}"', f"Your sources: {known}" if known else None)
     by_source: dict[str | None, Jobs] = {}
     for name in sorted(jobs):
-        by_source.setdefault(source_of[name], {})[name] = {
-            key: jobs[name][key] for key in JOB_FIELDS if key in jobs[name]
-        }
+        by_source.setdefault(source_of[name], {})[name] = as_written(jobs[name])
 
     used = {job.get("except_calendar") for job in jobs.values()}
     calendars = {

@@ -21,9 +21,10 @@ CLOSED_PIPE = 141
 def complain(message: str, hint: str | None = None, label: str = "error", *, multiline: bool = False) -> None:
     """Print an error or a warning, with its remedy, to standard error."""
     colour = "red" if label == "error" else "yellow"
-    click.echo(f"{click.style(label, fg=colour)}: {visible(message, multiline=multiline)}", err=True)
-    if hint:
-        click.echo(f"  hint: {visible(hint)}", err=True)
+    lines = [f"{click.style(label, fg=colour)}: {visible(message, multiline=multiline)}"]
+    lines += [f"  hint: {visible(hint)}"] if hint else []
+    # While a spinner turns, sys.stderr prints above it; Click's own stream would write across it.
+    click.echo("\n".join(lines), file=sys.stderr)
 
 
 def _explain(error: RecurringError | psycopg.Error) -> None:

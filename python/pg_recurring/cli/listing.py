@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, get_args
 
 import click
@@ -16,10 +17,13 @@ from pg_recurring.cli.session import connected
 from pg_recurring.cli.tables import Column
 from pg_recurring.cli.times import duration, end_of, moment
 from pg_recurring.client import Client
-from pg_recurring.client.rows import JobState, RunRecord, RunState
+from pg_recurring.client.rows import Job, JobState, RunRecord, RunState
 from pg_recurring.config.defaults import zone_in
-from pg_recurring.errors import NotFound
+from pg_recurring.errors import InvalidValue, NotFound
 
+Fetch = Callable[..., Sequence[Any]]
+
+BATCH = 2000
 FAR_AHEAD = "100 years"
 _COUNT = click.IntRange(0, 10**9)
 _page_option = click.option("--page", type=click.IntRange(1, 10**9), default=1, metavar="N", help="Which page to show.")
@@ -29,7 +33,7 @@ _queue_filter = click.option("--queue", metavar="NAME", help="Only this queue's.
 _OWNER = Column("OWNER", lambda row: row.owner, cut_to=12)
 _JOB_COLUMNS = (
     Column("NAME", lambda job: job.name, cut_to=24),
-    Column("SCHEDULE", lambda job: job.schedule or job.description, cut_to=16, drop=1),
+    Column("SCHEDULE", lambda job: _timing(job), cut_to=16, drop=1),
     Column("STATE", lambda job: job.state, coloured=True),
     Column("NEXT RUN", lambda job: moment(job.next_run_at, job.time_zone) if job.state == "active" else None),
     Column("LAST", lambda job: job.last_state, drop=2, coloured=True),
@@ -53,23 +57,39 @@ def _one_line(text: str | None) -> str:
     return " ".join((text or "")[:500].split())
 
 
+def _timing(job: Job) -> str | None:
+    """Cron and intervals are shorter than their descriptions; a window's JSON is not."""
+    return job.description if job.schedule is None or job.schedule.lstrip().startswith("{") else job.schedule
+
+
 def _remark(run: RunRecord) -> str:
     return f"waiting for {run.waiting_for}" if run.waiting_for else (run.error or "").partition("\n")[0]
 
 
+def _all_rows(fetch: Fetch) -> Iterator[Any]:
+    """In batches, so that memory does not grow with the history."""
+    batch = fetch(limit=BATCH)
+    while batch:
+        yield from batch
+        batch = fetch(limit=BATCH, following=batch[-1]) if len(batch) == BATCH else ()
+
+
 def _list(
-    fetch: Callable[[int | None, int], Sequence[Any]],
+    fetch: Fetch,
     columns: Sequence[Column],
     noun: str,
     limit: int,
     page: int,
     as_json: bool,
 ) -> None:
-    """Print one page. `fetch` takes a limit and an offset."""
+    """Print one page. A limit of 0 means all."""
     if page > 1 and not limit:
         raise click.UsageError("--page needs a --limit above 0.")
+    if as_json and not limit:
+        terminal.print_json_list(_all_rows(fetch))
+        return
     with terminal.progress(f"Reading {noun}"):
-        found = fetch(limit + 1 if limit else None, (page - 1) * limit)
+        found = fetch(limit=limit + 1 if limit else None, offset=(page - 1) * limit)
     rows = found[:limit] if limit else found
     if as_json:
         terminal.print_json_list(rows)
@@ -107,11 +127,7 @@ def jobs(
         limit = 0 if as_json and page == 1 else 100
     filters |= {"containing": text, "last_state": "failed" if failed else None}
     with connected(dsn) as client:
-
-        def fetch(count: int | None, offset: int) -> Sequence[Any]:
-            return client.jobs(limit=count, offset=offset, **filters)
-
-        _list(fetch, _JOB_COLUMNS, "jobs", limit, page, as_json)
+        _list(partial(client.jobs, **filters), _JOB_COLUMNS, "jobs", limit, page, as_json)
 
 
 @click.command(
@@ -153,19 +169,7 @@ def runs(
         zone = None if job is None else _zone_of(client, job, owner)
         first = None if since is None else client.instant(since, zone)
         last = None if until is None else end_of(client, until, zone)
-
-        def fetch(count: int | None, offset: int) -> Sequence[Any]:
-            return client.runs(
-                job,
-                states=states or None,
-                queue=queue,
-                since=first,
-                until=last,
-                owner=owner,
-                limit=count,
-                offset=offset,
-            )
-
+        fetch = partial(client.runs, job, states=states or None, queue=queue, since=first, until=last, owner=owner)
         _list(fetch, RUN_COLUMNS, "runs", limit, page, as_json)
 
 
@@ -222,11 +226,17 @@ def next_(
         raise click.UsageError("--time-zone, --after, --start-at and --name go with a SCHEDULE.")
     with connected(dsn) as client:
         if schedule is not None:
-            _preview(client, schedule, count, as_json, **preview)
+            try:
+                _preview(client, schedule, count, as_json, **preview)
+            except InvalidValue as error:
+                if any(stored.name == schedule for stored in client.jobs(containing=schedule, limit=100)):
+                    error.hint = "For the job of that name, put --job in front of it."
+                raise
         elif job is not None:
             stored = client.job(job, owner=owner)
             coming = [row.scheduled_for for row in client.upcoming(FAR_AHEAD, count, name=job, owner=owner)]
-            _print_instants(f"{stored.description} ({stored.state})", coming, stored.time_zone, as_json)
+            state = "" if stored.state == "active" else f" ({stored.state})"
+            _print_instants(f"{stored.description}{state}", coming, stored.time_zone, as_json)
         else:
             _upcoming(client, count, as_json)
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import RUN_ID, chosen_sql, setting_options, sql_file_option
+from pg_recurring.cli.arguments import RUN_ID, chosen_sql, read_durations, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
@@ -23,6 +23,7 @@ from pg_recurring.text import counted, visible
 STILL_UNFINISHED = 3
 _LONGEST_POLL = 1.0
 _PATIENCE = 3.0
+_AFTER_CANCEL = {"running": "is running: its agent will stop it", "failed": "is dismissed: status no longer reports it"}
 
 wait_option = click.option(
     "--wait", is_flag=True, help="Wait for the run and print its output. Exit code 1 unless it succeeds."
@@ -107,7 +108,8 @@ def run(
     An agent runs it when its turn comes, also if the job is paused. The schedule is untouched.
     """
     with connected(dsn) as client:
-        _report(client, client.run_now(name, args, owner=owner), wait, wait_timeout, as_json)
+        job = client.job(name, owner=owner)
+        _report(client, client.run_now(job.name, args, owner=owner), wait, wait_timeout, as_json)
 
 
 @click.command(
@@ -143,6 +145,7 @@ def enqueue(
     """Add one run that belongs to no job."""
     settings["sql"] = chosen_sql({"SQL": statement, "--sql": settings["sql"], "--sql-file": sql_file})
     with connected(dsn) as client:
+        read_durations(client, settings)
         instant = None if run_at is None else client.instant(run_at, time_zone)
         _report(client, client.enqueue(run_at=instant, **settings), wait, wait_timeout, as_json)
 
@@ -150,7 +153,7 @@ def enqueue(
 @click.command(
     epilog=examples(
         "pg-recurring backfill report 2027-01-01 2027-01-31",
-        "pg-recurring backfill report '2027-01-04 07:00' '2027-01-05 07:00' --rerun",
+        "pg-recurring backfill report '2027-01-04 07:00' 2027-01-05 --rerun",
     )
 )
 @click.argument("name", shell_complete=job_names)
@@ -186,7 +189,7 @@ def backfill(
 def cancel(run_ids: Sequence[int], dsn: str | None, as_json: bool) -> None:
     """Cancel waiting runs, and stop running ones.
 
-    Exit code 1 if one of them had already finished.
+    A job's failed run is dismissed, so that status no longer reports it. Exit code 1 if it was too late for one.
     """
     with connected(dsn) as client, client.conn.transaction():
         for run_id in run_ids:
@@ -200,8 +203,7 @@ def cancel(run_ids: Sequence[int], dsn: str | None, as_json: bool) -> None:
         if run in too_late:
             complain(f"run {run.run_id} has already {run.state}")
         elif not as_json:
-            stopping = f"Run {run.run_id} is running: its agent will stop it."
-            terminal.say(stopping if run.state == "running" else f"Run {run.run_id} is cancelled.")
+            terminal.say(f"Run {run.run_id} {_AFTER_CANCEL.get(run.state, 'is cancelled')}.")
     if too_late:
         raise click.exceptions.Exit(1)
 

@@ -106,12 +106,17 @@ class Asking(Session):
         owner: str | None = None,
         limit: int | None = None,
         offset: int = 0,
+        following: rows.Job | None = None,
     ) -> list[rows.Job]:
-        """The jobs that this role can see, by name. `containing` is a part of the name, in any case."""
+        """The jobs that this role can see, by name. `containing` is a part of the name, in any case.
+
+        To go through many, pass the last row of one call as `following` to the next.
+        """
         conditions = {
             "strpos(lower(name), lower(%s)) > 0": containing,
             "state = %s": state,
             "last_state = %s": last_state,
+            "(name, owner) > (%s, %s)": following and (following.name, following.owner),
             "source = %s": source,
             "queue = %s": queue,
             "owner = %s": owner,
@@ -135,12 +140,14 @@ class Asking(Session):
         owner: str | None = None,
         limit: int | None = 100,
         offset: int = 0,
+        following: rows.RunRecord | None = None,
     ) -> list[rows.RunRecord]:
-        """Runs, the last enqueued first. `since` and `until` bound scheduled_for."""
+        """Runs, the last enqueued first. `since` and `until` bound scheduled_for; `following` is as in jobs."""
         conditions = {
             "job = %s": job,
             "state = ANY (%s)": None if states is None else list(states),
             "queue = %s": queue,
+            "run_id < %s": following and following.run_id,
             "scheduled_for >= %s": since,
             "scheduled_for <= %s": until,
             "owner = %s": owner,

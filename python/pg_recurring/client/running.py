@@ -56,13 +56,15 @@ class Running(Session):
         return int(self._value("backfill", name=name, since=since, until=until, rerun=rerun, owner=owner))
 
     def cancel(self, run_id: int) -> bool:
-        """Cancel a waiting run, or ask for a running one to be stopped. False if it had finished."""
+        """Cancel a waiting run, have a running one stopped, or dismiss a failed one. False if it was too late."""
         return bool(self._value("cancel", run_id=run_id))
 
     def retry(self, run_id: int) -> int:
         """A new run for a failed or cancelled one; returns its id, the same on a second call."""
         return int(self._value("retry", run_id=run_id))
 
-    def prune(self, older_than: Interval | None = None, keep_rows: int | None = None, *, owner: str | None = None) -> int:
+    def prune(
+        self, older_than: Interval | None = None, keep_rows: int | None = None, *, owner: str | None = None
+    ) -> int:
         """Remove old history; returns how many rows went."""
         return int(self._value("prune", older_than=older_than, keep_rows=keep_rows, owner=owner))

@@ -119,7 +119,8 @@ class Session:
         limit: int | None = None,
         offset: int = 0,
     ) -> list[Row]:
-        """`conditions` maps SQL with one %s to its value. Those whose value is None are left out."""
+        """`conditions` maps SQL to its parameter, or a tuple of them. Those whose value is None are left out."""
         given = {text: _parameter(text.split()[0], value) for text, value in conditions.items() if value is not None}
         source = f"recurring.{view} WHERE {' AND '.join(given) or 'true'} ORDER BY {order} LIMIT %s OFFSET %s"
-        return self._select(row_type, source, [*given.values(), limit, offset])
+        parameters = [one for value in given.values() for one in (value if isinstance(value, tuple) else [value])]
+        return self._select(row_type, source, [*parameters, limit, offset])

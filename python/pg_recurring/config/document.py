@@ -11,7 +11,16 @@ from typing import Any
 from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
-from pg_recurring.config.values import NO_BREAK_SPACE, BadValue, as_boolean, as_date, as_integer, as_text, field_value, shown
+from pg_recurring.config.values import (
+    NO_BREAK_SPACE,
+    BadValue,
+    as_boolean,
+    as_date,
+    as_integer,
+    as_text,
+    field_value,
+    shown,
+)
 from pg_recurring.errors import Problem
 
 _PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")

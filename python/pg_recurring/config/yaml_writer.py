@@ -14,6 +14,7 @@ _RESERVED = frozenset(("null", "true", "false", "yes", "no", "on", "off", "y", "
 # What YAML would fold or refuse, and what a terminal would obey.
 _UNPRINTABLE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff"
 _NEEDS_ESCAPE = re.compile(f'["\\\\\t\n{_UNPRINTABLE}]')
+_FIT_FOR_SINGLE_QUOTES = re.compile(f"[^'\t\n{_UNPRINTABLE}]*")
 _UNFIT_FOR_BLOCK = re.compile(f"[{_UNPRINTABLE}]|\\A\\s|[ \t]$|\n\n\\Z", re.MULTILINE)
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 # Past 1,024 characters a key must be introduced by "?".
@@ -33,6 +34,8 @@ def inline(value: Any) -> str:
     if isinstance(value, str):
         if _PLAIN.fullmatch(value) and value.lower() not in _RESERVED:
             return value
+        if _FIT_FOR_SINGLE_QUOTES.fullmatch(value) and ('"' in value or "\\" in value):
+            return f"'{value}'"
         return '"' + _NEEDS_ESCAPE.sub(lambda found: _ESCAPES.get(found[0]) or f"\\u{ord(found[0]):04x}", value) + '"'
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_key(key)}: {inline(member)}" for key, member in value.items()) + "}"
