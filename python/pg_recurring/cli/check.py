@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+import psycopg
 
 from pg_recurring.cli import terminal
 from pg_recurring.cli.apply import adopt_jobs, adopt_option, files_argument, read_files
@@ -56,6 +57,8 @@ def check(files: Sequence[Path], offline: bool, no_handlers: bool, adopt: bool, 
             errors += [] if offline else _ask_database(dsn, configs, adopt)
         except RecurringError as error:
             obstacle = error.message
+        except psycopg.Error as error:  # a standby, or a connection that was lost
+            obstacle = error.diag.message_primary or " ".join(str(error).split())
         if obstacle:
             errors += (problem for config in configs for problem in offline_problems(config))
             unchecked.append(f"{UNCHECKED} ({obstacle})")

@@ -41,7 +41,8 @@ def _explain(error: RecurringError | psycopg.Error) -> None:
 
 
 @contextmanager
-def reported(exit_code: int = 1) -> Iterator[None]:
+def reported() -> Iterator[None]:
+    exit_code = 1
     try:
         yield
         return

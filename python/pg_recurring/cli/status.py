@@ -27,9 +27,14 @@ def status(strict: bool, owner: str | None, dsn: str | None, as_json: bool) -> N
     The first line sums it up. Exit codes: 0 no error, 1 warnings (only with --strict), 2 an error,
     3 the database could not be asked.
     """
-    with reported(exit_code=UNKNOWN), connected(dsn) as client:
-        problems = client.health(owner=owner)
-        agents = [agent for agent in client.agents(owner=owner) if agent.alive]
+    try:
+        with reported(), connected(dsn) as client:
+            problems = client.health(owner=owner)
+            agents = [agent for agent in client.agents(owner=owner) if agent.alive]
+    except click.exceptions.Exit:
+        # The reason has gone to standard error, which monitoring does not read.
+        click.echo('{"status": "unknown"}' if as_json else "UNKNOWN: the database could not be asked")
+        raise click.exceptions.Exit(UNKNOWN) from None
     errors = sum(problem.severity == "error" for problem in problems)
     verdict = "error" if errors else "warning" if problems else "ok"
     if as_json:

@@ -113,7 +113,7 @@ class Asking(Session):
         To go through many, pass the last row of one call as `following` to the next.
         """
         conditions = {
-            "strpos(lower(name), lower(%s)) > 0": containing,
+            'strpos(lower(name COLLATE "default"), lower(%s)) > 0': containing,
             "state = %s": state,
             "last_state = %s": last_state,
             "(name, owner) > (%s, %s)": following and (following.name, following.owner),

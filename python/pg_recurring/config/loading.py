@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pg_recurring.config import defaults, environment
@@ -83,19 +83,21 @@ def _finish_jobs(reader: DocumentReader, problems: list[Problem]) -> None:
 def _clashes(configs: Sequence[Config]) -> list[Problem]:
     """What two documents both claim. Applied one after the other, each would undo the other's work."""
     problems = []
-    sources: dict[str, Config] = {}
-    calendars: dict[str, Config] = {}
+    first: dict[tuple[str, str], tuple[object, Problem]] = {}
     for config in configs:
-        if (
-            config.source
-            and config.jobs is not None
-            and (other := sources.setdefault(config.source, config)) is not config
-        ):
-            message = f'the source "{config.source}" is also used at {other.problem(("source",), "").place}'
-            problems.append(config.problem(("source",), message, "Give each set of jobs a source of its own."))
-        for name, dates in config.calendars.items():
-            other = calendars.setdefault(name, config)
-            if set(other.calendars[name]) != set(dates):
-                message = f'calendar "{name}" has other dates at {other.problem(("calendars", name), "").place}'
-                problems.append(config.problem(("calendars", name), message, "Define it once."))
+        for path, name, meaning, clash in _claims(config):
+            here = config.problem(path, clash)
+            earlier, there = first.setdefault((path[0], name), (meaning, here))
+            if earlier != meaning:
+                problems.append(config.problem(path, f"{clash} at {there.place}", "Rename or remove one of the two."))
     return problems
+
+
+def _claims(config: Config) -> Iterator[tuple[tuple[str, ...], str, object, str]]:
+    """For each name that is defined: its path, the name, what it stands for, and the words for a clash."""
+    if config.source and config.jobs is not None:
+        yield ("source",), config.source, id(config), f'the source "{config.source}" is also used'
+    for name, dates in config.calendars.items():
+        yield ("calendars", name), name, set(dates), f'calendar "{name}" has other dates'
+    for name, handler in config.handlers.items():
+        yield ("handlers", name), name, handler, f'handler "{name}" is defined differently'

@@ -153,7 +153,7 @@ def test_status_has_the_exit_codes_of_a_monitoring_plugin(cli, db, tmp_path):
     cli("pause", "--all")
     assert cli("status").stdout.startswith("WARNING: 1 warning; 1 live agent")
     cli("status", "--strict", code=1)
-    cli("status", "--dsn", f"host={tmp_path}", code=3)
+    assert cli("status", "--dsn", f"host={tmp_path}", code=3).stdout.startswith("UNKNOWN: ")
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,8 @@ def test_bash_completes_job_names(cli):
     for name in ("nightly", "night; reboot", "other"):
         cli("schedule", name, "@daily", "SELECT 1")
     script = cli("completion", "bash").stdout + (
-        '\nCOMP_WORDS=(pg-recurring show ni); COMP_CWORD=2; _pg_recurring_completion pg-recurring; echo "${COMPREPLY[@]}"'
+        "\nCOMP_WORDS=(pg-recurring show ni); COMP_CWORD=2; "
+        '_pg_recurring_completion pg-recurring; echo "${COMPREPLY[@]}"'
     )
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(["bash", "-c", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)

@@ -189,15 +189,17 @@ def test_the_zone_of_a_schedule_is_the_one_that_the_database_finds(db):
 
 def test_documents_cannot_undo_each_other(mistakes):
     found = mistakes("""
-        {source: a, jobs: {}, calendars: {bank: [2027-01-01], same: [2027-01-01]}}
+        {source: a, jobs: {}, calendars: {bank: [2027-01-01], same: [2027-01-01]}, handlers: {h: {command: a}}}
         ---
         source: a
         jobs: {}
         calendars: {bank: [2027-01-02], same: [2027-1-1]}
+        handlers: {h: {command: b}}
     """)
-    assert [line for line, _ in found] == [3, 5]
+    assert [line for line, _ in found] == [3, 5, 6]
     assert 'the source "a" is also used at' in found[0][1]
     assert 'calendar "bank" has other dates' in found[1][1]
+    assert 'handler "h" is defined differently' in found[2][1]
 
 
 def test_the_default_file_is_named_by_the_environment(tmp_path):
