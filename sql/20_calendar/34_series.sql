@@ -36,44 +36,49 @@ BEGIN
     END LOOP;
 END $$;
 
--- The same from an occurrence on, in bulk: elapsed steps all at once, times of day a day at a time.
+-- The times of day that follow an occurrence until midnight, if the clocks do not change. "times" is _times_of_day.
+CREATE FUNCTION recurring._rest_of_day(t recurring._timing, times integer[], second integer) RETURNS integer[]
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF times IS NOT NULL THEN
+        RETURN times[width_bucket(second, times) + 1:];
+    END IF;
+    RETURN ARRAY(SELECT generate_series(
+        second + t.every_seconds::integer, CASE WHEN second < t.opens THEN t.closes - 86400 ELSE 86399 END,
+        t.every_seconds::integer));
+END $$;
+
+-- The same as _series, but a day at a time if a day has many occurrences.
 CREATE FUNCTION recurring._long_series(
     t recurring._timing, after timestamptz, until timestamptz, max_count integer, anchor timestamptz, holidays date[]
 ) RETURNS SETOF timestamptz
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     times integer[] := recurring._times_of_day(t);
+    dense boolean := coalesce(cardinality(times) >= 8, t.every_seconds <= 10800 AND t.times IS NULL, false);
     rules text := recurring._zone_rules(t.zone);
-    second bigint;
+    instant bigint;
     ahead bigint;
-    midnight bigint;
-    first integer;
-    last integer;
+    second integer;
+    rest integer[];
 BEGIN
     until := least(until, recurring._calendar_end());
-    IF t.kind = 'interval' AND NOT t.fixed AND holidays IS NULL THEN
-        RETURN QUERY SELECT after + make_interval(secs => k * t.every_seconds)
-        FROM generate_series(1, least(max_count, div(extract(epoch FROM until - after), t.every_seconds)::bigint)) AS k;
-        RETURN;
-    END IF;
     WHILE max_count > 0 LOOP
         after := recurring._next(t, after, anchor, holidays);
         EXIT WHEN (after <= until) IS NOT TRUE;
         RETURN NEXT after;
         max_count := max_count - 1;
-        CONTINUE WHEN coalesce(cardinality(times), 0) < 8;
+        CONTINUE WHEN NOT dense;
 
-        -- The rest of this day, unless the clocks change within a day of here.
-        second := recurring._second(after);
-        ahead := recurring._offset(second, rules);
-        CONTINUE WHEN recurring._offset(second - 86400, rules) <> ahead
-            OR recurring._offset(second + 86400, rules) <> ahead;
-        midnight := second - recurring._modulo(second + ahead, 86400);
-        first := width_bucket((second - midnight)::integer, times) + 1;
-        last := least(width_bucket(least(recurring._second(until) - midnight, 86400)::integer, times),
-            first - 1 + least(max_count, 86400));
-        RETURN QUERY SELECT to_timestamp(midnight + due) FROM unnest(times[first:last]) AS due;
-        max_count := max_count - (last - first + 1);
-        after := to_timestamp(midnight + times[last]);
+        instant := recurring._second(after);
+        ahead := recurring._offset(instant, rules);
+        CONTINUE WHEN recurring._offset(instant - 86400, rules) <> ahead
+            OR recurring._offset(instant + 86400, rules) <> ahead;
+        second := recurring._modulo(instant + ahead, 86400)::integer;
+        rest := (recurring._rest_of_day(t, times, second))[:max_count];
+        RETURN QUERY SELECT after + make_interval(secs => due - second)
+        FROM unnest(rest) AS due WHERE after + make_interval(secs => due - second) <= until;
+        max_count := max_count - cardinality(rest);
+        after := after + make_interval(secs => coalesce(rest[cardinality(rest)] - second, 0));
     END LOOP;
 END $$;

@@ -89,6 +89,7 @@ def test_wall_times_become_first_passes(db, zone, year):
         ("0-59/2 0-3,23 * * *", 70),
         ('{"time": ["2:10", "12:01"], "repeat": {"from": "1:00", "every": "PT420S"}}', 50),
         ('{"dow": [1, 2, 3, 5, 6], "repeat": {"from": "12:00", "till": "11:00", "every": "PT300S"}}', 50),
+        ('{"time": ["11:30"], "repeat": {"from": "12:00", "till": "11:00", "every": "PT300S"}}', 50),
         ("7 minutes", 50),
     ],
 )
