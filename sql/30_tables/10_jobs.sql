@@ -64,11 +64,12 @@ CREATE TABLE recurring._definitions (
     in_transaction  boolean NOT NULL,
     shape           text,     -- of a single statement, see _shape; NULL for several
     lane            text COLLATE "C" NOT NULL,  -- who can run it: 'handler', 'sql' (an agent) or 'inline' (work() too)
+    route           text COLLATE "C",           -- lane, queue and handler as one key
 
     PRIMARY KEY (definition_id, owner)
 );
 CREATE INDEX _definitions_by_name ON recurring._definitions (name, owner) WHERE name IS NOT NULL;
-CREATE INDEX _definitions_by_route ON recurring._definitions (owner, queue, lane, coalesce(handler, '')) WHERE in_force;
+CREATE INDEX _definitions_by_route ON recurring._definitions (owner, route) WHERE in_force;
 CREATE UNIQUE INDEX _definitions_by_key ON recurring._definitions (key, owner) WHERE key IS NOT NULL;
 
 -- A job's narrow, changing part. The cursor, next_run_at, is what keeps an occurrence from running twice; history

@@ -29,8 +29,8 @@ END $$;
 CREATE FUNCTION recurring._check_instant(field text, value timestamptz) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF value IS NULL OR value NOT BETWEEN '0001-01-02 00:00Z' AND '9999-12-30 00:00Z' THEN
-        PERFORM recurring._refuse(field, value::text, 'it must be a time between the years 1 and 9999',
+    IF value IS NULL OR value NOT BETWEEN '1000-01-02 00:00Z' AND '9999-12-30 00:00Z' THEN
+        PERFORM recurring._refuse(field, value::text, 'it must be a time between the years 1000 and 9999',
             'Give a time such as ''2027-01-31 09:00+01''.');
     END IF;
 END $$;

@@ -61,7 +61,7 @@ DECLARE
 BEGIN
     IF (length(d.name) BETWEEN 1 AND 500) IS NOT TRUE THEN
         PERFORM recurring._check_name('name', d.name);
-    ELSIF d.sql IS NULL AND d.handler IS NULL AND d.name ~ '^\s*([0-9*@][^ ]* +){4}|^\s*@|^\s*\d+ seconds?\s*$' THEN
+    ELSIF d.sql IS NULL AND d.handler IS NULL AND d.name ~ '^ *(([0-9*][^ ]* +){2}|@|[0-9]+ seconds?)' THEN
         PERFORM recurring._refuse('name', d.name, 'this is a schedule, and a job needs a name',
             'Put a name first: recurring.schedule(''nightly'', ''0 3 * * *'', ''VACUUM'').');
     ELSIF (d.missed IN ('latest', 'all', 'skip')) IS NOT TRUE THEN
@@ -99,8 +99,7 @@ BEGIN
     rule.shift := interval '0';
     IF d.jitter IS NOT NULL THEN
         d.jitter := recurring._duration('jitter', d.jitter, true);
-        rule.shift := make_interval(secs => date_part('epoch', d.jitter) / 4294967296
-            * ('x' || encode(substr(sha256(convert_to(d.name, 'UTF8')), 1, 4), 'hex'))::bit(32)::bigint);
+        rule.shift := make_interval(secs => date_part('epoch', d.jitter) * recurring._pick(d.name, 'jitter', 1000000) / 1e6);
     END IF;
     rule.end_at := d.end_at;
     rule.calendar := d.except_calendar;

@@ -11,6 +11,7 @@ BEGIN
     d.in_force := true;
     d.changed_at := at;
     d.changed_by := current_user;
+    d.route := concat(d.lane, length(d.queue), ':', d.queue, d.handler);
     d.rule_hash := hashtext(concat(d.schedule, (d.rule).zone, d.missed, d.except_calendar, (d.rule).anchor));
 END $$;
 

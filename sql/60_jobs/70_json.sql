@@ -4,7 +4,7 @@ CREATE FUNCTION recurring._read_duration(field text, value text) RETURNS interva
 LANGUAGE plpgsql STABLE SET IntervalStyle = 'postgres' AS $$
 BEGIN
     -- PostgreSQL would take "90" for seconds and "1:30" for an hour and a half.
-    IF value !~ '^\s*[0-9.]*[1-9][0-9.]*\s*$|^\s*\d+:\d+\s*$' THEN
+    IF value !~ '^ *([0-9.]*[1-9][0-9.]*|[0-9]+:[0-9]+) *$' THEN
         BEGIN
             RETURN value::interval;
         EXCEPTION WHEN data_exception THEN
@@ -19,8 +19,8 @@ END $$;
 CREATE FUNCTION recurring._read_instant(field text, value text, zone text) RETURNS timestamptz
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    parts text[] := regexp_match(
-        value, '^\s*(\d{4}-\d\d?-\d\d?)(?:[T ]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)\s*(Z|UTC|[+-]\d\d?(?::?\d\d)?)?)?\s*$', 'i');
+    parts text[] := regexp_match(value, '^ *([0-9]{4}-[0-9]{1,2}-[0-9]{1,2})'
+        || '(?:[T ]+([0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?) *(Z|UTC|[+-][0-9]{1,2}(?::?[0-9]{2})?)?)? *$', 'i');
 BEGIN
     IF parts IS NOT NULL THEN
         BEGIN

@@ -44,13 +44,13 @@ LANGUAGE plpgsql AS $$
 DECLARE
     unwanted text[];
 BEGIN
-    PERFORM recurring._check_name('source', from_source);
+    PERFORM recurring._check_name('source', from_source) WHERE from_source IS NOT NULL;
     IF jsonb_typeof(jobs) IS DISTINCT FROM 'object' THEN
         PERFORM recurring._refuse('jobs', jobs::text, 'it must be an object',
             'Write {"name": {"schedule": "0 3 * * *", "sql": "VACUUM"}}, or {} for no jobs.');
     END IF;
     -- Agents that start together apply the same file one after another.
-    PERFORM pg_advisory_xact_lock(recurring._lock_key('apply ' || from_source, who));
+    PERFORM pg_advisory_xact_lock(recurring._lock_key(concat('apply ', from_source), who));
     unwanted := ARRAY(
         SELECT j.name FROM recurring._jobs j
         WHERE j.source = from_source AND j.owner IS NOT DISTINCT FROM who AND NOT jobs ? j.name ORDER BY j.name);
@@ -97,7 +97,8 @@ EXCEPTION
 END $$;
 COMMENT ON FUNCTION recurring.apply IS
     'Makes the caller''s jobs of a source equal to {"name": {arguments of schedule}}, all or nothing. '
-    'Says of each job whether it was created, updated, unchanged or removed.';
+    'Says of each job whether it was created, updated, unchanged or removed. With a NULL source it works as schedule '
+    'does, and removes nothing.';
 
 CREATE FUNCTION recurring.check_jobs(source text, jobs jsonb)
 RETURNS TABLE (name text, field text, message text, hint text)

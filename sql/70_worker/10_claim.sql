@@ -3,29 +3,26 @@ LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN take_sql THEN '{inline,sql}'::text[] ELSE '{}' END
     || CASE WHEN cardinality(handlers) = 0 THEN '{}'::text[] ELSE '{handler}' END;
 
--- The queues and lanes that hold ready runs, with one index probe for each.
-CREATE FUNCTION recurring._ready_lanes(who name) RETURNS TABLE (queue text, lane text)
+-- The queues that hold ready runs, with one index probe for each.
+CREATE FUNCTION recurring._ready_queues(who name) RETURNS SETOF text
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    WITH RECURSIVE found(queue, lane) AS (
-        SELECT '' COLLATE "C", '' COLLATE "C"
+    WITH RECURSIVE found(queue) AS (
+        SELECT '' COLLATE "C"
         UNION ALL
-        SELECT r.queue, r.lane FROM found f, LATERAL (
-            SELECT r.queue, r.lane FROM recurring._runs r
-            WHERE r.lane IS NOT NULL AND r.owner = who AND (r.queue, r.lane) > (f.queue, f.lane || '.')
-            ORDER BY r.queue, r.lane LIMIT 1) r)
-    SELECT f.queue, f.lane FROM found f WHERE f.lane <> '';
+        SELECT (SELECT r.queue FROM recurring._runs r WHERE r.lane IS NOT NULL AND r.owner = who AND r.queue > f.queue
+                ORDER BY r.queue LIMIT 1)
+        FROM found f WHERE f.queue IS NOT NULL)
+    SELECT f.queue FROM found f WHERE f.queue <> '';
 END;
 
--- Starts attempts on the best ready runs, and returns their ids in order.
-CREATE FUNCTION recurring._start(
-    who name, by_agent text, max_count integer, queues text[], lanes text[], handlers text[], lease interval,
-    is_inline boolean, at timestamptz
+-- Locks the best ready runs, and returns their ids in order.
+CREATE FUNCTION recurring._pick_runs(
+    who name, max_count integer, queues text[], lanes text[], handlers text[], at timestamptz
 ) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     state record;
-    run_ids bigint[];
 BEGIN
     SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) AS paused,
            (SELECT true FROM recurring._events e WHERE e.owner = who AND e.wake_at <= at LIMIT 1) AS unsettled
@@ -36,28 +33,38 @@ BEGIN
         PERFORM recurring._settle(who, at);
     END IF;
 
-    -- The head of each lane, merged. A backlog in another queue or lane is never read.
-    run_ids := ARRAY(
-        SELECT r.run_id FROM recurring._ready_lanes(who) l, LATERAL (
+    -- The head of each queue's lanes, merged. A backlog in another queue or lane is never read.
+    RETURN ARRAY(
+        SELECT r.run_id FROM recurring._ready_queues(who) in_queue, unnest(lanes) in_lane, LATERAL (
             SELECT r.run_id, r.priority, r.behind, r.due_at FROM recurring._runs r
-            WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane
+            WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
               AND (r.handler IS NULL OR handlers IS NULL OR r.handler = ANY (handlers))
               AND (r.expires_at IS NULL OR r.expires_at >= at)
             ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count FOR NO KEY UPDATE SKIP LOCKED) r
-        WHERE l.lane = ANY (lanes) AND (queues IS NULL OR l.queue = ANY (queues))
+        WHERE queues IS NULL OR in_queue = ANY (queues)
         ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count);
-    IF cardinality(run_ids) > 0 THEN
-        WITH started AS (
-            UPDATE recurring._runs r
-            SET stage = 'running', lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1, agent = by_agent,
-                started_at = at
-            WHERE r.run_id = ANY (run_ids) AND r.owner = who
-            RETURNING r.run_id, r.token
-        )
+END $$;
+
+-- Starts attempts on those of these runs that are ready, and returns the first one's token.
+CREATE FUNCTION recurring._start(
+    who name, run_ids bigint[], by_agent text, lease interval, is_inline boolean, at timestamptz
+) RETURNS uuid
+LANGUAGE plpgsql AS $$
+DECLARE
+    first uuid;
+BEGIN
+    WITH started AS (
+        UPDATE recurring._runs r
+        SET stage = 'running', lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1, agent = by_agent,
+            started_at = at
+        WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.stage = 'ready'
+        RETURNING r.run_id, r.token
+    ), leased AS (
         INSERT INTO recurring._leases (token, run_id, expires_at, inline, owner)
-        SELECT s.token, s.run_id, at + lease, is_inline, who FROM started s;
-    END IF;
-    RETURN run_ids;
+        SELECT s.token, s.run_id, at + lease, is_inline, who FROM started s
+    )
+    SELECT s.token INTO first FROM started s;
+    RETURN first;
 END $$;
 
 CREATE FUNCTION recurring.claim(
@@ -72,14 +79,14 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     who CONSTANT name := current_user;
     at CONSTANT timestamptz := recurring._enter(who);
+    held_for CONSTANT interval := recurring._duration('lease', lease, false);
     run_ids bigint[];
 BEGIN
     IF (length(agent) BETWEEN 1 AND 500 AND max_count >= 0) IS NOT TRUE THEN
         PERFORM recurring._check_name('agent', agent), recurring._check_at_least('max_count', max_count, 0);
     END IF;
-    run_ids := recurring._start(who, agent, max_count, queues, recurring._lanes(handlers, take_sql), handlers,
-                                recurring._duration('lease', lease, false), false, at);
-    IF cardinality(run_ids) = 0 THEN
+    run_ids := recurring._pick_runs(who, max_count, queues, recurring._lanes(handlers, take_sql), handlers, at);
+    IF cardinality(run_ids) = 0 OR recurring._start(who, run_ids, agent, held_for, false, at) IS NULL THEN
         RETURN;
     END IF;
     RETURN QUERY

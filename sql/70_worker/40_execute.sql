@@ -73,7 +73,7 @@ BEGIN
         END LOOP;
         -- Deferred checks belong to the job: they run with its settings, and before its success is recorded.
         SET CONSTRAINTS ALL IMMEDIATE;
-    EXCEPTION WHEN OTHERS OR query_canceled THEN
+    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
         -- A rollback undoes neither session locks nor prepared statements.
         IF clean_up IS NOT NULL THEN
             EXECUTE clean_up;

@@ -7,7 +7,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp
 RETURN concat_ws('; ',
     'RESET ALL',
     (SELECT 'SELECT ' || string_agg(format('pg_catalog.set_config(%L, %L, false)', s.name, current_setting(s.name)), ', ')
-     FROM pg_settings s WHERE s.source = 'session' AND s.name NOT LIKE 'transaction\_%' AND s.name <> 'search_path'),
+     FROM pg_settings s WHERE s.source = 'session' AND s.name !~ '^transaction_' AND s.name <> 'search_path'),
     CASE WHEN NOT EXISTS (SELECT FROM pg_cursors c WHERE c.is_holdable) THEN 'CLOSE ALL' END,
     CASE WHEN NOT EXISTS (SELECT FROM pg_prepared_statements) THEN 'DEALLOCATE ALL' END,
     CASE WHEN NOT EXISTS (SELECT FROM pg_listening_channels()) THEN 'UNLISTEN *' END,
@@ -16,14 +16,28 @@ RETURN concat_ws('; ',
     CASE WHEN NOT EXISTS (SELECT FROM pg_locks l WHERE l.locktype = 'advisory' AND l.pid = pg_backend_pid())
          THEN 'SELECT pg_catalog.pg_advisory_unlock_all()' END);
 
-CREATE FUNCTION recurring._take_inline(worker text, OUT taken_run bigint, OUT taken_token uuid)
+-- Ticks, and lists the runs that work() should take next. Others may take them first.
+CREATE FUNCTION recurring._inline_round(worker text) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
-    taken_run := (recurring._start(current_user, worker, 1, NULL, '{inline}', NULL, interval '2 minutes', true,
-                                   recurring._enter(current_user)))[1];
-    SELECT r.token INTO taken_token FROM recurring._runs r WHERE r.run_id = taken_run AND r.owner = current_user;
+    IF NOT EXISTS (SELECT FROM recurring._agents a WHERE a.owner = current_user AND a.agent = worker
+                                                     AND a.seen_at BETWEEN at - interval '10 seconds' AND at) THEN
+        PERFORM recurring._register(worker, NULL, NULL, NULL, '{}', '{inline}', '2 minutes');
+    END IF;
+    PERFORM recurring.tick(worker);
+    RETURN recurring._pick_runs(current_user, 100, NULL, '{inline}', NULL, recurring._now());
 END $$;
 
+CREATE FUNCTION recurring._start_inline(worker text, run_id bigint) RETURNS uuid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN recurring._start(current_user, ARRAY[run_id], worker, interval '2 minutes', true, recurring._now());
+END $$;
+
+-- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost. At READ COMMITTED
+-- that record shares the commit of the job before it.
 CREATE PROCEDURE recurring.work(duration interval DEFAULT '0')
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -31,28 +45,44 @@ DECLARE
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + recurring._duration('duration', duration, true);
     clean_up CONSTANT text := recurring._session_reset() || pg_catalog.format(
         '; SELECT pg_catalog.set_config(''search_path'', %L, false)', pg_catalog.current_setting('search_path'));
-    taken record;
-    code text;
-    message text;
+    isolated CONSTANT boolean := pg_catalog.current_setting('default_transaction_isolation') <> 'read committed';
+    run_ids bigint[];
+    run_id bigint;
+    token uuid;
+    round_ends timestamptz;
+    detail text;
+    hint text;
 BEGIN
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        PERFORM recurring._register(worker, NULL, NULL, NULL, '{}', '{inline}', '2 minutes');
-        PERFORM recurring.tick(worker);
-        taken := recurring._take_inline(worker);
-        COMMIT;
-        IF taken.taken_run IS NULL THEN
+        run_ids := recurring._inline_round(worker);
+        round_ends := pg_catalog.clock_timestamp() + interval '20 milliseconds';
+        IF pg_catalog.cardinality(run_ids) = 0 THEN
+            COMMIT;
             EXIT WHEN pg_catalog.clock_timestamp() >= stop_at;
-            PERFORM pg_catalog.pg_sleep_for(recurring.next_wake('1 second'));
-            CONTINUE;
+            -- It cannot hear a NOTIFY, so it polls.
+            PERFORM pg_catalog.pg_sleep_for(least(greatest(recurring.next_wake('1 second'), interval '1 millisecond'),
+                                                  stop_at - pg_catalog.clock_timestamp()));
         END IF;
-        BEGIN
-            PERFORM recurring._execute(taken.taken_run, taken.taken_token, clean_up);
-        EXCEPTION WHEN OTHERS THEN
-            GET STACKED DIAGNOSTICS code = RETURNED_SQLSTATE, message = MESSAGE_TEXT;
-            PERFORM recurring.fail(taken.taken_run, taken.taken_token, message, NULL, code);
-        END;
+
+        FOREACH run_id IN ARRAY run_ids LOOP
+            token := recurring._start_inline(worker, run_id);
+            CONTINUE WHEN token IS NULL;
+            COMMIT;
+            BEGIN
+                PERFORM recurring._execute(run_id, token, clean_up);
+            EXCEPTION WHEN OTHERS OR assert_failure THEN
+                GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+                PERFORM recurring.fail(run_id, token, pg_catalog.concat_ws(E'\n', SQLERRM || ' (SQLSTATE ' || SQLSTATE || ')',
+                    'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')), NULL, SQLSTATE);
+            END;
+            EXIT WHEN pg_catalog.clock_timestamp() > round_ends;
+            IF isolated THEN
+                COMMIT;
+                SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+            END IF;
+        END LOOP;
     END LOOP;
 END $$;
 COMMENT ON PROCEDURE recurring.work IS

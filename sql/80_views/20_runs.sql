@@ -52,7 +52,7 @@ END $$;
 CREATE VIEW recurring.runs WITH (security_invoker) AS
 SELECT r.run_id, r.job_id, r.job, r.owner, r.scheduled_for, r.origin, r.state, r.waiting_for, r.attempt,
        r.next_attempt_at, r.tick_id, r.enqueued_by, r.retry_of, d.sql, d.handler, coalesce(r.args, d.args) AS args,
-       d.queue, d.priority, d.key, r.agent, r.enqueued_at, r.started_at, r.finished_at,
+       d.queue, d.priority, d.key, r.agent, r.enqueued_at, r.ready_at, r.started_at, r.finished_at,
        r.finished_at - r.started_at AS duration, r.output, r.error
 FROM (
     SELECT r.run_id, r.job_id, r.job, r.owner, r.scheduled_for, r.origin,
@@ -61,14 +61,15 @@ FROM (
            CASE WHEN r.stage <> 'running' THEN r.due_at END AS next_attempt_at, r.tick_id, r.enqueued_by, r.retry_of,
            CASE WHEN r.stage IN ('ready', 'running') THEN r.definition_id ELSE recurring._next_definition(r) END
            AS definition_id,
-           r.args, r.agent, r.enqueued_at, r.started_at, NULL::timestamptz AS finished_at,
+           r.args, r.agent, r.enqueued_at, CASE WHEN r.stage = 'ready' THEN r.ready_at END AS ready_at, r.started_at,
+           NULL::timestamptz AS finished_at,
            CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).output END AS output,
            CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).error END AS error
     FROM recurring._runs r
     UNION ALL
     SELECT h.run_id, h.job_id, h.job, h.owner, h.scheduled_for, h.origin, h.state, NULL::text, h.attempt,
            NULL::timestamptz, h.tick_id, h.enqueued_by, h.retry_of, h.definition_id, h.args, h.agent, h.enqueued_at,
-           h.started_at, h.finished_at, h.output, h.error
+           NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error
     FROM recurring._history h
 ) r
 LEFT JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner;

@@ -14,32 +14,29 @@ CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, max_count int
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    WITH RECURSIVE route(queue, lane, handler) AS (
-        SELECT '' COLLATE "C", '' COLLATE "C", '' COLLATE "C"
+    WITH RECURSIVE route(key, queue, lane, handler) AS (
+        SELECT '' COLLATE "C", '' COLLATE "C", '' COLLATE "C", '' COLLATE "C"
         UNION ALL
-        -- No text lies between a handler's name and that name with chr(1) added.
         SELECT d.* FROM route r, LATERAL (
-            SELECT d.queue, d.lane, coalesce(d.handler, '') FROM recurring._definitions d
-            WHERE d.in_force AND d.owner = who
-              AND (d.queue, d.lane, coalesce(d.handler, '')) >= (r.queue, r.lane, r.handler || chr(1))
-            ORDER BY 1, 2, 3 LIMIT 1) d
+            SELECT d.route, d.queue, d.lane, d.handler FROM recurring._definitions d
+            WHERE d.in_force AND d.owner = who AND d.route > r.key ORDER BY d.route LIMIT 1) d
     ), unserved AS (
-        SELECT d.name AS job, r.queue, nullif(r.handler, '') AS handler
+        SELECT d.name AS job, r.queue, r.handler
         FROM route r, LATERAL (
             SELECT d.name FROM recurring._definitions d
-            WHERE d.in_force AND d.owner = who AND d.queue = r.queue AND d.lane = r.lane
-              AND coalesce(d.handler, '') = r.handler
+            WHERE d.in_force AND d.owner = who AND d.route = r.key
               AND (SELECT NOT j.paused AND j.run_count < j.max_runs AND (j.passive OR j.next_run_at IS NOT NULL)
                    FROM recurring._jobs j WHERE j.job_id = d.job_id AND j.owner = who)
             LIMIT max_count) d
         WHERE r.lane <> '' AND NOT recurring._served(who, r.queue, r.lane, r.handler, at)
         UNION ALL
-        SELECT r.job, l.queue, r.handler
-        FROM recurring._ready_lanes(who) l, LATERAL (
+        SELECT r.job, in_queue, r.handler
+        FROM recurring._ready_queues(who) in_queue, unnest(recurring._lanes(NULL, true)) in_lane, LATERAL (
             SELECT DISTINCT r.job, r.handler FROM (
-                SELECT r.job, r.handler FROM recurring._runs r WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane
+                SELECT r.job, r.handler FROM recurring._runs r
+                WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
                 ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT 1000) r) r
-        WHERE NOT recurring._served(who, l.queue, l.lane, r.handler, at)
+        WHERE NOT recurring._served(who, in_queue, in_lane, r.handler, at)
     )
     SELECT DISTINCT 'unserved', 'error', u.job COLLATE "default",
            format('No live agent takes %s in the queue %s.',
@@ -178,9 +175,12 @@ BEGIN
     IF EXISTS (SELECT FROM recurring._agents a WHERE a.owner = who AND a.alive_until > at) THEN
         RETURN QUERY SELECT * FROM recurring._find_unserved(who, at, max_count);
     ELSIF EXISTS (SELECT FROM recurring._find_unserved(who, at, 1))
-          OR (SELECT least(a.lease_at, a.event_at) IS NOT NULL FROM recurring._agenda(who) a)
-             AND EXISTS (SELECT FROM recurring._runs r WHERE r.owner = who AND r.job IS NULL OR r.owner = who
-                                                         AND r.token IS NOT NULL) THEN
+          OR EXISTS (SELECT FROM recurring._events e
+                     WHERE e.owner = who AND (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who))
+          OR EXISTS (SELECT FROM recurring._leases l
+                     WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
+                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))
+    THEN
         RETURN NEXT ROW('no_agent', 'error', NULL, format('%I has work to do and no live agent.', who),
                         format('Start "pg-recurring agent" as the role %I.', who))::recurring._finding;
     END IF;

@@ -5,13 +5,12 @@ DO $$
 DECLARE
     entry regprocedure;
 BEGIN
-    FOR entry IN
-        SELECT p.oid FROM pg_proc p
-        WHERE p.pronamespace = 'recurring'::regnamespace AND p.proname = ANY ('{
-            schedule, unschedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs,
-            set_calendar, drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release,
-            add_output, _begin_sql, _take_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs, _last_run,
-            _waiting_for, _next_definition, _last_attempt, _difference, _health}')
+    FOREACH entry IN ARRAY ARRAY['recurring.unschedule(text, name)', 'recurring.unschedule(bigint)']::regprocedure[] || ARRAY(
+        SELECT ('recurring.' || name)::regproc::regprocedure FROM unnest('{
+            schedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs, set_calendar,
+            drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release, add_output,
+            _begin_sql, _inline_round, _start_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs,
+            _last_run, _waiting_for, _next_definition, _last_attempt, _difference, _health}'::text[]) name)
     LOOP
         EXECUTE format(
             'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
