@@ -1,0 +1,140 @@
+"""Measures of the agent itself: how late it starts a job, how fast it starts programs, and its memory."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.bench import hits, ours, pg_cron
+from tests.bench.figures import Figure
+from tests.bench.harness import Bench, Child, Connection, expect, sleep_until
+from tests.bench.race import given_time_to_load, instant_after, is_in_time
+from tests.bench.timing import versus
+
+CONCURRENCY = 8  # the agent's default
+STEP = 4  # seconds between our job's occurrences. It leaves second 0 to pg_cron.
+
+
+def lateness(bench: Bench) -> Iterator[Figure]:
+    """How late one job starts, against pg_cron"""
+    with ExitStack() as stack:
+        database = stack.enter_context(bench.database())
+        conn = stack.enter_context(bench.connect(database))
+        hits.create(conn)
+        stack.enter_context(ours.agent(conn, bench.dsn(database)))
+        schedule = f"{STEP}-59/{STEP} * * * * *"
+        conn.execute("SELECT recurring.schedule('job', %s, 'INSERT INTO hits (job) VALUES (1)')", [schedule])
+        cron = stack.enter_context(bench.connect(stack.enter_context(pg_cron.database(bench))))
+        if bench.with_peers:
+            hits.create(cron)
+            pg_cron.schedule(cron, 1, "* * * * *")
+
+        start = instant_after(1)
+        end = start + 5 * STEP
+        if bench.with_peers:
+            end = max(end, instant_after(1, 60) + 60 * (bench.repeats - 1))
+        sleep_until(end + 1)
+        seconds = range(start, end + 1)
+        late = _median_lateness(conn, [second for second in seconds if second % STEP == 0 and second % 60])
+        theirs = (
+            _median_lateness(cron, [second for second in seconds if second % 60 == 0]) if bench.with_peers else None
+        )
+    yield Figure("Median start lateness of one job", late, "pg_cron", theirs, within=1)
+
+
+def _median_lateness(conn: Connection, instants: list[int]) -> float:
+    stamps = [at for at in hits.stamps(conn) if instants[0] <= at < instants[-1] + 1]
+    expect("the seconds in which the job ran", [int(at) for at in stamps], instants)
+    return median(at - due for at, due in zip(stamps, instants, strict=True))
+
+
+def commands(bench: Bench) -> Iterator[Figure]:
+    """1,000 command handlers due at once, against a bare spawn loop"""
+    jobs = bench.sized(1000)
+    by_agent = partial(given_time_to_load, partial(_commands_by_agent, bench, jobs), jobs * 0.0003)
+    seconds, bare = versus(by_agent, partial(_commands_by_loop, jobs) if bench.with_peers else None, bench.repeats)
+    yield Figure(f"{jobs:,} command handlers due at once", seconds, "a spawn loop", bare, within=3)
+
+
+def _signing_command(register: Path) -> list[str]:
+    register.touch()
+    return ["/bin/sh", "-c", 'echo "$RECURRING_JOB" >> "$0"', str(register)]
+
+
+def _last_signed(register: Path, jobs: int) -> float:
+    expect("the commands that ran", sorted(map(int, register.read_text().split())), list(range(1, jobs + 1)))
+    return register.stat().st_mtime
+
+
+def _commands_by_agent(bench: Bench, jobs: int, allowance: float) -> float | None:
+    with tempfile.TemporaryDirectory() as folder, bench.database() as database, bench.connect(database) as conn:
+        register, config = Path(folder, "register"), Path(folder, "recurring.json")
+        config.write_text(json.dumps({"handlers": {"sign": {"command": _signing_command(register)}}}))
+        due = instant_after(allowance)
+        conn.execute(
+            "SELECT count(recurring.schedule(n::text, %s, handler => 'sign')) FROM generate_series(1, %s::int) n",
+            [ours.daily_at(due), jobs],
+        )
+        with ours.agent(conn, bench.dsn(database), "--config", config) as agent:
+            bench.settle(database)
+            if not is_in_time(due):
+                return None
+            sleep_until(due)
+            agent.wait_until("all commands", lambda: register.read_text().count("\n") >= jobs, timeout=120)
+        ours.check_history(conn, jobs)
+        return _last_signed(register, jobs) - due
+
+
+def _commands_by_loop(jobs: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        register = Path(folder, "register")
+        command, environment = _signing_command(register), dict(os.environ)
+        running: deque[int] = deque()
+        start = time.time()
+        for job in range(1, jobs + 1):
+            if len(running) == CONCURRENCY:
+                os.waitpid(running.popleft(), 0)
+            running.append(os.posix_spawn(command[0], command, environment | {"RECURRING_JOB": str(job)}))
+        for pid in running:
+            os.waitpid(pid, 0)
+        return _last_signed(register, jobs) - start
+
+
+def memory(bench: Bench) -> Iterator[Figure]:
+    """The idle agent's resident memory, and its growth over 100,000 runs"""
+    batch, batches = bench.sized(10_000), 10
+    with bench.database() as database, bench.connect(database) as conn:
+        hits.create(conn)
+        with ours.agent(conn, bench.dsn(database)) as agent:
+            fresh = _resident_when_idle(agent)
+            _run_batch(conn, agent, 0, batch)
+            warm = _resident_when_idle(agent)
+            for number in range(1, batches + 1):
+                _run_batch(conn, agent, number * batch, batch)
+            used = _resident_when_idle(agent)
+        hits.check_each_once(conn, batch * (batches + 1))
+    yield Figure("Resident memory of an idle agent", fresh, at_most=40e6, unit="bytes")
+    yield Figure(f"The same after {batch * batches:,} more runs", used, "before them", warm, within=1.02, unit="bytes")
+
+
+def _run_batch(conn: Connection, agent: Child, done: int, runs: int) -> None:
+    enqueue = f"SELECT count(recurring.enqueue({hits.JOB_SQL})) FROM generate_series(%s::int, %s::int) n"
+    conn.execute(enqueue, [done + 1, done + runs])
+    agent.wait_until("a batch of runs", lambda: hits.count(conn) >= done + runs, timeout=300)
+
+
+def _resident_when_idle(agent: Child) -> int:
+    """Of the agent and any processes that it keeps."""
+    time.sleep(1)
+    process = psutil.Process(agent.process.pid)
+    return sum(int(each.memory_info().rss) for each in [process, *process.children(recursive=True)])

@@ -1,0 +1,46 @@
+"""Driving pg_recurring, through its public SQL and its command only."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.bench.harness import Child, Connection, child, expect, value
+
+COMMAND = Path(sys.executable).with_name("pg-recurring")
+
+
+@contextmanager
+def agent(conn: Connection, dsn: str, *options: object) -> Iterator[Child]:
+    """An agent with default settings, from when it has registered."""
+    with child([COMMAND, "agent", "--dsn", dsn, *options]) as running:
+        running.wait_until("the agent", lambda: value(conn, "SELECT count(*) FROM recurring.agents WHERE alive"))
+        yield running
+
+
+def daily_at(instant: int) -> str:
+    """A cron schedule with seconds, which spares the wait for a whole minute."""
+    return time.strftime("%S %M %H * * *", time.gmtime(instant))
+
+
+def set_clock(conn: Connection, instant: str) -> None:
+    conn.execute("SELECT recurring.configure('test_clock', 'on')")
+    conn.execute("SELECT set_config('recurring.now', %s, false)", [instant])
+
+
+def check_history(conn: Connection, runs: int, since: float = 0) -> None:
+    """Each run is on record as having succeeded at its first attempt."""
+    found = conn.execute(
+        "SELECT state, attempt, count(*) FROM recurring.runs WHERE scheduled_for >= to_timestamp(%s) GROUP BY 1, 2",
+        [since],
+    )
+    expect("runs by state and attempt", found.fetchall(), [("succeeded", 1, runs)])
+
+
+def distant_schedule(number: str) -> str:
+    """An expression that gives one of 1,440 cron schedules, none of which fires in the next five months."""
+    month = (time.gmtime().tm_mon + 5) % 12 + 1
+    return f"concat_ws(' ', mod({number}, 60), mod({number} / 60, 24), '* {month} *')"
