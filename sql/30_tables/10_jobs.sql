@@ -1,8 +1,10 @@
 -- Rules for every table:
 --   * No foreign keys: pg_restore -j ignores those between an extension's tables.
 --   * A role can write its own rows directly, so every unique key and every join includes the owner.
---   * Most indexes are partial, also where the condition is nearly always true. These tables swing between empty and
---     full, and on an empty one all indexes cost the same; a condition keeps an index out of other queries' plans.
+--   * An index must be of no use to queries that it is not meant for. These tables swing between empty and full, and on
+--     an empty one all indexes cost the same, even one that matches on the owner alone. So most are partial, also where
+--     the condition is always true, and in keys the owner has a collation that no query compares it in.
+--   * Each has a replica identity: without one, a database that publishes all its tables refuses UPDATE and DELETE.
 
 -- All that decides when a job fires. It stands apart from the definition so that it can be passed around without
 -- fetching a megabyte of SQL or arguments.
@@ -64,10 +66,10 @@ CREATE TABLE recurring._definitions (
     in_transaction  boolean NOT NULL,
     shape           text,     -- of a single statement, see _shape; NULL for several
     lane            text COLLATE "C" NOT NULL,  -- who can run it: 'handler', 'sql' (an agent) or 'inline' (work() too)
-    route           text COLLATE "C",           -- lane, queue and handler as one key
-
-    PRIMARY KEY (definition_id, owner)
+    route           text COLLATE "C"            -- lane, queue and handler as one key
 );
+CREATE UNIQUE INDEX _definitions_key ON recurring._definitions (definition_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._definitions REPLICA IDENTITY USING INDEX _definitions_key;
 CREATE INDEX _definitions_by_name ON recurring._definitions (name, owner) WHERE name IS NOT NULL;
 CREATE INDEX _definitions_by_route ON recurring._definitions (owner, route) WHERE in_force;
 CREATE UNIQUE INDEX _definitions_by_key ON recurring._definitions (key, owner) WHERE key IS NOT NULL;
@@ -95,11 +97,11 @@ CREATE TABLE recurring._jobs (
     on_failure    text COLLATE "C",
     calendar      text COLLATE "C",
     ran_ahead     timestamptz[],         -- occurrences that already ran, under a clock that was ahead
-    tick_error    text,
-
-    PRIMARY KEY (job_id, owner)
+    tick_error    text
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
-CREATE UNIQUE INDEX _jobs_by_name ON recurring._jobs (name, owner);
+CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;
+CREATE UNIQUE INDEX _jobs_by_name ON recurring._jobs (name, owner) WHERE name IS NOT NULL;
 CREATE INDEX _jobs_due ON recurring._jobs (owner, due_at) WHERE NOT paused AND NOT held AND run_count < max_runs;
 CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS NOT NULL;
 CREATE INDEX _jobs_by_after ON recurring._jobs (after, owner) WHERE after IS NOT NULL;

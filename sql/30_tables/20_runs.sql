@@ -33,10 +33,11 @@ CREATE TABLE recurring._runs (
     agent         text,
     args          jsonb,                 -- in place of the definition's
 
-    PRIMARY KEY (run_id, owner),
     CONSTRAINT only_a_running_run_has_a_token CHECK ((stage = 'running') = (token IS NOT NULL)),
     CONSTRAINT only_a_ready_run_can_be_claimed CHECK ((stage = 'ready') = (lane IS NOT NULL))
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE UNIQUE INDEX _runs_key ON recurring._runs (run_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._runs REPLICA IDENTITY USING INDEX _runs_key;
 CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, behind, due_at, run_id)
     WHERE lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, behind, due_at, run_id) WHERE job IS NOT NULL;
@@ -50,10 +51,10 @@ CREATE TABLE recurring._leases (
     run_id     bigint NOT NULL,
     expires_at timestamptz NOT NULL,
     inline     boolean NOT NULL,  -- held by work(), which cannot renew it: it lasts as long as that backend is at work
-    owner      name NOT NULL,
-
-    PRIMARY KEY (token, owner)
+    owner      name NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE UNIQUE INDEX _leases_key ON recurring._leases (token, owner COLLATE "POSIX");
+ALTER TABLE recurring._leases REPLICA IDENTITY USING INDEX _leases_key;
 CREATE INDEX _leases_by_expiry ON recurring._leases (owner, expires_at) WHERE expires_at > '-infinity';
 
 CREATE TABLE recurring._cancel_requests (
@@ -73,5 +74,4 @@ CREATE TABLE recurring._events (
     job     text COLLATE "C"
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
 CREATE INDEX _events_by_time ON recurring._events (owner, wake_at);
--- In a database that publishes all its tables, one without a key refuses DELETE unless it has this.
 ALTER TABLE recurring._events REPLICA IDENTITY FULL;

@@ -25,10 +25,10 @@ CREATE TABLE recurring._history (
     agent         text,
     args          jsonb,
     output        text,
-    error         text,
-
-    PRIMARY KEY (run_id, owner)
+    error         text
 );
+CREATE UNIQUE INDEX _history_key ON recurring._history (run_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._history REPLICA IDENTITY USING INDEX _history_key;
 CREATE INDEX _history_by_job ON recurring._history (job, owner, finished_at, run_id) WHERE job IS NOT NULL;
 CREATE INDEX _history_by_time ON recurring._history (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id) WHERE finished_at > '-infinity';
@@ -47,10 +47,10 @@ CREATE TABLE recurring._attempts (
     agent         text,
     outcome       text NOT NULL,
     output        text,
-    error         text,
-
-    PRIMARY KEY (run_id, owner, attempt)
+    error         text
 );
+CREATE UNIQUE INDEX _attempts_key ON recurring._attempts (run_id, owner COLLATE "POSIX", attempt);
+ALTER TABLE recurring._attempts REPLICA IDENTITY USING INDEX _attempts_key;
 
 CREATE TABLE recurring._skips (
     job_id           bigint NOT NULL,
@@ -63,7 +63,7 @@ CREATE TABLE recurring._skips (
 
     CONSTRAINT a_range_runs_forward CHECK (first_occurrence <= last_occurrence)
 );
-CREATE INDEX _skips_by_job ON recurring._skips (job, owner, last_occurrence);
+CREATE INDEX _skips_by_job ON recurring._skips (job, owner, last_occurrence) WHERE job IS NOT NULL;
 CREATE INDEX _skips_to_prune ON recurring._skips (owner, recorded_at) WHERE recorded_at > '-infinity';
 ALTER TABLE recurring._skips REPLICA IDENTITY FULL;
 
@@ -72,10 +72,10 @@ CREATE TABLE recurring._ticks (
     ticked_at timestamptz NOT NULL,
     enqueued  integer NOT NULL,
     owner     name NOT NULL,
-    agent     text,
-
-    PRIMARY KEY (tick_id, owner)
+    agent     text
 );
+CREATE UNIQUE INDEX _ticks_key ON recurring._ticks (tick_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._ticks REPLICA IDENTITY USING INDEX _ticks_key;
 CREATE INDEX _ticks_to_prune ON recurring._ticks (owner, ticked_at);
 
 -- Changes other than a new version of a definition.
@@ -91,10 +91,10 @@ CREATE TABLE recurring._changes (
     new_value  jsonb,
     -- Of a job that apply removed, in case it brings it back: its row, and the runs that were cancelled or resolved.
     remains     recurring._jobs,
-    closed_runs bigint[],
-
-    PRIMARY KEY (change_id, owner)
+    closed_runs bigint[]
 );
+CREATE UNIQUE INDEX _changes_key ON recurring._changes (change_id, owner COLLATE "POSIX");
+ALTER TABLE recurring._changes REPLICA IDENTITY USING INDEX _changes_key;
 CREATE INDEX _changes_by_job ON recurring._changes (job, owner) WHERE job IS NOT NULL;
 CREATE INDEX _changes_to_prune ON recurring._changes (owner, changed_at)
     WHERE action = 'removed' AND changed_at > '-infinity';

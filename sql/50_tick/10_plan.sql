@@ -4,6 +4,7 @@ CREATE TYPE recurring._step AS (
     job_id        bigint,
     definition_id bigint,
     job           text,
+    job_row       tid,
     advance       recurring._advance,
     overlap_first timestamptz,
     overlap_last  timestamptz,
@@ -100,7 +101,7 @@ DECLARE
     shared_cursor timestamptz;
 BEGIN
     FOR due IN
-        SELECT j AS job, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap,
+        SELECT j AS job, j.ctid AS job_row, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap,
                (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) IS NOT NULL AS crowded,
                d.overlap = 'skip' OR j.ran_ahead IS NOT NULL OR j.max_runs - j.run_count < max_count AS particular
         FROM recurring._jobs j,
@@ -121,6 +122,7 @@ BEGIN
         step.job_id := due.job_id;
         step.definition_id := due.definition_id;
         step.job := due.name;
+        step.job_row := due.job_row;
         RETURN NEXT step;
     END LOOP;
 END $$;

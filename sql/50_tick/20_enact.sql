@@ -20,7 +20,10 @@ BEGIN
 
     WITH step AS (
         SELECT s.job_id, s.definition_id, s.job, s.overlap_first, s.overlap_last, s.shift, s.crowded, s.blocked,
-               s.stale, s.error, (s.advance).*
+               s.stale, s.error, (s.advance).*,
+               -- By row and not by id, a join that cannot be planned the wrong way round. _withdraw moves the row.
+               CASE WHEN s.crowded THEN (SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
+                    ELSE s.job_row END AS job_row
         FROM unnest(steps) s
     ), moved AS (
         UPDATE recurring._jobs j
@@ -33,7 +36,7 @@ BEGIN
                              THEN j.ran_ahead END,
             tick_error = s.error
         FROM step s
-        WHERE j.job_id = s.job_id AND j.owner = who
+        WHERE j.ctid = s.job_row
     ), added AS (
         -- The usual run has nothing before it and is ready at once. The others are left to _settle.
         INSERT INTO recurring._runs AS r (

@@ -35,13 +35,14 @@ BEGIN
 
     -- The head of each queue's lanes, merged. A backlog in another queue or lane is never read.
     RETURN ARRAY(
-        SELECT r.run_id FROM recurring._ready_queues(who) in_queue, unnest(lanes) in_lane, LATERAL (
+        SELECT r.run_id
+        FROM (SELECT * FROM recurring._ready_queues(who) WHERE queues IS NULL
+              UNION ALL SELECT DISTINCT unnest(queues)) q(in_queue), unnest(lanes) in_lane, LATERAL (
             SELECT r.run_id, r.priority, r.behind, r.due_at FROM recurring._runs r
             WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
               AND (r.handler IS NULL OR handlers IS NULL OR r.handler = ANY (handlers))
               AND (r.expires_at IS NULL OR r.expires_at >= at)
             ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count FOR NO KEY UPDATE SKIP LOCKED) r
-        WHERE queues IS NULL OR in_queue = ANY (queues)
         ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count);
 END $$;
 

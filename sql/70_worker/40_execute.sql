@@ -31,8 +31,8 @@ BEGIN ATOMIC
     FROM unnest(recurring._statements(job_sql)) WITH ORDINALITY s(statement, n);
 END;
 
--- clean_up is SQL that resets the session after the job, or NULL. The role and the test clock come back in any case.
-CREATE FUNCTION recurring._execute(held_run bigint, held_token uuid, clean_up text) RETURNS void
+-- With "keep", the rest of the session is reset after the job. The role and the test clock come back in any case.
+CREATE FUNCTION recurring._execute(held_run bigint, held_token uuid, keep recurring._session) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     job record := recurring._begin_sql(held_run, held_token);
@@ -75,8 +75,8 @@ BEGIN
         SET CONSTRAINTS ALL IMMEDIATE;
     EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
         -- A rollback undoes neither session locks nor prepared statements.
-        IF clean_up IS NOT NULL THEN
-            EXECUTE clean_up;
+        IF keep.cursors IS NOT NULL THEN
+            PERFORM recurring._reset_session(keep);
         END IF;
         IF SQLSTATE IN ('2D000', '25001') OR SQLSTATE = '0A000' AND SQLERRM LIKE '%EXECUTE%' THEN
             RAISE EXCEPTION USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM,
@@ -90,8 +90,8 @@ BEGIN
         PERFORM pg_catalog.set_config('session_authorization', login, false),
                 pg_catalog.set_config('role', my_role, false);
     END IF;
-    IF clean_up IS NOT NULL THEN
-        EXECUTE clean_up;
+    IF keep.cursors IS NOT NULL THEN
+        PERFORM recurring._reset_session(keep);
     END IF;
     IF coalesce(pg_catalog.current_setting('recurring.now', true), '') <> coalesce(clock, '') THEN
         PERFORM pg_catalog.set_config('recurring.now', coalesce(clock, ''), false);
@@ -100,13 +100,10 @@ BEGIN
             recurring.complete(held_run, held_token, printed);
 END $$;
 
--- The parts of DISCARD ALL, which cannot run in a transaction, but for DISCARD PLANS, which would slow every job down.
 CREATE FUNCTION recurring.execute(run_id bigint, token uuid, clean_up boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM recurring._execute(run_id, token, CASE WHEN clean_up THEN
-        'CLOSE ALL; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; '
-        'SELECT pg_catalog.pg_advisory_unlock_all()' END);
+    PERFORM recurring._execute(run_id, token, CASE WHEN clean_up THEN recurring._bare_session() END);
 END $$;
 COMMENT ON FUNCTION recurring.execute IS
     'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '

@@ -1,21 +1,5 @@
 -- A worker inside the database.
 
--- SQL that undoes what a job may leave in this session, and keeps what the caller had there: the caller's settings come
--- back, and a kind of state that the caller uses is left alone.
-CREATE FUNCTION recurring._session_reset() RETURNS text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp
-RETURN concat_ws('; ',
-    'RESET ALL',
-    (SELECT 'SELECT ' || string_agg(format('pg_catalog.set_config(%L, %L, false)', s.name, current_setting(s.name)), ', ')
-     FROM pg_settings s WHERE s.source = 'session' AND s.name !~ '^transaction_' AND s.name <> 'search_path'),
-    CASE WHEN NOT EXISTS (SELECT FROM pg_cursors c WHERE c.is_holdable) THEN 'CLOSE ALL' END,
-    CASE WHEN NOT EXISTS (SELECT FROM pg_prepared_statements) THEN 'DEALLOCATE ALL' END,
-    CASE WHEN NOT EXISTS (SELECT FROM pg_listening_channels()) THEN 'UNLISTEN *' END,
-    CASE WHEN NOT EXISTS (SELECT FROM pg_depend d WHERE d.refclassid = 'pg_namespace'::regclass
-                                                    AND d.refobjid = pg_my_temp_schema()) THEN 'DISCARD TEMP' END,
-    CASE WHEN NOT EXISTS (SELECT FROM pg_locks l WHERE l.locktype = 'advisory' AND l.pid = pg_backend_pid())
-         THEN 'SELECT pg_catalog.pg_advisory_unlock_all()' END);
-
 -- Ticks, and lists the runs that work() should take next. Others may take them first.
 CREATE FUNCTION recurring._inline_round(worker text) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -43,8 +27,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     worker CONSTANT text := 'work()';
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + recurring._duration('duration', duration, true);
-    clean_up CONSTANT text := recurring._session_reset() || pg_catalog.format(
-        '; SELECT pg_catalog.set_config(''search_path'', %L, false)', pg_catalog.current_setting('search_path'));
+    callers CONSTANT recurring._session := recurring._present_session();
     isolated CONSTANT boolean := pg_catalog.current_setting('default_transaction_isolation') <> 'read committed';
     run_ids bigint[];
     run_id bigint;
@@ -71,7 +54,7 @@ BEGIN
             CONTINUE WHEN token IS NULL;
             COMMIT;
             BEGIN
-                PERFORM recurring._execute(run_id, token, clean_up);
+                PERFORM recurring._execute(run_id, token, callers);
             EXCEPTION WHEN OTHERS OR assert_failure THEN
                 GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
                 PERFORM recurring.fail(run_id, token, pg_catalog.concat_ws(E'\n', SQLERRM || ' (SQLSTATE ' || SQLSTATE || ')',
