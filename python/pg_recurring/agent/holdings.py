@@ -92,7 +92,7 @@ class Holdings:
 
     def record_at(self) -> float:
         """When an outcome should next be recorded."""
-        return min((entry.not_before for entry in self._unrecorded.values()), default=math.inf)
+        return min(entry.not_before for entry in self._unrecorded.values()) if self._unrecorded else math.inf
 
     async def record(self, control: Control) -> None:
         """One round trip. What a broken connection leaves in doubt is sent again, and then refused if it had landed."""

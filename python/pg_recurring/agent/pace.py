@@ -8,11 +8,15 @@ import time
 # While runs wait for room, more ticking would only lengthen the queue.
 _BUSY_TICK_GAP = 0.25
 _FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
+# A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
+_GATHER_FOR, _GATHER_SHARE = 0.003, 0.75
 
 
 class Pace:
-    def __init__(self, poll: float) -> None:
+    def __init__(self, poll: float, concurrency: int) -> None:
         self._poll = poll
+        self._enough_room = concurrency * _GATHER_SHARE
+        self._claimed_at = -math.inf
         self._due_at = 0.0
         self._ticked_at = -math.inf
         self._back_off = 0.0
@@ -31,6 +35,16 @@ class Pace:
         if self._stirred:
             return min(self._due_at, self._ticked_at + (_BUSY_TICK_GAP if self.backlog else 0))
         return self._due_at
+
+    def claim_at(self, room: int) -> float:
+        """When the next round trip is due, be it a claim, a tick or both."""
+        if self.backlog and room:
+            return 0 if room >= self._enough_room else min(self._claimed_at + _GATHER_FOR, self._due_at)
+        return self.tick_at()
+
+    def claimed(self, *, all_it_could: bool) -> None:
+        self.backlog = all_it_could
+        self._claimed_at = time.monotonic()
 
     def ticking(self) -> None:
         self._stirred = self.drained = False

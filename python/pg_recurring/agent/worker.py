@@ -57,10 +57,10 @@ class Worker:
         self._unapplied: Definitions | None = definitions
         self._applying: asyncio.Task[None] | None = None
         self._alarm = Alarm()
-        self._pace = Pace(settings.poll)
+        self._pace = Pace(settings.poll, settings.concurrency)
         self._pool = Pool()
-        self._holdings = Holdings(settings, log, self._stir)
-        self._heartbeat_at = self._register_at = 0.0
+        self._holdings = Holdings(settings, log, self._work_ended)
+        self._heartbeat_at = self._register_at = self._awake_at = 0.0
         self._stopping = self._has_served = False
         self._pause = _FIRST_PAUSE
         self._complaint = ("", 0.0)
@@ -201,17 +201,14 @@ class Worker:
         else:
             self._pause, self._complaint = _FIRST_PAUSE, ("", 0.0)
             heartbeat_at = self._heartbeat_at if self._holdings else math.inf
-            await self._alarm.sleep_until(
-                min(heartbeat_at, self._holdings.record_at(), self._register_at, self._claim_at())
-            )
+            self._awake_at = min(heartbeat_at, self._holdings.record_at(), self._register_at, self._claim_at())
+            await self._alarm.sleep_until(self._awake_at, precisely=not self._pace.backlog)
 
     def _room(self) -> int:
         return self._settings.concurrency - len(self._holdings.running)
 
     def _claim_at(self) -> float:
-        if self._stopping:
-            return math.inf
-        return 0 if self._pace.backlog and self._room() else self._pace.tick_at()
+        return math.inf if self._stopping else self._pace.claim_at(self._room())
 
     async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
         pace, definitions = self._pace, self._definitions
@@ -221,7 +218,6 @@ class Worker:
             self._heartbeat_at = time.monotonic() + self._settings.heartbeat
         if tick:
             pace.ticking()
-        pace.backlog = False
         # While new jobs are being applied, the handlers that go with them are not in force yet.
         handlers = () if self._applying else definitions.handler_names
         try:
@@ -229,7 +225,7 @@ class Worker:
         except QueryError:
             pace.failed(tick=tick)
             raise
-        pace.backlog = len(attempts) == count
+        pace.claimed(all_it_could=len(attempts) == count)
         for attempt in attempts:
             if self._stopping:
                 attempt.stop(Stop.SHUTDOWN)
@@ -279,6 +275,12 @@ class Worker:
                 self._unapplied = None
         self._applying, self._register_at = None, 0
         self._stir()
+
+    def _work_ended(self) -> None:
+        """In a burst most ends change no plan, and waking the loop for each would cost as much as the job."""
+        self._pace.stir()
+        if not self._holdings.running or min(self._claim_at(), self._holdings.record_at()) < self._awake_at:
+            self._alarm.ring()
 
     def _stir(self) -> None:
         self._pace.stir()
