@@ -1,0 +1,37 @@
+"""web."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from pg_recurring.cli.options import dsn_option, examples
+from pg_recurring.errors import RecurringError
+
+
+@click.command(
+    epilog=examples(
+        "pg-recurring web",
+        "PG_RECURRING_WEB_TOKEN=$(cat token) pg-recurring web --host 0.0.0.0 --allow-host jobs.example.com",
+    )
+)
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8432, metavar="N", help="Default: 8432; 0 for any.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A host name under which it is reached. Repeatable.")
+@dsn_option
+def web(host: str, port: int, allow_host: tuple[str, ...], dsn: str | None) -> None:
+    """Serve the dashboard, its JSON API and /metrics.
+
+    By default it is read-only and for this machine alone. Acting needs the token in PG_RECURRING_WEB_TOKEN. With
+    --allow-host, or a --host beyond loopback, reading needs it too.
+    """
+    try:
+        from pg_recurring.web.access import TOKEN_VARIABLE, Access
+        from pg_recurring.web.server import serve
+    except ModuleNotFoundError as error:
+        raise RecurringError(
+            f"the dashboard needs the extra [web], and {error.name} is missing",
+            "In a clone of pg_recurring: pip install '.[web]'",
+        ) from error
+    serve(dsn, Access(os.environ.get(TOKEN_VARIABLE, ""), host, allow_host), host, port)

@@ -1,0 +1,79 @@
+"""The views as JSON. PostgreSQL writes it, so users' arguments come out exactly as they went in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pg_recurring.web import listings, parameters
+from pg_recurring.web.database import Row, Session
+from pg_recurring.web.endpoints import route
+
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+
+
+def _in_seconds(alias: str, *intervals: str) -> str:
+    """A view's row, with intervals as numbers of seconds, as the command line prints them."""
+    pairs = ", ".join(f"'{column}', extract(epoch FROM {alias}.{column})::float8" for column in intervals)
+    return f"to_jsonb({alias}) || jsonb_build_object({pairs})"
+
+
+JOB = _in_seconds("j", "grace", "retry_delay", "timeout", "jitter")
+RUN = _in_seconds("r", "duration")
+ATTEMPTS = """jsonb_build_object('attempts', ARRAY(
+    SELECT to_jsonb(a) FROM recurring.attempts a WHERE a.run_id = r.run_id ORDER BY a.attempt))"""
+
+
+def jobs(request: Request, db: Session) -> Response:
+    parameters.only(request, listings.JOB_PARAMETERS)
+    return _page(request, listings.jobs(request, db, f"({JOB})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+
+
+def runs(request: Request, db: Session) -> Response:
+    parameters.only(request, listings.RUN_PARAMETERS)
+    return _page(request, listings.runs(request, db, f"run_id, ({RUN})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+
+
+def job(request: Request, db: Session) -> Response:
+    return _json(listings.job(request, db, f"({JOB})::text AS json")["json"])
+
+
+def run(request: Request, db: Session) -> Response:
+    return _json(listings.run(request, db, f"({RUN} || {ATTEMPTS})::text AS json")["json"])
+
+
+def agents(request: Request, db: Session) -> Response:
+    return _array(db.rows("SELECT to_json(a)::text AS json FROM recurring.agents a ORDER BY alive DESC, agent"))
+
+
+def health(request: Request, db: Session) -> Response:
+    return _array(db.rows("SELECT to_json(h)::text AS json FROM recurring.health h"))
+
+
+def _page(request: Request, listing: listings.Listing) -> Response:
+    response = _array(listing.rows)
+    if listing.following:
+        query = urlencode({**request.query_params, **listing.following})
+        response.headers["Link"] = f'<{request.url.path}?{query}>; rel="next"'
+    return response
+
+
+def _array(rows: Iterable[Row]) -> Response:
+    return _json("[" + ",\n".join(row["json"] for row in rows) + "]")
+
+
+def _json(text: str) -> Response:
+    return Response(f"{text}\n", media_type="application/json")
+
+
+ROUTES = [
+    route("/api/jobs", jobs),
+    route("/api/jobs/{id}", job),
+    route("/api/runs", runs),
+    route("/api/runs/{id}", run),
+    route("/api/agents", agents),
+    route("/api/health", health),
+]

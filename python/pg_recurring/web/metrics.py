@@ -1,0 +1,156 @@
+"""/metrics, read from the views so that every scrape agrees. All are gauges: pruning would make a counter fall."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pg_recurring.web.database import Row, Session
+from pg_recurring.web.listings import JOB_STATES
+
+MAX_JOBS = 500
+MAX_QUEUES = 50
+OTHER_QUEUES = "(other)"
+WINDOWS = ("5m", "1h")
+QUANTILES = (0.5, 0.95, 1.0)
+LIVE_STATES = ("queued", "retrying", "running")
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+PROBLEMS = ("no_agent", "unserved", "overdue", "blocked", "failed", "tick_error", "orphaned", "paused_all", "clock")
+
+JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"
+HEALTH = "SELECT problem, severity, count(*) FROM recurring.health GROUP BY problem, severity"
+OVERDUE = """
+    SELECT count(*) FROM recurring.jobs
+    WHERE state = 'active' AND next_run_at < %(now)s - interval '2 minutes' - coalesce(jitter, '0')
+"""
+AGENTS = "SELECT count(*) FROM recurring.agents WHERE alive"
+QUEUES = """
+    SELECT queue, state, count(*), count(*) FILTER (WHERE ready) AS ready,
+           coalesce(extract(epoch FROM %(now)s - min(next_attempt_at) FILTER (WHERE ready)), 0)::float8 AS age
+    FROM recurring.runs, LATERAL (SELECT starts_with(waiting_for, 'an agent')) AS _ (ready)
+    WHERE finished_at IS NULL
+    GROUP BY queue, state
+"""
+OUTCOMES = """
+    SELECT state, count(*) FILTER (WHERE finished_at > %(now)s - interval '5 minutes') AS "5m", count(*) AS "1h"
+    FROM recurring.runs WHERE finished_at > %(now)s - interval '1 hour'
+    GROUP BY state
+"""
+# Jitter is lateness on purpose, and started_at is that of the last attempt.
+LATENESS = """
+    SELECT percentile_disc(%(quantiles)s::float8[])
+           WITHIN GROUP (ORDER BY greatest(extract(epoch FROM started_at - scheduled_for)::float8, 0)) AS seconds
+    FROM recurring.runs r
+    WHERE finished_at > %(now)s - interval '1 hour' AND origin = 'schedule' AND attempt = 1
+      AND NOT EXISTS (SELECT FROM recurring.jobs j WHERE j.job_id = r.job_id AND j.jitter IS NOT NULL)
+"""
+LAST_SUCCESS = """
+    SELECT extract(epoch FROM finished_at)::float8 AS at FROM recurring.runs r
+    WHERE {} AND r.state = 'succeeded' AND finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1
+"""
+# Not last_state, which would end an alert each time that the failing job runs again.
+LAST_RESULT = """
+    SELECT r.state FROM recurring.runs r
+    WHERE r.job = j.name AND r.owner = j.owner AND r.finished_at IS NOT NULL AND r.state <> 'cancelled'
+    ORDER BY r.finished_at DESC, r.run_id DESC LIMIT 1
+"""
+# The oldest jobs, so that the chosen ones stay the same from scrape to scrape.
+EACH_JOB = f"""
+    SELECT owner, name, coalesce(({LAST_RESULT}) = 'failed', false) AS failed,
+           ({LAST_SUCCESS.format("r.job = j.name AND r.owner = j.owner")}) AS success,
+           CASE WHEN state = 'active' THEN extract(epoch FROM next_run_at)::float8 END AS next
+    FROM recurring.jobs j
+    WHERE job_id = ANY (ARRAY(SELECT job_id FROM recurring.jobs ORDER BY job_id LIMIT {MAX_JOBS}))
+    ORDER BY job_id
+"""
+
+Samples = Mapping[tuple[str, ...], float | None]
+
+
+def metrics(request: Request, db: Session) -> Response:
+    registry = CollectorRegistry()
+    registry.register(_Scrape(db))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Scrape(Collector):
+    def __init__(self, db: Session) -> None:
+        self._db = db
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        db = self._db
+        yield _gauge("info", "The installed version.", ["version"], {(db.context["version"],): 1})
+        yield _single("agents_alive", "Agents that were seen lately.", db.row(AGENTS)["count"])
+        for part in (_health, _queues, _outcomes, _jobs):
+            yield from part(db)
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"pg_recurring_{name}", meaning, labels=labels)
+    for values, sample in samples.items():
+        if sample is not None:
+            family.add_metric(values, sample)
+    return family
+
+
+def _single(name: str, meaning: str, sample: float | None) -> GaugeMetricFamily:
+    return _gauge(name, meaning, [], {(): sample})
+
+
+def _health(db: Session) -> Iterator[GaugeMetricFamily]:
+    counts: dict[tuple[str, ...], int] = {(kind, level): 0 for kind in PROBLEMS for level in ("error", "warning")}
+    counts |= {(row["problem"], row["severity"]): row["count"] for row in db.rows(HEALTH)}
+    yield _gauge("health_problems", "Rows of recurring.health.", ["problem", "severity"], counts)
+    yield _single("jobs_overdue", "Active jobs that are over two minutes behind.", db.row(OVERDUE)["count"])
+
+
+def _queues(db: Session) -> Iterator[GaugeMetricFamily]:
+    rows = db.rows(QUEUES)
+    names = ["default", *sorted({row["queue"] for row in rows} - {"default"})]
+    queues: dict[str, list[Row]] = {name: [] for name in names[:MAX_QUEUES]}
+    for row in rows:
+        queues.setdefault(row["queue"] if row["queue"] in queues else OTHER_QUEUES, []).append(row)
+    by_state: Samples = {
+        (name, state): sum(row["count"] for row in found if row["state"] == state)
+        for name, found in queues.items()
+        for state in LIVE_STATES
+    }
+    depths: Samples = {(name,): sum(row["ready"] for row in found) for name, found in queues.items()}
+    ages: Samples = {(name,): max([0, *(row["age"] for row in found)]) for name, found in queues.items()}
+    yield _gauge("queue_runs", "Unfinished runs.", ["queue", "state"], by_state)
+    yield _gauge("queue_depth", "Runs that are due and wait only for an agent.", ["queue"], depths)
+    yield _gauge("queue_age_seconds", "How long the oldest of those has been due.", ["queue"], ages)
+
+
+def _outcomes(db: Session) -> Iterator[GaugeMetricFamily]:
+    found = {row["state"]: row for row in db.rows(OUTCOMES)}
+    counts: Samples = {(state, span): found.get(state, {}).get(span, 0) for state in FINAL_STATES for span in WINDOWS}
+    yield _gauge("runs_finished", "Runs that finished within the window.", ["state", "window"], counts)
+    seconds = db.row(LATENESS, quantiles=list(QUANTILES))["seconds"] or []
+    lateness: Samples = {(f"{share * 100:g}",): late for share, late in zip(QUANTILES, seconds, strict=False)}
+    yield _gauge("lateness_seconds", "From due to started, over the past hour's runs.", ["percentile"], lateness)
+    last = next((row["at"] for row in db.rows(LAST_SUCCESS.format("true"))), None)
+    yield _single("last_success_timestamp_seconds", "When any run last succeeded.", last)
+
+
+def _jobs(db: Session) -> Iterator[GaugeMetricFamily]:
+    counts: dict[tuple[str, ...], int] = {(state,): 0 for state in JOB_STATES}
+    counts |= {(row["state"],): row["count"] for row in db.rows(JOBS)}
+    yield _gauge("jobs", "Jobs.", ["state"], counts)
+    jobs = db.rows(EACH_JOB)
+    yield _single(
+        "jobs_without_series", "Jobs past the limit on series of their own.", sum(counts.values()) - len(jobs)
+    )
+    for name, column, meaning in (
+        ("job_last_success_timestamp_seconds", "success", "When the job last succeeded."),
+        ("job_next_run_timestamp_seconds", "next", "The active job's next occurrence."),
+        ("job_last_run_failed", "failed", "1 if the job's last run failed."),
+    ):
+        # Not "job": Prometheus keeps that label for the target.
+        yield _gauge(name, meaning, ["owner", "name"], {(job["owner"], job["name"]): job[column] for job in jobs})

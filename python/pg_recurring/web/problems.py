@@ -1,0 +1,40 @@
+"""What went wrong with a request, as a status, and as a page, JSON or text for whoever asked."""
+
+from __future__ import annotations
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+
+from pg_recurring.errors import RecurringError
+from pg_recurring.web.rendering import render
+
+
+class Problem(RecurringError):
+    def __init__(self, status: int, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.status = status
+
+
+def explain(request: Request, error: Exception) -> Response:
+    headers: dict[str, str] = {}
+    if isinstance(error, HTTPException):
+        headers.update(error.headers or {})
+        error = Problem(error.status_code, error.detail)
+    assert isinstance(error, Problem)
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    response = _response(request, error)
+    response.headers.update(headers)
+    return response
+
+
+def _response(request: Request, problem: Problem) -> Response:
+    path = request.scope["path"]
+    if path.startswith("/api/"):
+        return JSONResponse({"error": problem.message, "hint": problem.hint}, problem.status)
+    if path == "/metrics":
+        return PlainTextResponse(f"{problem.message}\n{problem.hint or ''}\n", problem.status)
+    if problem.status == 401:
+        return render(request, "sign_in", problem.status)
+    return render(request, "problem", problem.status, problem=problem)

@@ -1,0 +1,43 @@
+"""The list of runs, and one run with its attempts."""
+
+from __future__ import annotations
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pg_recurring.web import listings
+from pg_recurring.web.database import Session
+from pg_recurring.web.rendering import render
+
+PAGE, MAX_PAGE = 50, 500
+LAST_ATTEMPTS = 25
+
+RUN_COLUMNS = """
+    run_id, job, state, origin, attempt, scheduled_for, duration, waiting_for,
+    left(coalesce(handler, sql), 200) AS action, left(coalesce(error, output), 200) AS remark
+"""
+PRESENT_JOB = "(SELECT job_id FROM recurring.jobs j WHERE j.name = r.job AND j.owner = r.owner) AS job_id"
+ATTEMPTS = f"""
+    SELECT attempt, agent, started_at, finished_at, outcome, output, error FROM recurring.attempts
+    WHERE run_id = %(id)s ORDER BY attempt DESC LIMIT {LAST_ATTEMPTS}
+"""
+
+
+def readable(column: str) -> str:
+    """A jsonb column as text. Only a short one is indented: that takes the square of its depth."""
+    return f"CASE WHEN length({column}::text) BETWEEN 60 AND 2000 THEN jsonb_pretty({column}) ELSE {column}::text END"
+
+
+def runs_page(request: Request, db: Session) -> Response:
+    runs = listings.runs(request, db, f"{RUN_COLUMNS}, {PRESENT_JOB}", PAGE, MAX_PAGE)
+    return render(request, "runs", runs=runs, states=("waiting", *listings.RUN_STATES), origins=listings.ORIGINS)
+
+
+def run_page(request: Request, db: Session) -> Response:
+    columns = f"""
+        run_id, job, owner, state, origin, attempt, waiting_for, retry_of, queue, priority, enqueued_by, error,
+        scheduled_for, enqueued_at, started_at, next_attempt_at, finished_at, sql, handler, {readable("args")} AS args,
+        {PRESENT_JOB}
+    """
+    run = listings.run(request, db, columns)
+    return render(request, "run", run=run, attempts=db.rows(ATTEMPTS, id=run["run_id"]))

@@ -1,0 +1,133 @@
+"""/metrics, and the example alert rules."""
+
+import re
+import shutil
+import subprocess
+from datetime import timedelta
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from pg_recurring.web.metrics import MAX_JOBS, MAX_QUEUES
+from tools.cluster import PROJECT
+from web.scenes import NOW
+
+RULES = PROJECT / "examples" / "prometheus-alerts.yml"
+ODD_NAME = 'say "hi" \\ {now}'
+
+
+def samples(client):
+    response = client.get("/metrics")
+    assert response.status_code == 200
+    return [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
+
+
+def scrape(client):
+    """(name without the prefix, label values in the order of their names) -> value"""
+    return {
+        (name.removeprefix("pg_recurring_"), *(labels[key] for key in sorted(labels))): value
+        for name, labels, value, *_ in samples(client)
+    }
+
+
+@pytest.fixture
+def eventful(scene):
+    """One success that started 7 s late, one failure, a backlog of two, and a job that nobody has ticked."""
+    scene.go(hours=-1)
+    scene.schedule("nightly-backup", "30 13 * * *", "SELECT 1")
+    scene.schedule(ODD_NAME, "@manual", "SELECT 1")
+    scene.schedule("forgotten", "0 14 * * *", "SELECT 1")
+    scene.go(minutes=-37, seconds=7)
+    scene.finish(minutes=-30)
+    scene.run_now(ODD_NAME)
+    scene.finish(error="no", minutes=-2)
+    scene.enqueue("SELECT 1", queue="slow")
+    scene.go()
+    scene.enqueue("SELECT 1", queue="slow")
+    scene.enqueue("SELECT 1", queue="slow", run_at=NOW + timedelta(days=1))
+    scene.register("worker")
+    return scene
+
+
+def test_values(eventful, reader):
+    success = (NOW - timedelta(minutes=30)).timestamp()
+    expected = {
+        ("agents_alive",): 1,
+        ("jobs", "active"): 3,
+        ("jobs", "paused"): 0,
+        ("jobs_overdue",): 1,
+        ("jobs_without_series",): 0,
+        ("health_problems", "overdue", "error"): 1,
+        ("health_problems", "no_agent", "error"): 0,
+        ("queue_runs", "slow", "queued"): 3,
+        ("queue_depth", "slow"): 2,
+        ("queue_depth", "default"): 0,
+        ("queue_age_seconds", "slow"): 120,
+        ("runs_finished", "succeeded", "1h"): 1,
+        ("runs_finished", "succeeded", "5m"): 0,
+        ("runs_finished", "failed", "5m"): 1,
+        ("lateness_seconds", "50"): 7,
+        ("last_success_timestamp_seconds",): success,
+        ("job_last_success_timestamp_seconds", "nightly-backup", "app"): success,
+        ("job_last_success_timestamp_seconds", ODD_NAME, "app"): None,
+        ("job_last_run_failed", ODD_NAME, "app"): 1,
+        ("job_last_run_failed", "nightly-backup", "app"): 0,
+        ("job_next_run_timestamp_seconds", "forgotten", "app"): (NOW - timedelta(minutes=7)).timestamp(),
+    }
+    found = scrape(reader)
+    assert {key: found.get(key) for key in expected} == expected
+
+
+def test_waiting_on_purpose_is_not_late(scene, reader):
+    scene.go(hours=-3)
+    scene.schedule("spread", "0 12 * * *", "SELECT 1", jitter="1 hour")
+    scene.schedule("resting", "@manual", "SELECT 1")
+    scene.schedule("spread-more", "0 14 * * *", "SELECT 1", jitter="10 hours")
+    scene.go(minutes=-50)
+    scene.finish(minutes=-49)
+    scene.cancel(cancelled := scene.run_now("resting"))
+    scene.retry(cancelled)
+    scene.pause("resting")
+    found = scrape(reader)
+    assert found["queue_runs", "default", "queued"] == found["runs_finished", "succeeded", "1h"] == 1
+    assert found["queue_depth", "default"] == found["queue_age_seconds", "default"] == found["jobs_overdue",] == 0
+    assert ("lateness_seconds", "50") not in found
+
+
+def test_a_failure_stays_while_the_next_run_is_under_way(eventful, reader):
+    eventful.run_now(ODD_NAME)
+    assert ODD_NAME in [run.job for run in eventful.claim("worker", 10)]
+    assert scrape(reader)["job_last_run_failed", ODD_NAME, "app"] == 1
+
+
+def test_the_number_of_series_is_bounded(scene, reader):
+    scene.many_jobs(MAX_JOBS + 7)
+    for n in range(MAX_QUEUES + 20):
+        scene.enqueue("SELECT 1", queue=f"queue-{n}")
+    found = scrape(reader)
+    depths = [value for key, value in found.items() if key[0] == "queue_depth"]
+    assert (len(depths), sum(depths)) == (MAX_QUEUES + 1, MAX_QUEUES + 20)
+    assert sum(key[0] == "job_last_run_failed" for key in found) == MAX_JOBS
+    assert found["jobs_without_series",] == 7
+
+
+def test_the_rules_select_series_that_exist(eventful, reader):
+    served = samples(reader)
+    [group] = yaml.safe_load(RULES.read_text())["groups"]
+    selectors = re.findall(r"(pg_recurring_\w+)(?:\{(.*?)\})?", " ".join(rule["expr"] for rule in group["rules"]))
+    assert len(selectors) >= len(group["rules"]) - 1
+    for name, matchers in selectors:
+        wanted = dict(re.findall(r'(\w+)!?="(.*?)"', matchers)).items()
+        assert any(sample.name == name and wanted <= sample.labels.items() for sample in served), name
+
+
+def test_the_docs_list_every_metric(eventful, reader):
+    documented = re.findall(r"^\| `(pg_recurring_\w+)", (PROJECT / "docs" / "dashboard.md").read_text(), re.MULTILINE)
+    assert set(documented) == {sample.name for sample in samples(reader)}
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, of the package prometheus, is not on PATH")
+def test_promtool_accepts_the_rules_and_the_metrics(eventful, reader):
+    subprocess.run(["promtool", "check", "rules", "--lint-fatal", RULES], check=True)
+    subprocess.run(["promtool", "check", "metrics"], input=reader.get("/metrics").content, check=True)
