@@ -31,9 +31,9 @@ OVERDUE = """
 """
 AGENTS = "SELECT count(*) FROM recurring.agents WHERE alive"
 QUEUES = """
-    SELECT queue, state, count(*), count(*) FILTER (WHERE ready) AS ready,
-           coalesce(extract(epoch FROM %(now)s - min(next_attempt_at) FILTER (WHERE ready)), 0)::float8 AS age
-    FROM recurring.runs, LATERAL (SELECT starts_with(waiting_for, 'an agent')) AS _ (ready)
+    SELECT queue, state, count(*), count(ready_at) AS ready,
+           coalesce(extract(epoch FROM %(now)s - min(ready_at)), 0)::float8 AS age
+    FROM recurring.runs
     WHERE finished_at IS NULL
     GROUP BY queue, state
 """
@@ -125,7 +125,7 @@ def _queues(db: Session) -> Iterator[GaugeMetricFamily]:
     ages: Samples = {(name,): max([0, *(row["age"] for row in found)]) for name, found in queues.items()}
     yield _gauge("queue_runs", "Unfinished runs.", ["queue", "state"], by_state)
     yield _gauge("queue_depth", "Runs that are due and wait only for an agent.", ["queue"], depths)
-    yield _gauge("queue_age_seconds", "How long the oldest of those has been due.", ["queue"], ages)
+    yield _gauge("queue_age_seconds", "How long the oldest of those has waited.", ["queue"], ages)
 
 
 def _outcomes(db: Session) -> Iterator[GaugeMetricFamily]:
