@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from pg_recurring.client import Client
 
@@ -20,15 +21,19 @@ def end_of(client: Client, text: str, zone: str | None) -> datetime:
     return client.instant(text, zone)
 
 
+@cache
 def _zone(name: str) -> tzinfo:
+    name = name.strip()
     if offset := _OFFSET.fullmatch(name):
         distance = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(distance if offset[1] == "+" else -distance)
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        # This host may lack a zone that the server has. The zone is always printed, so the time is still right.
-        return timezone.utc
+        # The database takes a name in any letter case, and may have a zone that this host lacks. The zone is always
+        # printed, so a time in UTC is still right.
+        spelled = [known for known in available_timezones() if known.lower() == name.lower()]
+        return ZoneInfo(spelled[0]) if spelled else timezone.utc
 
 
 def moment(instant: datetime | None, zone: str | None = None, *, weekday: bool = False) -> str | None:

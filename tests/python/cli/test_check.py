@@ -66,9 +66,11 @@ def test_a_named_database_that_is_out_of_reach_is_not_a_pass(offline, write):
     assert "(--offline)" in offline("check", file, "--offline").stderr
 
 
-def test_a_read_only_database_does_not_hide_the_other_mistakes(cli, write, monkeypatch):
-    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_read_only=on")
-    report = cli.json("check", write("{source: a, jobs: {one: {sql: SELECT 1, qeue: slow}}}"), code=1)
+def test_a_read_only_database_does_not_hide_the_other_mistakes(cli, write, dsn):
+    read_only = f"{dsn} options='-c default_transaction_read_only=on'"
+    report = cli.json(
+        "check", write("{source: a, jobs: {one: {sql: SELECT 1, qeue: slow}}}"), "--dsn", read_only, code=1
+    )
     assert "qeue" in report["errors"][0]["message"]
     assert "read-only" in report["unchecked"][0]
 

@@ -108,7 +108,7 @@ def test_backfill_takes_in_the_whole_of_its_last_day(cli, set_clock):
 
 
 def test_next_of_a_schedule_of_a_job_and_of_all(cli, db, set_clock):
-    preview = cli("next", "30 2 * * * Europe/Berlin", "--after", "2027-03-27", "-n", 2).stdout
+    preview = cli("next", "30 2 * * * europe/berlin", "--after", "2027-03-27", "-n", 2).stdout
     assert preview.splitlines()[1:] == ["  Sat 2027-03-27 02:30 CET", "  Sun 2027-03-28 03:00 CEST"]
     set_clock("2027-12-01T00:00Z")
     db.execute("SELECT recurring.set_calendar('bank', '{2027-12-31}')")
