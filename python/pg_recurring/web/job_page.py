@@ -33,9 +33,9 @@ FINISHED = f"""
     ORDER BY finished_at DESC, run_id DESC LIMIT {PLOTTED}
 """
 PARTS = {
-    "unfinished": f"""
-        SELECT {RUN_COLUMNS} FROM recurring.runs WHERE {OURS} AND finished_at IS NULL
-        ORDER BY state = 'queued', scheduled_for, run_id LIMIT {LISTED}""",
+    "unfinished": listings.first_runs(
+        RUN_COLUMNS, f"{OURS} AND finished_at IS NULL", "state = 'queued', scheduled_for, run_id", LISTED
+    ),
     "problems": """
         SELECT problem, severity, left(detail, 400) AS detail, hint FROM recurring.health
         WHERE owner = %(owner)s AND (job = %(name)s OR problem IN ('no_agent', 'paused_all'))

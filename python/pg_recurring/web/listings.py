@@ -34,6 +34,8 @@ JOB_ORDERS = {"name": "name, owner", "next_run_at": "state <> 'active', next_run
 # Names have the collation "C", under which lower() knows only ASCII.
 CONDITIONS = {
     "q": 'strpos(lower(name COLLATE "default"), lower(%(q)s)) > 0',
+    # last_state is a function call for each job. Where few match, one pass over the runs spares most of the calls.
+    "rare": "name = ANY (ARRAY(SELECT DISTINCT job FROM recurring.runs WHERE state = %(last_state)s))",
     "before": "run_id < %(before)s",
     "states": "state = ANY (%(states)s)",
     "unfinished": "finished_at IS NULL",  # says no more than the state, but keeps the query out of history
@@ -50,10 +52,12 @@ class Listing:
 
 def jobs(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
     search = parameters.text(request, "q")
+    last_state = parameters.choice(request, "last_state", RUN_STATES)
     filters = {
         "q": search and search.strip(),
         "state": parameters.choice(request, "state", JOB_STATES),
-        "last_state": parameters.choice(request, "last_state", RUN_STATES),
+        "last_state": last_state,
+        "rare": last_state not in (None, "succeeded"),
         **{name: parameters.text(request, name) for name in ("queue", "source", "owner", "after", "on_failure")},
     }
     order = JOB_ORDERS[parameters.choice(request, "sort", JOB_ORDERS) or "name"]
@@ -85,11 +89,17 @@ def runs(request: Request, db: Session, columns: str, default_limit: int, max_li
         **{name: parameters.text(request, name) for name in ("job", "queue", "owner")},
     }
     limit = parameters.number(request, "limit", max_limit) or default_limit
-    found = db.rows(
-        f"SELECT {columns} FROM recurring.runs r WHERE {_where(filters)} ORDER BY run_id DESC LIMIT {limit + 1}",
-        **filters,
-    )
+    found = db.rows(first_runs(columns, _where(filters), "run_id DESC", limit + 1), **filters)
     return Listing(found[:limit], {"before": found[limit - 1]["run_id"]} if len(found) > limit else None)
+
+
+def first_runs(columns: str, where: str, order: str, limit: int) -> str:
+    """A query that picks the ids first. The view would otherwise work out waiting_for for each run of a backlog."""
+    return f"""
+        SELECT {columns} FROM recurring.runs r
+        WHERE run_id = ANY (ARRAY(SELECT run_id FROM recurring.runs WHERE {where} ORDER BY {order} LIMIT {limit}))
+        ORDER BY {order}
+    """
 
 
 def job(request: Request, db: Session, columns: str) -> Row:

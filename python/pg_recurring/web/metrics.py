@@ -16,6 +16,7 @@ from pg_recurring.web.listings import JOB_STATES
 
 MAX_JOBS = 500
 MAX_QUEUES = 50
+LATENESS_SAMPLE = 5000
 OTHER_QUEUES = "(other)"
 WINDOWS = ("5m", "1h")
 QUANTILES = (0.5, 0.95, 1.0)
@@ -27,7 +28,8 @@ JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"
 HEALTH = "SELECT problem, severity, count(*) FROM recurring.health GROUP BY problem, severity"
 OVERDUE = """
     SELECT count(*) FROM recurring.jobs
-    WHERE state = 'active' AND next_run_at < %(now)s - interval '2 minutes' - coalesce(jitter, '0')
+    WHERE state = 'active' AND next_run_at < %(now)s - interval '2 minutes'  -- alone, this needs no definition
+      AND next_run_at < %(now)s - interval '2 minutes' - coalesce(jitter, '0')
 """
 AGENTS = "SELECT count(*) FROM recurring.agents WHERE alive"
 QUEUES = """
@@ -43,12 +45,13 @@ OUTCOMES = """
     GROUP BY state
 """
 # Jitter is lateness on purpose, and started_at is that of the last attempt.
-LATENESS = """
+LATENESS = f"""
     SELECT percentile_disc(%(quantiles)s::float8[])
            WITHIN GROUP (ORDER BY greatest(extract(epoch FROM started_at - scheduled_for)::float8, 0)) AS seconds
-    FROM recurring.runs r
-    WHERE finished_at > %(now)s - interval '1 hour' AND origin = 'schedule' AND attempt = 1
-      AND NOT EXISTS (SELECT FROM recurring.jobs j WHERE j.job_id = r.job_id AND j.jitter IS NOT NULL)
+    FROM (SELECT job_id, started_at, scheduled_for FROM recurring.runs
+          WHERE finished_at > %(now)s - interval '1 hour' AND origin = 'schedule' AND attempt = 1
+          ORDER BY finished_at DESC LIMIT {LATENESS_SAMPLE}) r
+    WHERE (SELECT jitter FROM recurring.jobs j WHERE j.job_id = r.job_id) IS NULL
 """
 LAST_SUCCESS = """
     SELECT extract(epoch FROM finished_at)::float8 AS at FROM recurring.runs r
@@ -134,7 +137,7 @@ def _outcomes(db: Session) -> Iterator[GaugeMetricFamily]:
     yield _gauge("runs_finished", "Runs that finished within the window.", ["state", "window"], counts)
     seconds = db.row(LATENESS, quantiles=list(QUANTILES))["seconds"] or []
     lateness: Samples = {(f"{share * 100:g}",): late for share, late in zip(QUANTILES, seconds, strict=False)}
-    yield _gauge("lateness_seconds", "From due to started, over the past hour's runs.", ["percentile"], lateness)
+    yield _gauge("lateness_seconds", "From due to started, over recent scheduled runs.", ["percentile"], lateness)
     last = next((row["at"] for row in db.rows(LAST_SUCCESS.format("true"))), None)
     yield _single("last_success_timestamp_seconds", "When any run last succeeded.", last)
 

@@ -10,8 +10,10 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 
+from agents import PgBouncer
 from pg_recurring.cli import cli
 from pg_recurring.web import database
+from support import value
 from tools.dashboard import dashboard
 from web.scenes import TOKEN, http_client, words
 
@@ -34,6 +36,23 @@ def test_it_starts_while_the_database_is_down_and_recovers(dsn, dbname, cluster)
             assert served.process.wait(30) == 130
             log = served.log.read_text()
     assert not any(secret in log for secret in (PASSWORD, TOKEN, "Traceback"))
+
+
+def test_through_pgbouncer(db, cluster, dbname):
+    db.execute("SELECT recurring.schedule('report', '@daily', 'SELECT 1')")
+    with PgBouncer(cluster, pool_size=1) as pooler:
+        client = http_client(pooler.dsn(dbname), TOKEN)
+        assert client.post("/api/jobs/1/run", headers={"Authorization": f"Bearer {TOKEN}"}).json() == {"run_id": 1}
+        assert {client.get(path).status_code for path in ("/", "/jobs/1", "/runs/1", "/metrics")} == {200}
+        with pooler.connect(dbname) as next_client:
+            assert value(next_client, "SHOW statement_timeout") == "0"
+
+
+def test_a_read_only_database_is_shown_and_refuses_actions(scene, actor, db, dbname):
+    scene.schedule("report", "@daily", "SELECT 1")
+    db.execute(f"ALTER DATABASE {dbname} SET default_transaction_read_only = on")
+    assert "report" in words(actor.get("/jobs/1"))
+    assert "read-only" in words(actor.post("/jobs/1/pause"), 503)
 
 
 def test_a_database_without_the_extension(cluster):
