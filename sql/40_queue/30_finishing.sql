@@ -95,7 +95,7 @@ BEGIN
 END $$;
 
 -- Takes back scheduled runs that have not started and records their occurrences as skipped, unless the reason is NULL.
--- Returns the earliest place in line among them. The caller holds the job's lock.
+-- Returns the earliest place in line among them. The caller holds the job's lock. A run that is being claimed stays.
 CREATE FUNCTION recurring._withdraw(
     who name, job_name text, since timestamptz, until timestamptz, skip_reason text, at timestamptz
 ) RETURNS timestamptz
@@ -105,8 +105,11 @@ DECLARE
 BEGIN
     WITH gone AS (
         DELETE FROM recurring._runs r
-        WHERE r.job = job_name AND r.owner = who AND r.stage IN ('held', 'ready') AND NOT r.behind
-          AND r.origin = 'schedule' AND r.attempt = 0 AND r.scheduled_for BETWEEN since AND until
+        WHERE r.owner = who AND r.run_id = ANY (ARRAY(
+            SELECT w.run_id FROM recurring._runs w
+            WHERE w.job = job_name AND w.owner = who AND w.stage IN ('held', 'ready') AND NOT w.behind
+              AND w.origin = 'schedule' AND w.attempt = 0 AND w.scheduled_for BETWEEN since AND until
+            FOR UPDATE SKIP LOCKED))
         RETURNING r.job_id, r.scheduled_for, r.due_at
     ), skipped AS (
         INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)

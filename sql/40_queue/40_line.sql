@@ -1,6 +1,14 @@
 -- Which of a job's runs may start. Runs become ready only under the job's lock: here, and in a tick.
 
--- Makes waiting runs claimable, with the given definition's action.
+-- Leaves an event for a run that is not due by this transaction's clock. The event that brought us here may be its
+-- only one, from a transaction that read the clock later.
+CREATE FUNCTION recurring._look_again(run recurring._runs) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO recurring._events (owner, job, run_id, wake_at) VALUES (run.owner, run.job, run.run_id, run.due_at);
+END $$;
+
+-- Makes waiting runs claimable, with the given definition's action. One that is locked still has its own event.
 CREATE FUNCTION recurring._make_ready(who name, run_ids bigint[], present_id bigint, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -12,7 +20,10 @@ BEGIN
                               THEN r.scheduled_for + (d.rule).shift + d.grace END
         FROM recurring._definitions d
         WHERE d.definition_id = present_id AND d.owner = who
-          AND r.run_id = ANY (run_ids) AND r.owner = who AND r.lane IS NULL AND r.token IS NULL
+          AND r.owner = who AND r.run_id = ANY (ARRAY(
+              SELECT w.run_id FROM recurring._runs w
+              WHERE w.run_id = ANY (run_ids) AND w.owner = who AND w.lane IS NULL AND w.token IS NULL
+              FOR NO KEY UPDATE SKIP LOCKED))
         RETURNING r.run_id, r.job, r.expires_at
     )
     INSERT INTO recurring._events (owner, job, run_id, wake_at)
@@ -20,16 +31,13 @@ BEGIN
     NOTIFY pg_recurring;
 END $$;
 
--- Takes a job's ready runs out of the claim index, for _line_up to decide anew. Above READ COMMITTED it touches the
--- waiting ones too, so that it fails, and does not miss one that became ready after the snapshot was taken.
+-- Takes a job's ready runs out of the claim index, for _line_up to decide anew.
 CREATE FUNCTION recurring._hold_runs(who name, job_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE recurring._runs r
     SET stage = CASE WHEN r.attempt = 0 THEN 'held' ELSE 'retrying' END, lane = NULL, turn = false, expires_at = NULL
-    WHERE r.job = job_name AND r.owner = who
-      AND r.stage = ANY (CASE WHEN current_setting('transaction_isolation') = 'read committed' THEN '{ready}'::text[]
-                              ELSE '{ready,held,retrying}'::text[] END);
+    WHERE r.job = job_name AND r.owner = who AND r.stage = 'ready';
     INSERT INTO recurring._events (owner, job) VALUES (who, job_name);
 END $$;
 
@@ -78,15 +86,21 @@ BEGIN
     IF first.run_id IS NULL THEN
         first := recurring._first_in_line(target, 'held');
     END IF;
+    IF first.due_at > at THEN
+        PERFORM recurring._look_again(first);
+        RETURN;
+    END IF;
     -- A backfill also waits for an occurrence that is due, or it would keep the job busy until it ends.
-    IF first.run_id IS NULL OR first.due_at > at OR first.behind AND first.attempt = 0
+    IF first.run_id IS NULL OR first.behind AND first.attempt = 0
        AND (ahead.yields OR target.due_at <= at AND target.run_count < target.max_runs) THEN
         RETURN;
     END IF;
 
     IF ahead.yields THEN
         UPDATE recurring._runs r SET stage = 'held', lane = NULL, turn = false
-        WHERE r.run_id = ahead.run_id AND r.owner = target.owner AND r.attempt = 0;
+        WHERE r.owner = target.owner AND r.run_id = (
+            SELECT a.run_id FROM recurring._runs a WHERE a.run_id = ahead.run_id AND a.owner = target.owner
+              AND a.attempt = 0 FOR NO KEY UPDATE SKIP LOCKED);
         IF NOT FOUND THEN
             RETURN;  -- claimed just now
         END IF;
@@ -100,9 +114,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     due bigint[];
 BEGIN
-    IF target.held THEN
-        UPDATE recurring._jobs j SET held = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
-    END IF;
+    -- Also if it is not held: a change with an older snapshot then fails, where it would have missed these runs.
+    UPDATE recurring._jobs j SET held = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
     IF overlap <> 'allow' THEN
         PERFORM recurring._give_turn(target, at);
         RETURN;
@@ -115,4 +128,7 @@ BEGIN
     IF cardinality(due) > 0 THEN
         PERFORM recurring._make_ready(target.owner, due, target.definition_id, at);
     END IF;
+    PERFORM recurring._look_again(first)
+    FROM unnest('{held,retrying}'::text[]) at_stage, recurring._first_in_line(target, at_stage) first
+    WHERE first.due_at > at;
 END $$;

@@ -9,6 +9,8 @@ BEGIN
     ELSIF run.job IS NULL THEN
         IF run.due_at <= at THEN
             PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], run.definition_id, at);
+        ELSE
+            PERFORM recurring._look_again(run);
         END IF;
     ELSIF NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) THEN
         PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
@@ -45,8 +47,8 @@ BEGIN
     RETURN run_ids;
 END $$;
 
--- It waits for nobody: an event whose job is locked stays for the next call. Taking that lock is what keeps a tick
--- from holding a job back for a run whose event has just been dealt with.
+-- It waits for nobody: an event whose job or run is locked stays for the next call. The job's lock is what keeps a
+-- tick from holding a job back for a run whose event has just been dealt with.
 CREATE FUNCTION recurring._settle(who name, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -59,14 +61,14 @@ BEGIN
         WHERE t.ctid = ANY (ARRAY(
             SELECT e.ctid FROM recurring._events e
             WHERE e.owner = who AND e.wake_at <= at
-              AND CASE WHEN e.job IS NULL THEN coalesce(
+              AND CASE WHEN e.job IS NOT NULL AND coalesce(
+                      (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who)) THEN false
+                  ELSE e.run_id IS NULL OR coalesce(
                       (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
                        FOR NO KEY UPDATE SKIP LOCKED),
                       (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
-                  ELSE coalesce(
-                      (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
-                       FOR NO KEY UPDATE SKIP LOCKED),
-                      (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who), true)
                   END
             ORDER BY e.wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED))
         RETURNING t.job, t.run_id, t.token

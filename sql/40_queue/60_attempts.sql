@@ -32,7 +32,7 @@ BEGIN
     WHERE r.run_id = run.run_id AND r.owner = run.owner;
     INSERT INTO recurring._events (owner, job, run_id, token) VALUES (run.owner, run.job, run.run_id, run.token);
     IF run.due_at > at THEN
-        INSERT INTO recurring._events (owner, job, run_id, wake_at) VALUES (run.owner, run.job, run.run_id, run.due_at);
+        PERFORM recurring._look_again(run);
     END IF;
     PERFORM recurring._wake_agents(run.due_at, at);
 END $$;
@@ -44,7 +44,7 @@ RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     max_losses CONSTANT integer := 5;
-    max_conflicts CONSTANT integer := 5;
+    max_conflicts CONSTANT integer := 25;  -- of serializable jobs with followers that end together, one commits
     cancelled boolean := recurring._cancel_requested(run.owner, run.run_id);
     used record;
     present record;  -- all NULL if the job is gone

@@ -31,7 +31,8 @@ BEGIN
 END $$;
 
 -- One job's step, with every special case. The purpose is 'tick'; 'flush', before a change of timing, which waits
--- neither for jitter nor for an earlier run; or 'drop', which skips all that is due.
+-- neither for jitter nor for an earlier run; 'resume', which skips all that is due; or 'drop', which also skips what
+-- still waits for its jitter.
 CREATE FUNCTION recurring._plan_job(
     job recurring._jobs, rule recurring._rule, overlap text, crowded boolean, purpose text, at timestamptz,
     max_count integer
@@ -42,8 +43,8 @@ DECLARE
     advance recurring._advance;
     holidays date[] := recurring._holidays(job.owner, rule.calendar);
     first timestamptz := job.next_run_at;
-    horizon timestamptz := CASE WHEN purpose = 'flush' THEN at ELSE at - rule.shift END;
-    policy text := CASE WHEN purpose = 'drop' THEN 'none' ELSE rule.missed END;
+    horizon timestamptz := CASE WHEN purpose IN ('flush', 'drop') THEN at ELSE at - rule.shift END;
+    policy text := CASE WHEN purpose IN ('resume', 'drop') THEN 'none' ELSE rule.missed END;
     blocked_since timestamptz;
     overlapped timestamptz;
     ran timestamptz;
@@ -54,10 +55,10 @@ BEGIN
     END IF;
     advance.following := first;
 
-    IF crowded AND overlap <> 'allow' AND purpose <> 'drop' THEN
+    IF crowded AND overlap <> 'allow' AND policy <> 'none' THEN
         blocked_since := recurring._blocked_since(job.owner, job.name, rule.missed);
     END IF;
-    IF overlap = 'skip' AND purpose <> 'drop' THEN
+    IF overlap = 'skip' AND policy <> 'none' THEN
         overlapped := recurring._overlapped_until(job.owner, job.name, first + rule.shift, blocked_since) - rule.shift;
     END IF;
     IF job.ran_ahead IS NOT NULL THEN

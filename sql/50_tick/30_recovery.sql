@@ -72,12 +72,12 @@ BEGIN
 
     alive := CASE WHEN abandoned IS NULL THEN '{}'::bigint[] ELSE recurring._end_backends(abandoned) END;
     FOREACH run IN ARRAY coalesce(attempts, '{}') LOOP
-        -- With the advisory lock taken, a late execute cannot start either.
         PERFORM FROM recurring._runs r
         WHERE r.run_id = run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
-          AND pg_try_advisory_xact_lock(recurring._attempt_key(run.token))
         FOR UPDATE SKIP LOCKED;
-        IF FOUND THEN
+        -- With the advisory lock taken, a late execute cannot start either. Taken without the run's lock, it would make
+        -- release end this backend.
+        IF (CASE WHEN FOUND THEN pg_try_advisory_xact_lock(recurring._attempt_key(run.token)) END) THEN
             PERFORM recurring._end_attempt(run, 'lost', format('the lease of agent %s ran out', run.agent), NULL, at);
             lost := lost + 1;
         ELSE

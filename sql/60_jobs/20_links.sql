@@ -69,8 +69,11 @@ BEGIN
         RETURN;
     END IF;
     PERFORM recurring._keep_job(who, leader, 'after');
-    -- A job that nothing follows closes no cycle, and that is the usual new one.
-    IF recurring._named_by(who, job_name) IS NULL THEN
+    -- A new job that nothing follows closes no cycle. An older one may be gaining a follower in another transaction.
+    IF recurring._named_by(who, job_name) IS NULL AND (
+        SELECT (recurring._definition(j)).previous_id IS NULL FROM recurring._jobs j
+        WHERE j.name = job_name AND j.owner = who)
+    THEN
         RETURN;
     END IF;
 

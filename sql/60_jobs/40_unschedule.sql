@@ -10,8 +10,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    PERFORM recurring._catch_up(job, 'drop', 'removed', at);
+    -- In this order: a run that _catch_up withdrew could not be brought back.
     cancelled := recurring._cancel_waiting(who, job.name, job.job_id, at);
+    PERFORM recurring._catch_up(job, 'drop', 'removed', at);
     failures := recurring._resolve_failures(who, job.name, NULL);
     DELETE FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = who;
     UPDATE recurring._definitions d SET in_force = false WHERE d.definition_id = job.definition_id AND d.owner = who;

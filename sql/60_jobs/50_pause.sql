@@ -10,7 +10,7 @@ BEGIN
     END IF;
     UPDATE recurring._jobs j SET paused = pausing, held = false WHERE j.job_id = job.job_id AND j.owner = job.owner;
     IF NOT pausing AND NOT coalesce(catch_up, rule.missed = 'all' OR recurring._is_one_off(rule)) THEN
-        PERFORM recurring._catch_up(job, 'drop', 'paused', at);
+        PERFORM recurring._catch_up(job, 'resume', 'paused', at);
     END IF;
     PERFORM recurring._hold_runs(job.owner, job.name);
     PERFORM recurring._record(job, CASE WHEN pausing THEN 'paused' ELSE 'resumed' END, at,

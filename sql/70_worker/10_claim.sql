@@ -87,7 +87,8 @@ BEGIN
         PERFORM recurring._check_name('agent', agent), recurring._check_at_least('max_count', max_count, 0);
     END IF;
     run_ids := recurring._pick_runs(who, max_count, queues, recurring._lanes(handlers, take_sql), handlers, at);
-    IF cardinality(run_ids) = 0 OR recurring._start(who, run_ids, agent, held_for, false, at) IS NULL THEN
+    -- The clock is read again: the attempt before one of these may have ended after this call began.
+    IF cardinality(run_ids) = 0 OR recurring._start(who, run_ids, agent, held_for, false, recurring._now()) IS NULL THEN
         RETURN;
     END IF;
     RETURN QUERY
