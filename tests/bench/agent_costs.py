@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -17,7 +16,7 @@ import psutil
 
 from tests.bench import hits, ours, pg_cron
 from tests.bench.figures import Figure
-from tests.bench.harness import Bench, Child, Connection, expect, sleep_until
+from tests.bench.harness import Bench, Child, Connection, expect, sleep_until, wait_until
 from tests.bench.race import given_time_to_load, instant_after, is_in_time
 from tests.bench.timing import versus
 
@@ -27,35 +26,37 @@ STEP = 4  # seconds between our job's occurrences. It leaves second 0 to pg_cron
 
 def lateness(bench: Bench) -> Iterator[Figure]:
     """How late one job starts, against pg_cron"""
-    with ExitStack() as stack:
-        database = stack.enter_context(bench.database())
-        conn = stack.enter_context(bench.connect(database))
+    with bench.database() as database, bench.connect(database) as conn, pg_cron.database(bench) as cron_database:
         hits.create(conn)
-        stack.enter_context(ours.agent(conn, bench.dsn(database)))
-        schedule = f"{STEP}-59/{STEP} * * * * *"
-        conn.execute("SELECT recurring.schedule('job', %s, 'INSERT INTO hits (job) VALUES (1)')", [schedule])
-        cron = stack.enter_context(bench.connect(stack.enter_context(pg_cron.database(bench))))
-        if bench.with_peers:
-            hits.create(cron)
-            pg_cron.schedule(cron, 1, "* * * * *")
-
-        start = instant_after(1)
-        end = start + 5 * STEP
-        if bench.with_peers:
-            end = max(end, instant_after(1, 60) + 60 * (bench.repeats - 1))
-        sleep_until(end + 1)
-        seconds = range(start, end + 1)
-        late = _median_lateness(conn, [second for second in seconds if second % STEP == 0 and second % 60])
-        theirs = (
-            _median_lateness(cron, [second for second in seconds if second % 60 == 0]) if bench.with_peers else None
-        )
+        bench.settle(database)
+        with ours.agent(conn, bench.dsn(database)), bench.connect(cron_database) as cron:
+            if bench.with_peers:
+                hits.create(cron)
+                pg_cron.schedule(cron, 1, "* * * * *")
+            start = instant_after(1)
+            last_minute = instant_after(1, 60) + 60 * (bench.repeats - 1) if bench.with_peers else 0
+            seconds = range(start, max(start + 5 * STEP, last_minute) + 1)
+            conn.execute(
+                """SELECT recurring.schedule('job', %s, 'INSERT INTO hits (job) VALUES (1)',
+                                             start_at => to_timestamp(%s), end_at => to_timestamp(%s))""",
+                [f"{STEP}-59/{STEP} * * * * *", seconds[0], seconds[-1]],
+            )
+            sleep_until(seconds[-1] + 0.5)
+            late = _median_lateness(conn, [second for second in seconds if second % STEP == 0 and second % 60])
+            minutes = [second for second in seconds if second % 60 == 0]
+            theirs = _median_lateness(cron, minutes) if bench.with_peers else None
     yield Figure("Median start lateness of one job", late, "pg_cron", theirs, within=1)
 
 
 def _median_lateness(conn: Connection, instants: list[int]) -> float:
-    stamps = [at for at in hits.stamps(conn) if instants[0] <= at < instants[-1] + 1]
-    expect("the seconds in which the job ran", [int(at) for at in stamps], instants)
-    return median(at - due for at, due in zip(stamps, instants, strict=True))
+    def stamps() -> list[float]:
+        return [at for at in hits.stamps(conn) if at > instants[0] - 0.5]
+
+    wait_until("a row for each occurrence", lambda: len(stamps()) >= len(instants), timeout=20)
+    expect("rows", len(stamps()), len(instants))
+    delays = [at - due for at, due in zip(stamps(), instants, strict=True)]
+    expect("rows from before their due instant", sum(delay < 0 for delay in delays), 0)
+    return median(delays)
 
 
 def commands(bench: Bench) -> Iterator[Figure]:

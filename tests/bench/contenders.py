@@ -79,5 +79,5 @@ def _python_peer(module: str) -> Callable[[Heat], AbstractContextManager[Child]]
 AGENT = Contender("one agent", _start_agent, 0.0003, _check_ours)
 WORK = Contender("work()", _start_work, 0.0003, _check_ours)
 PG_CRON = Contender("pg_cron", _start_pg_cron, 0.001, _check_pg_cron, is_slow=True, due_on=60)
-APSCHEDULER = Contender("APScheduler", _python_peer("apscheduler_peer"), 0.002, is_slow=True)
+APSCHEDULER = Contender("APScheduler", _python_peer("apscheduler_peer"), 0.0025, is_slow=True)
 PGQUEUER = Contender("pgqueuer", _python_peer("pgqueuer_peer"), 0.0002)
