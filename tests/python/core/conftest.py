@@ -1,0 +1,3 @@
+from agents import agents
+
+__all__ = ["agents"]

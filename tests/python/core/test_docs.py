@@ -1,0 +1,101 @@
+"""The README, the SQL reference and the troubleshooting page do what they say."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import psycopg
+import pytest
+
+from agents import Agent, enqueue, finished, sleeping_backend
+from support import rows, value, wait_for
+from tools.cluster import PROJECT
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (PROJECT / page).read_text(), re.M | re.S)
+
+
+def run_in_psql(cluster, dbname, script):
+    command = [cluster.bin / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1"]
+    subprocess.run(command, input=script, text=True, env=cluster.environment(dbname, "app"), check=True)
+
+
+def test_the_readmes_example(cluster, tmp_path):
+    (tmp_path / "recurring.yml").write_text(blocks("README.md", "yaml")[0])
+    (command,) = [shlex.split(block, comments=True) for block in blocks("README.md", "sh") if " agent " in block]
+    cluster.psql("CREATE DATABASE shop OWNER app")
+    run_in_psql(cluster, "shop", blocks("README.md", "sql")[0])
+    agent = Agent(command[2:], tmp_path / "log", {"PGHOST": cluster.host}, tmp_path)
+    try:
+        with psycopg.connect(cluster.dsn("shop", "app"), autocommit=True) as db:
+            ended = [finished(db, run_id) for (run_id,) in rows(db, "SELECT recurring.run_now(name) FROM recurring.jobs")]
+            assert [run.state for run in ended] == ["succeeded"] * 3
+            assert any(run.output.startswith("report for 2") for run in ended)
+            assert rows(db, "TABLE recurring.health") == []
+    finally:
+        agent.kill()
+
+
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{page.name}" for page in PROJECT.glob("docs/*.md"))])
+def test_links_lead_somewhere(page):
+    broken = []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (PROJECT / page).read_text()):
+        target = (PROJECT / page).parent / link if link else PROJECT / page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else []
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        if not target.exists() or (anchor and anchor not in anchors):
+            broken.append(f"{link}#{anchor}")
+    assert broken == []
+    assert page == "README.md" or f"({page})" in (PROJECT / "README.md").read_text()
+
+
+def test_the_references_examples(cluster, dbname, db):
+    run_in_psql(cluster, dbname, "\n".join(blocks("docs/sql.md", "sql")))
+    assert value(db, "SELECT count(*) FROM recurring.jobs") == 7
+    (program,) = blocks("docs/sql.md", "python")
+    subprocess.run([sys.executable, "-c", program], env=os.environ | cluster.environment(dbname, "app"), check=True)
+    assert value(db, "SELECT make_date(extract(year FROM now())::int, 12, 25) = ANY (dates) FROM recurring.calendars")
+
+
+def test_the_reference_names_every_function_argument_and_column(db):
+    words = set(re.findall(r"\w+", (PROJECT / "docs/sql.md").read_text()))
+    names = rows(
+        db,
+        """SELECT unnest(proname::text || proargnames) FROM pg_proc
+           WHERE pronamespace = 'recurring'::regnamespace AND proname !~ '^_'
+           UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
+           WHERE table_schema = 'recurring' AND table_name !~ '^_'""",
+    )
+    assert len(names) > 100
+    assert {name for (name,) in names} - words == set()
+
+
+def test_each_troubleshooting_answer(db, agents):
+    health, why_not, why_twice, running, who, stop = blocks("docs/troubleshooting.md", "sql")
+    db.execute("""
+        SELECT recurring.schedule('nightly', '24 hours', 'SELECT 1', start_at => now() - interval '50 hours',
+                                  grace => '3 days'),
+               recurring.tick()""")
+    assert [row[0] for row in rows(db, health)] == ["no_agent"]
+    assert [(what, why[:20]) for _, what, why in rows(db, why_not)] == [
+        ("next", "active: Every 24 hou"),
+        ("queued", "waiting for an agent"),
+        ("skipped", rows(db, "SELECT left('missed, since ' || first_occurrence, 20) FROM recurring.skips")[0][0]),
+    ]
+
+    db.execute("SELECT recurring.release(run_id, token) FROM recurring.claim('stopped')")
+    agents.start()
+    wait_for(lambda: [row[7] for row in rows(db, why_twice)] == ["succeeded", "lost"])
+
+    db.execute("UPDATE recurring.jobs SET priority = 1")
+    assert rows(db, who)[0][1:] == ("app", "updated", {"priority": 100}, {"priority": 1})
+
+    run_id = enqueue(db, "SELECT pg_sleep(600)")
+    backend = sleeping_backend(db)
+    assert [(row[0], row[4]) for row in rows(db, running)] == [(run_id, backend)]
+    db.execute(stop)
+    assert finished(db, run_id).state == "cancelled"
+    assert [row[0] for row in rows(db, health)] == ["paused_all"]
