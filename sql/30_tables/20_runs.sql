@@ -41,6 +41,9 @@ ALTER TABLE recurring._runs REPLICA IDENTITY USING INDEX _runs_key;
 CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, behind, due_at, run_id)
     WHERE lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, behind, due_at, run_id) WHERE job IS NOT NULL;
+-- How a job's own transaction finds its run. Reading the key, into which its followers' runs go, would make
+-- serializable jobs abort each other. The ~ leaves the planner no choice between the two.
+CREATE INDEX _runs_running ON recurring._runs ((~run_id)) WHERE token IS NOT NULL;
 -- By name, not by id: a job that is unscheduled and scheduled again still waits for its earlier self.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE turn;
 

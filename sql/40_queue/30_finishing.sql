@@ -14,7 +14,12 @@ BEGIN
     FOR done IN
         WITH gone AS (
             DELETE FROM recurring._runs r
-            WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NOT DISTINCT FROM held_token
+            WHERE r.ctid = ANY (ARRAY(
+                SELECT f.ctid FROM recurring._runs f
+                WHERE ~f.run_id = ~run_ids[1] AND f.owner = who AND f.token = held_token
+                UNION ALL
+                SELECT f.ctid FROM recurring._runs f
+                WHERE held_token IS NULL AND f.run_id = ANY (run_ids) AND f.owner = who AND f.token IS NULL))
             RETURNING r.*
         ), kept AS (
             INSERT INTO recurring._history (

@@ -14,7 +14,7 @@ DECLARE
     run recurring._runs;
 BEGIN
     SELECT * INTO run FROM recurring._runs r
-    WHERE r.run_id = held_run AND r.owner = current_user AND r.token = held_token FOR UPDATE;
+    WHERE ~r.run_id = ~held_run AND r.owner = current_user AND r.token = held_token FOR UPDATE;
     IF NOT FOUND THEN
         PERFORM recurring._refuse_token(held_run, held_token);
     END IF;
@@ -44,7 +44,7 @@ RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     max_losses CONSTANT integer := 5;
-    max_conflicts CONSTANT integer := 25;  -- of serializable jobs with followers that end together, one commits
+    max_conflicts CONSTANT integer := 5;
     cancelled boolean := recurring._cancel_requested(run.owner, run.run_id);
     used record;
     present record;  -- all NULL if the job is gone

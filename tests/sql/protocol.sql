@@ -55,7 +55,7 @@ SELECT is((SELECT state FROM recurring.runs WHERE run_id = :id), 'failed', 'a st
 CALL t.afresh();
 SELECT recurring.enqueue('SELECT 1') \gset
 DO $$ BEGIN WHILE t.claim() <> '' LOOP CALL t.fail('40001'); END LOOP; END $$;
-SELECT is((SELECT (state, attempt)::text FROM recurring.runs), '(failed,26)', 'conflicts get 25 more tries');
+SELECT is((SELECT (state, attempt)::text FROM recurring.runs), '(failed,6)', 'serialization failures get five more tries');
 SELECT recurring.enqueue('SELECT 1') AS id, t.claim() \gset
 SELECT recurring.complete(:id, t.token(:id), repeat('é', 70000) || 'end'), recurring.add_output(:id, gen_random_uuid(), 'x') \gset
 SELECT is((SELECT output FROM recurring.runs WHERE run_id = :id), repeat('é', 32766) || 'end', 'the last 64 KiB are kept');

@@ -73,8 +73,7 @@ def test_serializable_jobs_with_followers_all_succeed(scene, one):
     scene.now = minute(1)
     one.tick()
     sessions = [scene.session() for _ in range(8)]
-    while attempts := one.claim("worker", 8, queues=["default"]):
-        execute_side_by_side(one, attempts, sessions)
+    assert execute_side_by_side(one, one.claim("worker", 8, queues=["default"]), sessions) == 0
     one.work_off()
     assert one.column("SELECT state FROM recurring.runs") == ["succeeded"] * 16
     ledger.check_effects(one.conn)
