@@ -71,8 +71,8 @@ def test_the_wheel_holds_the_whole_package_and_the_same_sql(sources, tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_two_agents_run_each_form_of_job_once(sources, source, empty, server, managed, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "--no-compile", sources[source])
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    run(sys.executable, "-m", "pip", f"--python={tmp_path / 'venv'}", "install", "--no-compile", sources[source])
     program = tmp_path / "venv/bin/pg-recurring"
     assert "install" in run(program, "--help")  # It imports every command, here without the extra "web".
     db = empty(server if source == "git" else managed)
