@@ -1,8 +1,9 @@
 import pytest
 
+from agents import agents  # noqa: F401
 from faults.sessions import Scene
 
-pytest.register_assert_rewrite("faults.ledger", "faults.workload")
+pytest.register_assert_rewrite("faults.chaos", "faults.ledger", "faults.workload")
 
 
 @pytest.fixture
