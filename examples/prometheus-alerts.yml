@@ -53,9 +53,9 @@ groups:
         annotations:
           summary: "Half of the scheduled runs start {{ $value | humanizeDuration }} late, or more."
 
-      # Copy this one for each job that must not go quiet. It also fires if the job is removed, or never succeeded.
+      # Copy this one for each job that must not go quiet.
       - alert: RecurringBackupIsOld
-        expr: absent(time() - pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"} < 26 * 3600)
+        expr: time() - pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"} > 26 * 3600
         for: 15m
         labels: {severity: critical}
         annotations:

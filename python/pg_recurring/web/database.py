@@ -23,7 +23,9 @@ MAX_CONNECTIONS = 6
 PATIENCE_SECONDS = 15
 UNREACHABLE = "The database cannot be reached"
 TOO_SLOW = "The database is too slow to answer"
-STATUS_OF = {
+# A server that vanishes in the middle of a query would otherwise hold one of the few connections for hours.
+GIVE_UP = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 2, "tcp_user_timeout": 20_000}
+STATUS_OF: dict[type[errors.RecurringError], int] = {
     errors.InvalidValue: 400,
     errors.NotAllowed: 403,
     errors.NotFound: 404,
@@ -89,7 +91,7 @@ class Database:
         if not self._free.acquire(timeout=PATIENCE_SECONDS):
             raise Problem(503, TOO_SLOW, "All of the dashboard's connections are in use.")
         try:
-            with refusals(), connect(self._dsn, autocommit=False) as conn:
+            with refusals(), connect(self._dsn, autocommit=False, **GIVE_UP) as conn:
                 levels = psycopg.IsolationLevel
                 conn.isolation_level = levels.READ_COMMITTED if writing else levels.REPEATABLE_READ
                 conn.read_only = None if writing else True

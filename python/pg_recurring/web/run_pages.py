@@ -14,7 +14,7 @@ LAST_ATTEMPTS = 25
 
 RUN_COLUMNS = """
     run_id, job, state, origin, attempt, scheduled_for, duration, waiting_for,
-    left(coalesce(handler, sql), 200) AS action, left(coalesce(error, output), 200) AS remark
+    left(coalesce(handler, sql), 200) AS action, left(coalesce(split_part(error, chr(10), 1), output), 200) AS remark
 """
 PRESENT_JOB = "(SELECT job_id FROM recurring.jobs j WHERE j.name = r.job AND j.owner = r.owner) AS job_id"
 ATTEMPTS = f"""

@@ -135,7 +135,7 @@ def test_trying_a_schedule(reader):
 
     across_the_gap = "Sat 2027-03-27 02:30 CET in 16 d Sun 2027-03-28 03:00 CEST 23 h 30 min later"
     assert across_the_gap in tried(schedule="30 2 * * *", time_zone="Europe/Berlin", after="2027-03-27")
-    assert across_the_gap in tried(schedule="30 2 * * * Europe/Berlin\r\n", after="2027-03-27")
+    assert across_the_gap in tried(schedule="30 2 * * * europe/berlin\r\n", after="2027-03-27")
     assert "names no instant" in tried(schedule="@manual")
     assert "minute field" in tried(400, schedule="61 * * * *")
     assert "Mars/Olympus" in tried(400, schedule="@daily", time_zone="Mars/Olympus")
