@@ -1,5 +1,6 @@
 """One agent is lost at a chosen moment, and another takes over."""
 
+import psycopg
 import pytest
 
 from agents import Proxy, enqueue, finished, gone, outcomes, pids_in, shell, sleeping_backend
@@ -81,3 +82,20 @@ def test_a_commit_whose_reply_is_lost_is_not_done_again(agents, cluster, db, dsn
     ledger.check_occurrences(db, job_id, [occurrence])
     ledger.check_effects(db)
     ledger.check_followers(db, "leader", "follower")
+
+
+def test_an_agent_frozen_before_it_reads_a_large_claim_holds_up_no_job(agents, db, dsn):
+    """The server cannot send the reply, and must not keep the locks of the tick and the claim meanwhile."""
+    lost = agents.start("--poll=100ms", handlers={"large": shell("true")})
+    with psycopg.connect(dsn) as gate:
+        gate.execute("LOCK TABLE recurring._sweeps")
+        ticking = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%recurring.tick(%'"
+        lost.freeze()
+        db.execute("SELECT recurring.schedule('small', '1 second', 'SELECT 1')")
+        enqueue(db, handler="large", args="x" * 1_000_000)
+        lost.thaw()
+        db.execute("NOTIFY pg_recurring")
+        wait_for(lambda: value(db, ticking))
+        lost.freeze()
+    agents.start()
+    wait_for(lambda: value(db, "SELECT run_count >= 2 FROM recurring.jobs"), timeout=20)
