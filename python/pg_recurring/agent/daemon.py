@@ -8,14 +8,24 @@ from collections.abc import Callable, Sequence
 
 from pg_recurring.agent import systemd
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.log import Log
+from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.service import Service
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.errors import RecurringError
 
 
-async def run_daemon(dsns: Sequence[str], settings: Settings, load: Callable[[], Definitions], log: Log) -> None:
+async def run_daemon(dsns: Sequence[str], settings: Settings, load: Callable[[], Definitions], log: Log) -> int:
+    """The exit status. What keeps the agent from starting is one line of its log."""
+    try:
+        await _serve(dsns, settings, load, log)
+    except RecurringError as error:
+        log.error(with_hint(error))
+        return 1
+    return 0
+
+
+async def _serve(dsns: Sequence[str], settings: Settings, load: Callable[[], Definitions], log: Log) -> None:
     loop = asyncio.get_running_loop()
     hung_up = asyncio.Event()
     loop.add_signal_handler(signal.SIGHUP, hung_up.set)
@@ -32,8 +42,8 @@ async def run_daemon(dsns: Sequence[str], settings: Settings, load: Callable[[],
             hung_up.clear()
             try:
                 service.redefine(await in_thread(load))
-            except RecurringError as error:
-                log.error(f"keeping the old configuration: {error}", hint=error.hint)
+            except Exception as error:
+                log.error(f"keeping the old configuration: {with_hint(error)}")
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)

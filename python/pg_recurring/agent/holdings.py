@@ -39,6 +39,7 @@ class _Unrecorded:
     alone: bool = False
     """Its batch was refused, and it may be the cause."""
     not_before: float = 0
+    first_refused: float | None = None
 
 
 class Holdings:
@@ -111,15 +112,18 @@ class Holdings:
                 del self._unrecorded[entry.attempt.token]
 
     def _refused(self, entry: _Unrecorded, error: QueryError) -> None:
-        attempt, outcome = entry.attempt, entry.outcome
+        attempt, outcome, now = entry.attempt, entry.outcome, time.monotonic()
         if error.sqlstate == _STALE_TOKEN:
             del self._unrecorded[attempt.token]
             self._log.info(f"{_title(attempt)} had already been settled in the database", run_id=attempt.run_id)
         elif error.sqlstate == _UNTRANSLATABLE and not f"{outcome.output}{outcome.error}".isascii():
             # The database's encoding is not UTF8, and lacks some character.
             outcome.output, outcome.error = outcome.output and _ascii(outcome.output), _ascii(outcome.error)
+        elif entry.first_refused and now > entry.first_refused + self._settings.lease:
+            del self._unrecorded[attempt.token]
+            self._log.error(f"cannot record {_title(attempt)}, so it counts as lost: {error}", run_id=attempt.run_id)
         else:
-            entry.not_before = time.monotonic() + self._settings.heartbeat
+            entry.first_refused, entry.not_before = entry.first_refused or now, now + self._settings.heartbeat
             self._log.warning(f"cannot record {_title(attempt)} yet: {error}", run_id=attempt.run_id)
 
     async def _see_through(self, attempt: Attempt, work: Work) -> None:

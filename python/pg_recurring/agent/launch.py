@@ -10,10 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 
 from psycopg.pq import Conninfo
 
 from pg_recurring.agent.attempt import Attempt
+from pg_recurring.agent.target import Target
 from pg_recurring.config.model import PLACEHOLDERS, Handler
 from pg_recurring.connection import DSN_VARIABLE, parse_dsn
 from pg_recurring.errors import RecurringError
@@ -36,14 +38,14 @@ class Launch:
 class Launcher:
     """For the handlers of one database. `others` are the connection strings of the agent's other databases."""
 
-    def __init__(self, dsn: str, others: list[str], environ: Mapping[str, str] = os.environ) -> None:
-        self._dsn = dsn
+    def __init__(self, target: Target, others: list[str], environ: Mapping[str, str] = os.environ) -> None:
+        self._dsn, dsn = target.dsn, target.given
         inherited = {name: value for name, value in environ.items() if not name.startswith(_AGENTS_OWN)}
         own = _holders([dsn], inherited)
         foreign = _holders(others, inherited) - own
         self._python_env = {name: value for name, value in inherited.items() if name not in foreign}
         self._plain_env = {name: value for name, value in self._python_env.items() if name not in own}
-        parameters = parse_dsn(dsn)
+        parameters = parse_dsn(target.dsn)
         self._database_env = {
             **self._python_env,
             **{variable: parameters[key] for key, variable in _LIBPQ_VARIABLES.items() if key in parameters},
@@ -92,7 +94,8 @@ def _holders(dsns: list[str], environ: Mapping[str, str]) -> set[str]:
         parameters = secrets | parse_dsn(dsn)
         for password in filter(None, (parameters["password"], parameters.get("sslpassword"))):
             # A whole value, or inside a connection string: a password such as "app" must not take PATH with it.
-            written = re.compile(rf"(?:^|password\s*=\s*'?){re.escape(password)}(?:$|['&\s;])|:{re.escape(password)}@")
+            secret = f"(?:{re.escape(password)}|{re.escape(quote(password, safe=''))})"
+            written = re.compile(rf"(?:^|password\s*=\s*'?){secret}(?:$|['&\s;])|:{secret}@")
             found |= {name for name, value in environ.items() if written.search(value)}
         found |= {name for name, value in environ.items() if dsn and value == dsn}
     return found

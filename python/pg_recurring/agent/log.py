@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
+from pg_recurring.errors import RecurringError
 from pg_recurring.text import visible
 
 _LEVELS = {logging.INFO: "info", logging.WARNING: "warning", logging.ERROR: "error"}
@@ -48,6 +49,10 @@ class Log:
 
     def error(self, message: str, **fields: object) -> None:
         self.write(logging.ERROR, message, fields)
+
+
+def with_hint(error: Exception) -> str:
+    return f"{error} (hint: {error.hint})" if isinstance(error, RecurringError) and error.hint else str(error)
 
 
 def to_logging(level: int, message: str, fields: Mapping[str, object]) -> None:

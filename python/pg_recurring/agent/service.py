@@ -37,14 +37,14 @@ class Service:
         self._workers = [
             Worker(
                 self.name,
-                Target(dsn),
+                target,
                 settings,
                 definitions,
-                Launcher(dsn, [other for other in dsns if other != dsn]),
+                Launcher(target, [other for other in dsns if other != target.given]),
                 self._keeper,
-                log.about(describe_dsn(dsn)) if len(dsns) > 1 else log,
+                log.about(describe_dsn(target.given)) if len(dsns) > 1 else log,
             )
-            for dsn in dict.fromkeys(dsns)
+            for target in map(Target, dict.fromkeys(dsns))
         ]
 
     def stop(self) -> None:

@@ -63,7 +63,7 @@ class Connection:
         self.closed = False
         self.on_notice: Callable[[str], None] | None = None
         self.on_event: Callable[[], None] | None = None
-        """Called for a NOTIFY, and when the connection closes."""
+        """Called for another session's NOTIFY, and when the connection closes."""
         # libpq closes its own descriptor when the connection breaks, too early for the loop to stop watching it.
         self._fd = os.dup(self._pg.socket)
         self._loop.add_reader(self._fd, self._read)
@@ -143,8 +143,8 @@ class Connection:
             self._pg.consume_input()
             if self._reply is not None:
                 self._take_results()
-            while not self.closed and self._pg.notifies():
-                if self.on_event:
+            while not self.closed and (notify := self._pg.notifies()):
+                if self.on_event and notify.be_pid != self._pg.backend_pid:
                     self.on_event()
         except psycopg.OperationalError as error:
             self._broken(error)

@@ -18,7 +18,7 @@ from pg_recurring.agent.handler_work import HandlerWork
 from pg_recurring.agent.holdings import Holdings
 from pg_recurring.agent.keeper import Keeper
 from pg_recurring.agent.launch import Launcher
-from pg_recurring.agent.log import Log
+from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.pace import Pace
 from pg_recurring.agent.pool import Pool
 from pg_recurring.agent.settings import Settings
@@ -122,7 +122,7 @@ class Worker:
             hint = error.remarks.get("HINT") if isinstance(error, QueryError) else None
             raise RecurringError(str(error), hint) from error
         self.tried.set()
-        self._complain(f"lost the connection: {error}" if isinstance(error, Disconnected) else _with_hint(error))
+        self._complain(f"lost the connection: {error}" if isinstance(error, Disconnected) else _described(error))
         await self._alarm.sleep_until(time.monotonic() + self._pause * random.uniform(0.5, 1))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE, self._settings.heartbeat)
 
@@ -185,8 +185,8 @@ class Worker:
         if control.conn.closed:
             await control.call("")
         elif self._holdings and now >= self._heartbeat_at:
-            await self._holdings.renew(control)
             self._heartbeat_at = now + self._settings.heartbeat
+            await self._holdings.renew(control)
         elif now >= self._holdings.record_at():
             await self._holdings.record(control)
             self._pace.stir()
@@ -270,7 +270,7 @@ class Worker:
             self._complain(f"cannot apply the jobs: {error}")
             await asyncio.sleep(self._settings.heartbeat)
         except Exception as error:
-            self._log.error(f"keeping the old configuration: {_with_hint(error)}")
+            self._log.error(f"keeping the old configuration: {_described(error)}")
             if self._unapplied is definitions:
                 self._unapplied = None
         self._applying, self._register_at = None, 0
@@ -292,6 +292,6 @@ class Worker:
         self._stir()
 
 
-def _with_hint(error: Exception) -> str:
-    hint = error.hint if isinstance(error, RecurringError) and not isinstance(error, ConnectionFailed) else None
-    return f"{error} ({hint})" if hint else str(error)
+def _described(error: Exception) -> str:
+    """A server that is away needs no hint on how to name a database."""
+    return str(error) if isinstance(error, ConnectionFailed) else with_hint(error)

@@ -112,7 +112,7 @@ def agent(
     lines = StandardError(as_json=log_format == "json", level=getattr(logging, log_level.upper()))
     try:
         targets = [resolve_dsn(dsn) for dsn in dsns] or [resolve_dsn(None)]
-        asyncio.run(run_daemon(targets, Settings(apply=not no_apply, **given), load, Log(lines)))
+        sys.exit(asyncio.run(run_daemon(targets, Settings(apply=not no_apply, **given), load, Log(lines))))
     finally:
         lines.flush()
 

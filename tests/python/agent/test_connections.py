@@ -19,7 +19,7 @@ def terminate_others(db):
 def refusal(agent):
     """The error of an agent that could not start."""
     assert agent.wait() == 1
-    [error] = [line for line in agent.log.splitlines() if not line.startswith("  hint: ")]
+    [error] = agent.log.splitlines()
     return error
 
 
@@ -161,3 +161,16 @@ def test_it_waits_for_a_server_that_is_down_or_a_standby_and_keeps_outcomes_mean
         server.pg_ctl("promote")
         wait_for(lambda: server.psql("SELECT state, attempt, output FROM recurring.runs") == "succeeded|1|done\n\n")
         assert agent.stop() == 0
+
+
+def test_a_wrong_password_ends_it_at_start_and_is_not_shown(agents, cluster, admin, dbname):
+    admin.execute("CREATE ROLE guarded LOGIN PASSWORD 'right'")
+    rules = cluster.data / "pg_hba.conf"
+    rules.write_text(f"local all guarded scram-sha-256\n{rules.read_text()}")
+    admin.execute("SELECT pg_reload_conf()")
+    wait_for(
+        lambda: value(admin, "SELECT pg_conf_load_time() > backend_start FROM pg_stat_get_activity(pg_backend_pid())")
+    )
+    error = refusal(agents.spawn(dsn=f"{cluster.dsn(dbname, 'guarded')} password=sesame"))
+    assert "password authentication failed" in error
+    assert "sesame" not in error

@@ -54,7 +54,7 @@ def test_a_bad_file_at_start_applies_none_of_the_files(agents, db, tmp_path):
     bad = write(tmp_path, "bad", source="other", schedule="61 * * * *")
     agent = agents.spawn("--config", write(tmp_path, "good"), "--config", bad)
     assert agent.wait() == 1
-    assert agent.log.startswith(f"error: {bad}:6")
+    assert f" error   {bad}:6" in agent.log
     assert jobs(db) == []
 
 

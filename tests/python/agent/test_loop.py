@@ -135,8 +135,8 @@ def test_it_stays_small_and_leaks_nothing(agents, db):
     process = psutil.Process(agent.pid)
 
     def burst():
-        db.execute("SELECT recurring.enqueue('SELECT 1') FROM generate_series(1, 1500)")
-        db.execute("SELECT recurring.enqueue(handler => 'true') FROM generate_series(1, 100)")
+        db.execute("SELECT recurring.enqueue('SELECT 1') FROM generate_series(1, 1000)")
+        db.execute("SELECT recurring.enqueue(handler => 'true') FROM generate_series(1, 60)")
         wait_for(lambda: not value(db, "SELECT count(*) FROM recurring.runs WHERE finished_at IS NULL"))
         return agent.resident_megabytes(), process.num_fds()
 

@@ -120,13 +120,19 @@ def test_the_roles_defaults_hold_for_jobs_and_do_not_trouble_the_agent(agents, r
     }
     for name, setting in defaults.items():
         admin.execute(f"ALTER DATABASE {dbname} SET {name} = '{setting}'")
+    db.execute("""
+        CREATE FUNCTION claiming() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.effects (what) VALUES ('claim: ' || current_setting('transaction_isolation'));
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER claiming AFTER INSERT ON recurring._leases EXECUTE FUNCTION claiming()""")
     look = "INSERT INTO public.effects (what) SELECT current_setting('transaction_isolation') FROM pg_sleep(0.4)"
     outlives_heartbeats = enqueue(db, look, timeout="1 day")
     command = enqueue(db, handler="when", run_at="2020-02-03 04:05:06Z")
     when = {"command": ["printf", "%s", "€\\ {scheduled_for}"]}
     agents.once("--poll=50ms", dsn=route, handlers={"when": when})
     assert outcomes(db, outlives_heartbeats) == ["succeeded"]
-    assert effects() == ["serializable"]
+    assert effects() == ["claim: read committed", "serializable"]
     assert run_row(db, command).output == "€\\ 2020-02-03T04:05:06Z"
 
 
