@@ -75,8 +75,8 @@ class Holdings:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def renew(self, control: Control) -> None:
-        """Outcomes that wait keep their lease too, unless they cannot be recorded: then a tick should recover them."""
-        held = [*self.running, *(entry.attempt for entry in self._unrecorded.values() if not entry.not_before)]
+        """Outcomes that wait to be recorded keep their lease too."""
+        held = [*self.running, *(entry.attempt for entry in self._unrecorded.values())]
         if not held:
             return
         work_until = time.monotonic() + self._settings.working_time
@@ -119,7 +119,7 @@ class Holdings:
         elif error.sqlstate == _UNTRANSLATABLE and not f"{outcome.output}{outcome.error}".isascii():
             # The database's encoding is not UTF8, and lacks some character.
             outcome.output, outcome.error = outcome.output and _ascii(outcome.output), _ascii(outcome.error)
-        elif entry.first_refused and now > entry.first_refused + self._settings.lease:
+        elif not error.passing and entry.first_refused and now > entry.first_refused + self._settings.lease:
             del self._unrecorded[attempt.token]
             self._log.error(f"cannot record {_title(attempt)}, so it counts as lost: {error}", run_id=attempt.run_id)
         else:

@@ -42,6 +42,11 @@ class QueryError(Exception):
         self.message = message
         self.remarks = remarks or {}
 
+    @property
+    def passing(self) -> bool:
+        """A serialization failure, a deadlock, a lock timeout or a statement timeout: worth another try as it is."""
+        return self.sqlstate in ("40001", "40P01", "55P03", "57014")
+
     def in_full(self) -> str:
         return "\n".join([self.message, *(f"{label}: {text}" for label, text in self.remarks.items())])
 

@@ -31,8 +31,6 @@ from pg_recurring.errors import ConnectionFailed, RecurringError
 _REGISTER_EVERY = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
 _REPEAT_COMPLAINT_AFTER = 60
-# A serialization failure, a deadlock, a lock timeout, a statement timeout.
-_PASSING = ("40001", "40P01", "55P03", "57014")
 _LOST_TOUCH = (ConnectionFailed, Disconnected, psycopg.OperationalError)
 
 
@@ -110,7 +108,7 @@ class Worker:
     async def _weather(self, error: Exception) -> None:
         """Wait before connecting again, or raise if that is of no use."""
         if isinstance(error, QueryError):
-            passing = error.sqlstate in _PASSING
+            passing = error.passing
         else:
             passing = isinstance(error, _LOST_TOUCH) and not (
                 isinstance(error, ConnectionFailed) and is_hopeless(error)
@@ -147,7 +145,7 @@ class Worker:
                 try:
                     await self._step(control)
                 except QueryError as error:
-                    if error.sqlstate not in _PASSING:
+                    if not error.passing:
                         raise
                     self._complain(str(error))
             # A timer's agent counts as alive until its next start, or `health` would raise an alarm in between.
