@@ -42,13 +42,14 @@ def lateness(bench: Bench) -> Iterator[Figure]:
                 [f"{STEP}-59/{STEP} * * * * *", seconds[0], seconds[-1]],
             )
             sleep_until(seconds[-1] + 0.5)
-            late = _median_lateness(conn, [second for second in seconds if second % STEP == 0 and second % 60])
+            late = median(_delays(conn, [second for second in seconds if second % STEP == 0 and second % 60]))
             minutes = [second for second in seconds if second % 60 == 0]
-            theirs = _median_lateness(cron, minutes) if bench.with_peers else None
-    yield Figure("Median start lateness of one job", late, "pg_cron", theirs, within=1)
+            # It fires only once a minute, and some of its starts are a whole second late: too few for a fair median.
+            theirs = min(_delays(cron, minutes)) if bench.with_peers else None
+    yield Figure("Median start lateness of one job", late, "pg_cron at best", theirs, within=1)
 
 
-def _median_lateness(conn: Connection, instants: list[int]) -> float:
+def _delays(conn: Connection, instants: list[int]) -> list[float]:
     def stamps() -> list[float]:
         return [at for at in hits.stamps(conn) if at > instants[0] - 0.5]
 
@@ -56,7 +57,7 @@ def _median_lateness(conn: Connection, instants: list[int]) -> float:
     expect("rows", len(stamps()), len(instants))
     delays = [at - due for at, due in zip(stamps(), instants, strict=True)]
     expect("rows from before their due instant", sum(delay < 0 for delay in delays), 0)
-    return median(delays)
+    return delays
 
 
 def commands(bench: Bench) -> Iterator[Figure]:

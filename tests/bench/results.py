@@ -70,6 +70,8 @@ class Results:
         rows = [HEADINGS, ["---"] * len(HEADINGS), *(figure.cells() for figure in figures)]
         return "\n".join(
             [
+                "![A chart of the times for 5,000 jobs due at once](performance.svg)",
+                "",
                 *(f"| {' | '.join(row)} |" for row in rows),
                 "",
                 f"- Measured by `make bench` on {self.date}: {self.hardware}.",
