@@ -112,8 +112,9 @@ BEGIN
         DELETE FROM recurring._runs r
         WHERE r.owner = who AND r.run_id = ANY (ARRAY(
             SELECT w.run_id FROM recurring._runs w
-            WHERE w.job = job_name AND w.owner = who AND w.stage IN ('held', 'ready') AND NOT w.behind
-              AND w.origin = 'schedule' AND w.attempt = 0 AND w.scheduled_for BETWEEN since AND until
+            WHERE w.owner = who AND w.attempt = 0 AND w.run_id = ANY (ARRAY(
+                SELECT q.run_id FROM recurring._runs_at(who, job_name, '{held,ready}', '{false}') q
+                WHERE q.origin = 'schedule' AND q.scheduled_for BETWEEN since AND until))
             FOR UPDATE SKIP LOCKED))
         RETURNING r.job_id, r.scheduled_for, r.due_at
     ), skipped AS (

@@ -47,13 +47,10 @@ CREATE FUNCTION recurring._blocked_since(who name, job_name text, missed text) R
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(
-        (SELECT r.enqueued_at FROM recurring._runs r
-         WHERE r.job = job_name AND r.owner = who AND r.stage IN ('ready', 'retrying', 'running') AND r.attempt > 0
+        (SELECT r.enqueued_at FROM recurring._runs_at(who, job_name, '{running,retrying,ready}') r WHERE r.attempt > 0
          LIMIT 1),
-        (SELECT r.enqueued_at FROM recurring._runs r
-         WHERE missed = 'all' AND r.job = job_name AND r.owner = who AND r.stage IN ('held', 'ready') AND NOT r.behind
-           AND r.origin = 'schedule'
-         LIMIT 1));
+        (SELECT r.enqueued_at FROM recurring._runs_at(who, job_name, '{ready,held}', '{false}') r
+         WHERE missed = 'all' AND r.origin = 'schedule' LIMIT 1));
 END $$;
 
 -- The first of a job's runs at one stage. Of a paused job, only manual runs count.
@@ -76,8 +73,8 @@ DECLARE
     ahead record;
     first recurring._runs;
 BEGIN
-    SELECT r.run_id, r.behind AND r.attempt = 0 AS yields INTO ahead FROM recurring._runs r
-    WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('ready', 'running') LIMIT 1;
+    SELECT r.run_id, r.behind AND r.attempt = 0 AS yields INTO ahead
+    FROM recurring._runs_at(target.owner, target.name, '{running,ready}') r LIMIT 1;
     IF NOT ahead.yields THEN
         RETURN;
     END IF;
@@ -121,10 +118,8 @@ BEGIN
         RETURN;
     END IF;
     due := ARRAY(
-        SELECT r.run_id FROM recurring._runs r
-        WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('held', 'retrying')
-          AND r.behind = ANY ('{false,true}') AND r.due_at <= at
-          AND r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
+        SELECT r.run_id FROM recurring._runs_at(target.owner, target.name, '{held,retrying}', due_by => at) r
+        WHERE r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
     IF cardinality(due) > 0 THEN
         PERFORM recurring._make_ready(target.owner, due, target.definition_id, at);
     END IF;

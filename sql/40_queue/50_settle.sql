@@ -19,21 +19,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION recurring._cancel_requested(who name, asked_of bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who);
-END $$;
-
--- The job's last run that came to a result.
-CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT h.run_id FROM recurring._history h
-            WHERE h.job = job_name AND h.owner = who AND h.state <> 'cancelled'
-            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
-END $$;
-
 -- Closes a job's open failures, all but one run, and returns them.
 CREATE FUNCTION recurring._resolve_failures(who name, job_name text, except_run bigint) RETURNS bigint[]
 LANGUAGE plpgsql AS $$

@@ -17,10 +17,8 @@ CREATE FUNCTION recurring._last_run(who name, job_name text, of_job bigint, OUT 
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     SELECT r.started_at, CASE WHEN r.stage = 'running' THEN 'running' ELSE 'retrying' END INTO ran_at, state
-    FROM recurring._runs r
-    WHERE r.job = job_name AND r.owner = who AND r.stage IN ('running', 'retrying', 'ready') AND r.attempt > 0
-      AND r.job_id = of_job
-    ORDER BY r.started_at DESC LIMIT 1;
+    FROM (SELECT * FROM recurring._runs_at(who, job_name, '{running,retrying,ready}') LIMIT 1) r
+    WHERE r.attempt > 0 AND r.job_id = of_job;
     IF NOT FOUND THEN
         SELECT coalesce(h.started_at, h.finished_at), h.state INTO ran_at, state
         FROM (SELECT h.* FROM recurring._history h WHERE h.job = job_name AND h.owner = who

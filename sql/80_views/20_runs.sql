@@ -22,22 +22,12 @@ BEGIN
     WHERE o.definition_id = coalesce(job.definition_id, run.definition_id) AND o.owner = run.owner;
     IF run.stage <> 'ready' AND d.overlap <> 'allow' THEN
         ahead := coalesce(
-            (SELECT r.run_id FROM recurring._runs r
-             WHERE r.job = run.job AND r.owner = run.owner AND r.stage IN ('ready', 'running') LIMIT 1),
+            (SELECT r.run_id FROM recurring._runs_at(run.owner, run.job, '{running,ready}') r LIMIT 1),
             (recurring._first_in_line(job, 'retrying')).run_id, (recurring._first_in_line(job, 'held')).run_id);
     END IF;
     RETURN CASE WHEN ahead <> run.run_id THEN format('an earlier run of the job: %s', ahead)
                 WHEN recurring._served(run.owner, d.queue, d.lane, d.handler, at) THEN 'an agent with room'
                 ELSE 'an agent: no live one takes its queue or handler' END;
-END $$;
-
--- A waiting run will use its job's present action.
-CREATE FUNCTION recurring._next_definition(run recurring._runs) RETURNS bigint
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN coalesce(
-        (SELECT j.definition_id FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner),
-        run.definition_id);
 END $$;
 
 CREATE FUNCTION recurring._last_attempt(who name, of_run bigint, number integer) RETURNS recurring._attempts
@@ -59,8 +49,7 @@ FROM (
            CASE WHEN r.stage = 'running' THEN 'running' WHEN r.attempt = 0 THEN 'queued' ELSE 'retrying' END AS state,
            recurring._waiting_for(r) AS waiting_for, r.attempt,
            CASE WHEN r.stage <> 'running' THEN r.due_at END AS next_attempt_at, r.tick_id, r.enqueued_by, r.retry_of,
-           CASE WHEN r.stage IN ('ready', 'running') THEN r.definition_id ELSE recurring._next_definition(r) END
-           AS definition_id,
+           r.definition_id, CASE WHEN r.lane IS NULL AND r.token IS NULL THEN r.job_id END AS waiting_job_id,
            r.args, r.agent, r.enqueued_at, CASE WHEN r.stage = 'ready' THEN r.ready_at END AS ready_at, r.started_at,
            NULL::timestamptz AS finished_at,
            CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).output END AS output,
@@ -68,11 +57,14 @@ FROM (
     FROM recurring._runs r
     UNION ALL
     SELECT h.run_id, h.job_id, h.job, h.owner, h.scheduled_for, h.origin, h.state, NULL::text, h.attempt,
-           NULL::timestamptz, h.tick_id, h.enqueued_by, h.retry_of, h.definition_id, h.args, h.agent, h.enqueued_at,
-           NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error
+           NULL::timestamptz, h.tick_id, h.enqueued_by, h.retry_of, h.definition_id, NULL::bigint, h.args, h.agent,
+           h.enqueued_at, NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error
     FROM recurring._history h
 ) r
-LEFT JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner;
+-- A waiting run will use its job's present action.
+LEFT JOIN recurring._jobs j ON j.job_id = r.waiting_job_id AND j.owner = r.owner
+LEFT JOIN recurring._definitions d
+    ON d.definition_id = coalesce(j.definition_id, r.definition_id) AND d.owner = r.owner;
 COMMENT ON VIEW recurring.runs IS 'Every run, unfinished or kept as history, with its last attempt.';
 
 CREATE VIEW recurring.attempts WITH (security_invoker) AS

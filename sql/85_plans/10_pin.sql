@@ -10,7 +10,7 @@ BEGIN
             schedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs, set_calendar,
             drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release, add_output,
             _begin_sql, _inline_round, _start_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs,
-            _last_run, _waiting_for, _next_definition, _last_attempt, _difference, _health}'::text[]) name)
+            _last_run, _waiting_for, _last_attempt, _difference, _health}'::text[]) name)
     LOOP
         EXECUTE format(
             'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off

@@ -28,10 +28,12 @@ CALLS = [
     "SELECT recurring.unschedule('follower'), recurring.unschedule('probe')",
     """SELECT * FROM recurring.apply('probes', '{"applied": {"schedule": "@yearly", "sql": "SELECT 1"}}')""",
     "SELECT * FROM recurring.apply('probes', '{}')",
+    "SELECT recurring.complete(run_id, token) FROM recurring.claim('a', queues => '{line}')",
     "SELECT recurring.tick()",
 ]
 VIEWS = [
     "SELECT * FROM recurring.jobs WHERE name = 'done 7'",
+    "SELECT * FROM recurring.jobs WHERE name = 'line'",
     "SELECT * FROM recurring.jobs WHERE job_id = 77",
     "SELECT * FROM recurring.runs WHERE run_id = 77",
     "SELECT * FROM recurring.runs WHERE job = 'done 7'",
@@ -48,7 +50,7 @@ def buffers(db, query):
 
 
 def fill(dsn):
-    """Jobs that are done, held back by a running run, and queued elsewhere; runs for later; failures."""
+    """Jobs that are done, held back by a running run, and queued elsewhere; runs for later; failures; a long line."""
     with psycopg.connect(dsn, autocommit=True) as db:
         db.execute(f"""
             SET recurring.now = '2027-01-01 00:30Z';
@@ -57,6 +59,7 @@ def fill(dsn):
                  (VALUES ('done', '0 1 * * *'), ('held', '0 * * * *'), ('queued', '0 1 * * *')) v(kind, schedule);
             SELECT count(recurring.enqueue('SELECT 1', run_at => '2028-01-01', priority => 1))
             FROM generate_series(1, {SIZE});
+            SELECT recurring.backfill('line', '2026-12-31 20:00Z', '2026-12-31 23:00Z');
             SET recurring.now = '2027-01-01 01:00Z';
             SELECT recurring.tick();
             SELECT count(CASE WHEN run_id % 2 = 0 THEN recurring.complete(run_id, token)
@@ -80,6 +83,9 @@ def test_calls_read_no_more_beside_a_backlog(db, dsn, statistics):
     db.execute("SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2027-01-01 00:00Z'")
     if statistics == "of empty tables":
         db.execute("VACUUM ANALYZE")
+    db.execute("""
+        SELECT recurring.schedule('line', '1 second', 'SELECT 1', queue => 'line'),
+               recurring.backfill('line', '2026-12-31 19:00:00Z', '2026-12-31 19:00:09Z')""")
     one_round(db)
     db.execute("SET recurring.now = '2027-01-01 00:00:10Z'")
     alone = one_round(db)

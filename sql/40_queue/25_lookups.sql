@@ -1,0 +1,28 @@
+-- Small questions about one job or run, each answered from an index.
+
+-- A job's runs at some stages. Given "stage IN (...)", PostgreSQL 15 and 16 may read the job's whole line instead.
+CREATE FUNCTION recurring._runs_at(
+    who name, job_name text, stages text[], behinds boolean[] DEFAULT '{false,true}', due_by timestamptz DEFAULT 'infinity'
+) RETURNS SETOF recurring._runs
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.* FROM unnest(stages) at_stage, unnest(behinds) is_behind, LATERAL (
+        SELECT * FROM recurring._runs r
+        WHERE r.job = job_name AND r.owner = who AND r.stage = at_stage AND r.behind = is_behind AND r.due_at <= due_by
+        OFFSET 0) r;
+END;
+
+CREATE FUNCTION recurring._cancel_requested(who name, asked_of bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who);
+END $$;
+
+-- The job's last run that came to a result.
+CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT h.run_id FROM recurring._history h
+            WHERE h.job = job_name AND h.owner = who AND h.state <> 'cancelled'
+            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
+END $$;
