@@ -66,14 +66,20 @@ class Control:
 
     async def claim(self, count: int, handlers: Handlers, *, take_sql: bool, tick: bool) -> tuple[int, list[Attempt]]:
         """Tick, if asked to, and claim up to `count`: the number enqueued, and the attempts."""
-        sql = f"SELECT recurring.tick({self._agent});" if tick else ""
-        if count:
-            arguments = f"{self._agent}, {count}, {self._queues}, {_array(handlers)}, {take_sql}, {self._lease}"
-            sql += f"SELECT {_CLAIMED} FROM recurring.claim({arguments})"
+        ticking = f"SELECT recurring.tick({self._agent});" if tick else ""
+        if not count:
+            return int(text((await self.call(ticking))[-1])), []
+        arguments = f"{self._agent}, {count}, {self._queues}, {_array(handlers)}, {take_sql}, {self._lease}"
+        # Commit first, then send the rows. Large ones fill the socket, and if this agent were frozen the server would
+        # wait for ever, holding the tick's locks. BEGIN takes over the open transaction, so COMMIT draws no warning.
+        cursor = f"claimed_{os.urandom(6).hex()}"
+        claiming = (
+            f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR SELECT {_CLAIMED} FROM recurring.claim({arguments});"
+            f"BEGIN; COMMIT; FETCH ALL {cursor}; CLOSE {cursor}"
+        )
         work_until = time.monotonic() + self._settings.working_time
-        results = await self.call(sql)
-        enqueued = int(text(results[-2 if count else -1])) if tick else 0
-        return enqueued, [_attempt(results[-1], row, work_until) for row in range(results[-1].ntuples if count else 0)]
+        *_, ticked, _, _, _, claimed, _ = await self.call(ticking + claiming)
+        return int(text(ticked)) if tick else 0, [_attempt(claimed, row, work_until) for row in range(claimed.ntuples)]
 
     async def next_wake(self) -> float:
         longest = _interval(self._settings.poll)

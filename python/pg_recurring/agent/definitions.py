@@ -12,6 +12,11 @@ from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 from pg_recurring.connection import connect
 from pg_recurring.errors import ConfigError
 
+# An agent that is frozen or cut off half way must not keep the jobs locked.
+_APPLYING = """
+    SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL tcp_user_timeout = '1min';
+    SET LOCAL statement_timeout = 0; SET LOCAL search_path = pg_catalog, pg_temp"""
+
 
 class Definitions:
     def __init__(self, configs: Sequence[Config] = ()) -> None:
@@ -43,6 +48,6 @@ class Definitions:
         with connect(dsn) as conn:
             conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
             with conn.transaction():
-                conn.execute("SET LOCAL statement_timeout = 0; SET LOCAL search_path = pg_catalog, pg_temp")
+                conn.execute(_APPLYING)
                 actions = Counter(action for config in self.configs for _, action in apply_config(conn, config))
         return ", ".join(f"{count} {action}" for action, count in sorted(actions.items())) or "none"
