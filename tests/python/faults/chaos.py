@@ -80,11 +80,12 @@ class Chaos(Agents):
         raise AssertionError(f"no lease ran out for {lacking}")
 
     def settle(self):
-        """End the faults, let the agents finish, and check the records."""
+        """Let the last fault's leases run out and the agents finish, then check the records."""
+        self._pass(1.5 * workload.LEASE)
         self._pass(max(self._thaw_at.values(), default=0) - time.monotonic())
         with self.connect() as conn:
             self._resume(conn)
-            workload.drain(conn)
+            workload.drain(conn, self.folder)
             print(dict(self.faults), dict(rows(conn, "SELECT outcome, count(*) FROM recurring.attempts GROUP BY 1")))
             workload.check_records(conn)
         assert [agent.stop() for agent in self._team] == [0, 0, 0]

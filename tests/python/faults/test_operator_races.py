@@ -90,6 +90,15 @@ def test_unschedule_cancels_what_a_tick_is_enqueueing(scene, one, two, job_id):
     ledger.check_occurrences(two.conn, job_id, [minute(1)])
 
 
+def test_unschedule_leaves_a_run_that_is_being_claimed(scene, one, two, job_id):
+    one.tick()
+    one.begin()
+    (attempt,) = one.claim("worker")
+    assert after(scene, one, two, lambda: two.unschedule("a"))
+    one.execute(attempt.run_id, attempt.token)
+    assert two.state(attempt.run_id) == "succeeded"
+
+
 def test_unschedule_stops_the_retry_of_a_run_that_is_failing(scene, one, two, job_id):
     attempt = one.take()
     one.begin()

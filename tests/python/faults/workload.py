@@ -16,12 +16,13 @@ from faults.sessions import EFFECT
 from support import rows, value, wait_for
 
 LEASE = 1.5
-LONG = 2 * LEASE
+LONG = 10  # seconds, so that lost work would go on well past its lease; cut short once all is calm
 SECOND = timedelta(seconds=1)
 SERVER = {"fsync": "off", "log_min_error_statement": "panic", "log_error_verbosity": "terse"}
 
 SETUP = """
 CREATE TABLE effects (run_id bigint);
+CREATE TABLE calm ();
 CREATE SEQUENCE luck;
 CREATE FUNCTION toil(job text, seconds float) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -30,7 +31,7 @@ BEGIN
     LOOP
         RAISE LOG 'beat % % %', job, split_part(current_setting('application_name'), ' ', 3),
             extract(epoch FROM clock_timestamp());
-        EXIT WHEN clock_timestamp() >= until;
+        EXIT WHEN clock_timestamp() >= until OR job LIKE 'long-%' AND EXISTS (SELECT FROM calm);
         PERFORM pg_sleep(0.05);
     END LOOP;
 END $$"""
@@ -41,6 +42,7 @@ HANDLERS = {
         count=$(cat)
         for _ in $(seq "$count"); do
             echo "beat $RECURRING_JOB $RECURRING_RUN_ID/$RECURRING_ATTEMPT $(date +%s.%N)" >> beats
+            [ -e calm ] && break
             sleep 0.2
         done &
         wait""")
@@ -52,7 +54,7 @@ def transactional(name, seconds, then="", **settings):
 
 
 def statements(name, seconds, **settings):
-    return name, {"sql": f"SELECT toil('{name}', {seconds / 2});" * 2, "transactional": False, **settings}
+    return name, {"sql": f"SELECT toil('{name}', {seconds}); SELECT toil('{name}', 0)", "transactional": False, **settings}
 
 
 def handler(name, seconds, **settings):
@@ -113,9 +115,10 @@ def define(conn):
     conn.execute("SELECT recurring.apply('soak', %s)", [Jsonb({name: timing | job for name, job in JOBS.items()})])
 
 
-def drain(conn):
+def drain(conn, folder):
     """Wait until every job has gone on by itself, then end the schedules and wait for the last run."""
-    calm_since = value(conn, "SELECT now()")
+    (folder / "calm").touch()
+    calm_since = value(conn, "INSERT INTO calm DEFAULT VALUES RETURNING now()")
     behind = "SELECT name FROM recurring.jobs WHERE next_run_at <= %s"
     wait_until_empty(lambda: lacking(conn, PROGRESS) or rows(conn, behind, calm_since))
     conn.execute("UPDATE recurring.jobs SET end_at = now() WHERE schedule = '1 second'")
