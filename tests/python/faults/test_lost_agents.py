@@ -91,7 +91,7 @@ def test_an_agent_frozen_before_it_reads_a_large_claim_holds_up_no_job(agents, d
         gate.execute("LOCK TABLE recurring._sweeps")
         ticking = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%recurring.tick(%'"
         lost.freeze()
-        db.execute("SELECT recurring.schedule('small', '1 second', 'SELECT 1')")
+        db.execute("SELECT recurring.schedule('small', '1 second', 'SELECT 1', overlap => 'allow')")
         enqueue(db, handler="large", args="x" * 1_000_000)
         lost.thaw()
         db.execute("NOTIFY pg_recurring")
