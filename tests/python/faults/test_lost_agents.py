@@ -87,14 +87,12 @@ def test_a_commit_whose_reply_is_lost_is_not_done_again(agents, cluster, db, dsn
 def test_an_agent_frozen_before_it_reads_a_large_claim_holds_up_no_job(agents, db, dsn):
     """The server cannot send the reply, and must not keep the locks of the tick and the claim meanwhile."""
     lost = agents.start("--poll=100ms", handlers={"large": shell("true")})
+    ticking = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%recurring.tick(%'"
     with psycopg.connect(dsn) as gate:
-        gate.execute("LOCK TABLE recurring._sweeps")
-        ticking = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%recurring.tick(%'"
-        lost.freeze()
-        db.execute("SELECT recurring.schedule('small', '1 second', 'SELECT 1', overlap => 'allow')")
-        enqueue(db, handler="large", args="x" * 1_000_000)
-        lost.thaw()
-        db.execute("NOTIFY pg_recurring")
+        gate.execute("LOCK TABLE recurring._ticks")
+        with db.transaction():
+            db.execute("SELECT recurring.schedule('small', '1 second', 'SELECT 1', overlap => 'allow')")
+            enqueue(db, handler="large", args="x" * 1_000_000)
         wait_for(lambda: value(db, ticking))
         lost.freeze()
     agents.start()

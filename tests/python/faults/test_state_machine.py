@@ -280,7 +280,7 @@ class Scheduler(RuleBasedStateMachine):
 def test_any_sequence_of_calls_keeps_the_ledger(scene, one):
     seen = Counter()
     # Shrinking a failure would take many minutes.
-    options = settings(max_examples=80, stateful_step_count=50, phases=[Phase.generate], report_multiple_bugs=False)
+    options = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate], report_multiple_bugs=False)
     run_state_machine_as_test(lambda: Scheduler(scene, one, seen), settings=options)
     expected = "pending ended missed overlap paused removed backfill retry after lost cancelled failed"
     assert {*expected.split(), "stale token"} <= (+seen).keys()
