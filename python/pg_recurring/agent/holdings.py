@@ -7,9 +7,8 @@ import logging
 import math
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
 
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome, Stop
 from pg_recurring.agent.control import Control
@@ -19,7 +18,7 @@ from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.wire import QueryError
 from pg_recurring.errors import RecurringError
 
-Work = Coroutine[Any, Any, Outcome]
+Work = Callable[[], Awaitable[Outcome]]
 
 _BATCH = 32
 _STALE_TOKEN, _UNTRANSLATABLE = "55000", "22P05"
@@ -52,24 +51,43 @@ class Holdings:
         self._loop = asyncio.get_running_loop()
         self._lease_timer: asyncio.TimerHandle | None = None
         self._unrecorded: dict[str, _Unrecorded] = {}
-        self.running: dict[Attempt, asyncio.Task[None]] = {}
+        self._timeouts: dict[Attempt, asyncio.TimerHandle] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.running: dict[Attempt, float] = {}
+        """When each was started."""
 
     def __len__(self) -> int:
         return len(self.running) + len(self._unrecorded)
 
-    def start(self, attempt: Attempt, work: Work) -> None:
-        self.running[attempt] = self._loop.create_task(self._see_through(attempt, work))
+    def add(self, attempt: Attempt) -> None:
+        """Its work must then call `end`, or be given to `follow`."""
+        self.running[attempt] = time.monotonic()
+        if attempt.timeout is not None:
+            self._timeouts[attempt] = self._loop.call_later(attempt.timeout, attempt.stop, Stop.TIMEOUT)
         # Later claims and renewals only have later deadlines, so one timer is enough.
         if self._lease_timer is None:
             self._lease_timer = self._loop.call_at(attempt.work_until, self._check_leases)
+
+    def follow(self, attempt: Attempt, work: Work) -> None:
+        task = self._loop.create_task(self._see_through(attempt, work))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def end(self, attempt: Attempt, outcome: Outcome) -> None:
+        if timer := self._timeouts.pop(attempt, None):
+            timer.cancel()
+        if outcome.output or outcome.ending is not Ending.EXECUTED:
+            self._unrecorded[attempt.token] = _Unrecorded(attempt, outcome)
+        self._report(attempt, outcome, time.monotonic() - self.running.pop(attempt))
+        self._on_ended()
 
     def stop_all(self, reason: Stop) -> None:
         for attempt in self.running:
             attempt.stop(reason)
 
     async def abandon(self) -> None:
-        """Kill and close what is left. Its leases will run out, and a tick will recover it."""
-        tasks = list(self.running.values())
+        """Kill what is left. Its leases will run out, and a tick will recover it."""
+        tasks = list(self._tasks)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -127,23 +145,14 @@ class Holdings:
             self._log.warning(f"cannot record {_title(attempt)} yet: {error}", run_id=attempt.run_id)
 
     async def _see_through(self, attempt: Attempt, work: Work) -> None:
-        started = time.monotonic()
-        timer = None if attempt.timeout is None else self._loop.call_later(attempt.timeout, attempt.stop, Stop.TIMEOUT)
         try:
-            outcome = await work
+            outcome = await work()
         except RecurringError as error:
             outcome = Outcome(Ending.FAILED, error=error.message)
         except Exception as error:
             # One odd run must not take the agent, and with it every other job, down.
             outcome = Outcome(Ending.FAILED, storable(traceback.format_exc()), storable(f"the agent failed: {error!r}"))
-        finally:
-            del self.running[attempt]
-            if timer:
-                timer.cancel()
-        if outcome.output or outcome.ending is not Ending.EXECUTED:
-            self._unrecorded[attempt.token] = _Unrecorded(attempt, outcome)
-        self._report(attempt, outcome, time.monotonic() - started)
-        self._on_ended()
+        self.end(attempt, outcome)
 
     def _check_leases(self) -> None:
         deadlines = [attempt.work_until for attempt in self.running if attempt.may_work()]

@@ -9,7 +9,7 @@ import time
 _BUSY_TICK_GAP = 0.25
 _FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
 # A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
-_GATHER_FOR, _GATHER_SHARE = 0.003, 0.75
+_GATHER_FOR, _GATHER_SHARE = 0.005, 0.75
 
 
 class Pace:

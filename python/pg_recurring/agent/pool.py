@@ -21,14 +21,14 @@ class Pool:
         self.dsn = ""
         self.behind_pooler = False
         self._idle: list[Connection] = []
-        self._busy = 0
+        self._busy: set[Connection] = set()
         self._valid_from = 0.0
         self._refused_until = 0.0
         self._warming: asyncio.Task[None] | None = None
 
     def point_at(self, dsn: str, *, behind_pooler: bool) -> None:
         """From now on use this server. Connections opened earlier may be dead, or lead to a former primary."""
-        self.close()
+        self._retire_all()
         self.dsn = dsn
         self.behind_pooler = behind_pooler
         self._refused_until = 0
@@ -37,7 +37,7 @@ class Pool:
         while self._idle:
             conn = self._idle.pop()
             if not conn.closed:
-                self._busy += 1
+                self._busy.add(conn)
                 return conn
         return None
 
@@ -47,11 +47,11 @@ class Pool:
         except ConnectionFailed:
             self._refused_until = time.monotonic() + _RETRY_AFTER
             raise
-        self._busy += 1
+        self._busy.add(conn)
         return conn
 
     def give_back(self, conn: Connection) -> None:
-        self._busy -= 1
+        self._busy.discard(conn)
         if conn.opened_at < self._valid_from:
             conn.close()
         if not conn.closed:
@@ -76,6 +76,11 @@ class Pool:
             self._warming = asyncio.create_task(self._warm())
 
     def close(self) -> None:
+        self._retire_all()
+        for conn in list(self._busy):
+            conn.close()
+
+    def _retire_all(self) -> None:
         self._valid_from = time.monotonic()
         if self._warming:
             self._warming.cancel()

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.control import Control
+from pg_recurring.agent.holdings import Holdings
 from pg_recurring.agent.output import Tail, storable
 from pg_recurring.agent.pool import Pool
 from pg_recurring.agent.session import PinnedSession, Session
@@ -19,56 +20,80 @@ _IDENTITY = (
 )
 
 
-async def run_sql(attempt: Attempt, pool: Pool, settings: Settings) -> Outcome:
-    """Returns only once the attempt's backend has stopped working on it."""
-    try:
-        conn = pool.take() or await pool.open()
-    except ConnectionFailed as error:
-        return Outcome(Ending.UNSTARTED, error=error.message)
-    try:
-        if not attempt.may_work():
-            return attempt.stopped_outcome(started=False)
-        return await _SqlWork(attempt, conn, pool, settings).run()
-    except BaseException:
-        conn.close()
-        raise
-    finally:
-        pool.give_back(conn)
+class SqlWork:
+    """The attempt ends only once its backend has stopped working on it."""
 
+    _conn: Connection
+    _session: Session | None = None
+    _backend = "false"
+    """A condition on pg_stat_activity that finds the backend, whatever the job calls its connection."""
 
-class _SqlWork:
-    def __init__(self, attempt: Attempt, conn: Connection, pool: Pool, settings: Settings) -> None:
+    def __init__(self, attempt: Attempt, holdings: Holdings, pool: Pool, settings: Settings) -> None:
         self._attempt = attempt
-        self._conn = conn
+        self._holdings = holdings
         self._pool = pool
         self._settings = settings
         self._output = Tail()
         self._execute = f"SELECT recurring.execute({attempt.run_id}, '{attempt.token}', true)"
-        self._session: Session | None = None
-        self._backend = "false"
 
-    async def run(self) -> Outcome:
-        attempt, conn = self._attempt, self._conn
-        conn.on_notice, attempt.on_stop = self._output.add_line, self._interrupt
+    def start(self) -> None:
+        """The usual case, a transactional job that succeeds on an open connection, does without a task of its own."""
+        attempt = self._attempt
+        if attempt.details is None and attempt.may_work() and (conn := self._pool.take()):
+            self._attach(conn)
+            conn.send(self._execute, self._executed)
+        else:
+            self._holdings.follow(attempt, self._run)
+
+    def _executed(self, _: object, error: QueryError | Disconnected | None) -> None:
+        if error or self._attempt.stopped:
+            self._holdings.follow(self._attempt, lambda: self._conclude(error or self._success()))
+        else:
+            self._conn.on_notice = self._attempt.on_stop = None
+            self._pool.give_back(self._conn)
+            self._holdings.end(self._attempt, self._success())
+
+    async def _run(self) -> Outcome:
+        attempt = self._attempt
+        try:
+            conn = self._pool.take() or await self._pool.open()
+        except ConnectionFailed as error:
+            return Outcome(Ending.UNSTARTED, error=error.message)
+        if not attempt.may_work():
+            self._pool.give_back(conn)
+            return attempt.stopped_outcome(started=False)
+        self._attach(conn)
         try:
             if attempt.details is None:
                 await conn.query(self._execute)
-                outcome = Outcome(Ending.EXECUTED, self._output.text())
+                outcome = self._success()
             else:
                 outcome = await self._run_statements(attempt.details["statements"])
-        except QueryError as error:
-            outcome = self._ended_by(Outcome(Ending.FAILED, None, storable(error.in_full()), error.sqlstate))
-        except Disconnected as error:
+        except (QueryError, Disconnected) as error:
+            return await self._conclude(error)
+        return await self._conclude(outcome)
+
+    def _attach(self, conn: Connection) -> None:
+        self._conn, conn.on_notice, self._attempt.on_stop = conn, self._output.add_line, self._interrupt
+
+    def _success(self) -> Outcome:
+        return Outcome(Ending.SUCCEEDED if self._session else Ending.EXECUTED, self._output.text())
+
+    async def _conclude(self, result: Outcome | QueryError | Disconnected) -> Outcome:
+        self._conn.on_notice = self._attempt.on_stop = None
+        if isinstance(result, QueryError):
+            result = self._ended_by(Outcome(Ending.FAILED, None, storable(result.in_full()), result.sqlstate))
+        elif isinstance(result, Disconnected):
             # `execute` may have committed. Then `release` is refused, so nothing has to be guessed.
-            outcome = self._ended_by(Outcome(Ending.LOST, error=f"its connection broke: {error}"))
+            result = self._ended_by(Outcome(Ending.LOST, error=f"its connection broke: {result}"))
             await self._end_backend()
-        conn.on_notice = attempt.on_stop = None
-        if attempt.stopped:
+        if self._attempt.stopped:
             # The cancel request may still be on its way, and must not meet the next job.
-            conn.close()
+            self._conn.close()
         elif self._session:
             await self._clean_up(self._session)
-        return outcome
+        self._pool.give_back(self._conn)
+        return result
 
     async def _run_statements(self, statements: list[str]) -> Outcome:
         session = self._session = (PinnedSession if self._pool.behind_pooler else Session)(self._conn)
@@ -84,7 +109,7 @@ class _SqlWork:
         if session.in_transaction:
             remarks = {"HINT": "End it with COMMIT."}
             raise QueryError("25001", "the job ended inside a transaction, which was rolled back", remarks)
-        return Outcome(Ending.SUCCEEDED, self._output.text())
+        return self._success()
 
     def _ended_by(self, trouble: Outcome) -> Outcome:
         trouble.output = self._output.text()

@@ -51,15 +51,18 @@ class QueryError(Exception):
         return "\n".join([self.message, *(f"{label}: {text}" for label, text in self.remarks.items())])
 
 
+Reply = Callable[[list[PGresult], QueryError | Disconnected | None], None]
+
+
 class Connection:
-    """One request at a time. Each request gives a future that fails with QueryError or Disconnected."""
+    """One request at a time. A request fails with QueryError or Disconnected."""
 
     def __init__(self, conn: psycopg.Connection[Any]) -> None:
         self._conn = conn
         self._pg = conn.pgconn
         self._pg.notice_handler = self._notice
         self._loop = asyncio.get_running_loop()
-        self._reply: asyncio.Future[list[PGresult]] | None = None
+        self._reply: Reply | None = None
         self._results: list[PGresult] = []
         self._error: QueryError | None = None
         self._why_closed = ""
@@ -81,6 +84,10 @@ class Connection:
     @property
     def in_transaction(self) -> bool:
         return self._pg.transaction_status != _IDLE
+
+    def send(self, sql: str, reply: Reply) -> None:
+        """Like `query`, with a callback in place of the future, which would take another turn of the loop."""
+        self._send(self._pg.send_query, sql.encode(), reply, keep_rows=True)
 
     def query(self, sql: str, *, keep_rows: bool = True) -> asyncio.Future[list[PGresult]]:
         """Send one or several statements in one round trip; a result for each."""
@@ -120,7 +127,21 @@ class Connection:
             command = sql.encode() if sql.isascii() else sql.encode(self.info.encoding)
         except (UnicodeError, psycopg.NotSupportedError) as error:
             raise QueryError("22P05", f"the statement does not fit client_encoding: {error}") from None
-        reply = self._reply = self._loop.create_future()
+        future: asyncio.Future[list[PGresult]] = self._loop.create_future()
+
+        def reply(results: list[PGresult], error: Exception | None) -> None:
+            if future.done():
+                return
+            if error:
+                future.set_exception(error)
+            else:
+                future.set_result(results)
+
+        self._send(send, command, reply, keep_rows)
+        return future
+
+    def _send(self, send: Callable[[bytes], None], command: bytes, reply: Reply, keep_rows: bool) -> None:
+        self._reply = reply
         try:
             send(command)
             if not keep_rows:
@@ -129,7 +150,6 @@ class Connection:
                 self._loop.add_writer(self._fd, self._write)
         except psycopg.OperationalError as error:
             self._broken(error)
-        return reply
 
     def _send_unsynced(self, command: bytes) -> None:
         self._pg.enter_pipeline_mode()
@@ -181,14 +201,11 @@ class Connection:
             else:
                 self._results.append(result)
 
-    def _answer(self, error: Exception | None) -> None:
+    def _answer(self, error: QueryError | Disconnected | None) -> None:
         reply, results = self._reply, self._results
         self._reply, self._results, self._error = None, [], None
-        if reply is not None and not reply.done():
-            if error:
-                reply.set_exception(error)
-            else:
-                reply.set_result(results)
+        if reply:
+            reply(results, error)
 
     def _broken(self, error: psycopg.OperationalError) -> None:
         self.close(str(error).removeprefix("consuming input failed: ").partition("\n")[0])

@@ -22,7 +22,7 @@ from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.pace import Pace
 from pg_recurring.agent.pool import Pool
 from pg_recurring.agent.settings import Settings
-from pg_recurring.agent.sql_work import run_sql
+from pg_recurring.agent.sql_work import SqlWork
 from pg_recurring.agent.target import Target, is_hopeless, is_standby
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.agent.wire import Connection, Disconnected, QueryError, text
@@ -80,8 +80,8 @@ class Worker:
         finally:
             if self._holdings:
                 self._log.warning(f"leaving {len(self._holdings)} unrecorded: a tick recovers each when its lease ends")
-            await self._holdings.abandon()
             self._pool.close()
+            await self._holdings.abandon()
 
     def stop_claiming(self) -> None:
         self._stopping = True
@@ -229,7 +229,7 @@ class Worker:
                 attempt.stop(Stop.SHUTDOWN)
             self._start(attempt, definitions)
         if tick:
-            # Let the work start before anything else is asked.
+            # Let handlers start before anything else is asked.
             await asyncio.sleep(0)
             next_wake = await control.next_wake()
             if connections == 0:
@@ -242,10 +242,11 @@ class Worker:
                 self._pool.tend()
 
     def _start(self, attempt: Attempt, definitions: Definitions) -> None:
-        if attempt.details and attempt.details["handler"] is not None:
-            self._holdings.start(attempt, self._run_handler(attempt, attempt.details["handler"], definitions))
+        self._holdings.add(attempt)
+        if attempt.details and (name := attempt.details["handler"]) is not None:
+            self._holdings.follow(attempt, lambda: self._run_handler(attempt, name, definitions))
         else:
-            self._holdings.start(attempt, run_sql(attempt, self._pool, self._settings))
+            SqlWork(attempt, self._holdings, self._pool, self._settings).start()
 
     async def _run_handler(self, attempt: Attempt, name: str, definitions: Definitions) -> Outcome:
         handler = definitions.handler(name)
