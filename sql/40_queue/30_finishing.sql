@@ -20,6 +20,7 @@ BEGIN
                 UNION ALL
                 SELECT f.ctid FROM recurring._runs f
                 WHERE held_token IS NULL AND f.run_id = ANY (run_ids) AND f.owner = who AND f.token IS NULL))
+              AND r.token IS NOT DISTINCT FROM held_token  -- older servers don't check ctid again after a wait
             RETURNING r.*
         ), kept AS (
             INSERT INTO recurring._history (
