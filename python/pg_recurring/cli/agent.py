@@ -28,7 +28,7 @@ _PART = rf"(\d+(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}|$
 def duration(text: str) -> float:
     """Seconds."""
     if not re.fullmatch(f"(?:{_PART})+", text):
-        raise ValueError(f"{text!r} is not a duration such as 500ms, 30s, 2m or 1h30m")
+        raise click.BadParameter(f"{text!r} is not a duration such as 500ms, 30s, 2m or 1h30m")
     return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, text))
 
 

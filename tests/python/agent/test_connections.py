@@ -182,3 +182,11 @@ def test_an_outcome_that_the_database_always_refuses_is_given_up(agents, db):
     agents.start("--lease=1s", "--poll=100ms", handlers={"bad": shell("printf poison; false")})
     finished(db, run)
     assert outcomes(db, run) == ["lost"]
+
+
+def test_a_connection_that_never_answers_is_replaced(agents, db, dsn, proxy):
+    agent = agents.start("--lease=1s", "--poll=50ms", dsn=proxy.dsn(dsn))
+    proxy.hang()
+    agent.wait_for_log("no answer in")
+    proxy.resume()
+    assert finished(db, enqueue(db, "SELECT 1")).state == "succeeded"
