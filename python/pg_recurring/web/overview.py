@@ -49,7 +49,8 @@ def overview(request: Request, db: Session) -> Response:
         request,
         "overview",
         problems=db.rows(HEALTH),
-        totals=db.row(TOTALS),
+        # Counting a day's runs is the slowest part of the page, and a search does not change it.
+        totals=None if "x-searching" in request.headers else db.row(TOTALS),
         jobs=jobs,
         timeline=Timeline(db, jobs.rows),
         strips=_strips(db, jobs.rows),

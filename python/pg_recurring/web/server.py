@@ -20,6 +20,8 @@ def serve(dsn: str | None, access: Access, host: str, port: int) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     database = describe_dsn(resolve_dsn(dsn))
     with _listen(host, port) as listener:
+        # Connections inherit this. Without it, a response's body waits 40 ms for its headers to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         log.info("serving %s at %s", database, url)
         if not access.has_token:

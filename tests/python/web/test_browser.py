@@ -125,6 +125,7 @@ def test_typing_shows_results_at_once(scene, page):
     page.keyboard.type("/job-01")
     expect(page.locator("#jobs .name")).to_have_text([f"job-01{n}" for n in range(10)])
     expect(page.get_by_label("Search by name")).to_be_focused()
+    expect(page.locator("#totals")).to_contain_text("30")
     assert page.url.endswith("/?q=job-01")
 
     page.get_by_role("link", name="Try a schedule").click()

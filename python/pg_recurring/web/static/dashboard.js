@@ -42,7 +42,8 @@ function show(page) {
   localise(page);
   const main = document.querySelector("main");
   const freshMain = page.querySelector("main");
-  if (main.dataset.page !== freshMain.dataset.page) main.replaceWith(freshMain); // the database went, or came back
+  const fits = [...freshMain.querySelectorAll("[data-live]")].every(({ id }) => document.getElementById(id));
+  if (!fits || main.dataset.page !== freshMain.dataset.page) main.replaceWith(freshMain); // as in an outage
   for (const fresh of page.querySelectorAll("[data-live]")) swap(document.getElementById(fresh.id), fresh);
   document.title = page.title;
 }
@@ -56,7 +57,7 @@ async function load(asked) {
   const mine = (loading = new AbortController());
   try {
     const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const response = await fetch(location.href, { signal });
+    const response = await fetch(location.href, { signal, headers: asked ? { "X-Searching": "1" } : {} });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (asked || !inUse()) show(page);
     document.getElementById("offline").hidden = true;
