@@ -10,7 +10,15 @@ BEGIN
         COLUMN = field;
 END $$;
 
+-- The start of a text. A SQL_ASCII database counts bytes, and must not leave half a UTF-8 character.
+CREATE FUNCTION recurring._head(value text, size integer) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN length(value) <= size OR value IS NULL THEN value
+            WHEN getdatabaseencoding() = 'SQL_ASCII'
+                THEN regexp_replace(left(value, size - 3), '[\xc0-\xff][\x80-\xbf]*$', '') || '...'
+            ELSE left(value, size - 3) || '...' END;
+
 -- A user's value as an error shows it: quoted, on one line, and short.
 CREATE FUNCTION recurring._shown(value text) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN coalesce(to_json(CASE WHEN length(value) > 120 THEN left(value, 117) || '...' ELSE value END)::text, 'NULL');
+RETURN coalesce(to_json(recurring._head(value, 120))::text, 'NULL');

@@ -1,17 +1,18 @@
 -- Who is calling, and what time it is for them.
 
--- The jobs of a dropped role are left to whoever can still see them, which is the installer or a superuser.
+-- What a dropped role had is left to whoever can still see it, which is the installer or a superuser.
 CREATE FUNCTION recurring._check_owner(who name) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF to_regrole(quote_ident(who)) IS NULL THEN
-        IF who IS NULL OR who <> ALL (recurring._visible_owners()) THEN
+        IF NOT (EXISTS (SELECT FROM recurring._definitions d WHERE d.owner = who)
+                OR EXISTS (SELECT FROM recurring._calendars c WHERE c.owner = who)) THEN
             PERFORM recurring._refuse('owner', who, 'there is no such role', 'Leave it out for the current role.',
                 '42704');
         END IF;
     ELSIF NOT pg_has_role(who, 'USAGE') THEN
         PERFORM recurring._refuse('owner', who, format('%I does not inherit its privileges', current_user),
-            'Connect as that role, or have it granted to yours.', '42501');
+            'Connect as that role. In UPDATE or DELETE, add "AND owner = current_user".', '42501');
     END IF;
 END $$;
 

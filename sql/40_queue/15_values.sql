@@ -47,9 +47,11 @@ END $$;
 -- Returns the duration as elapsed time: adding days or months to an instant would depend on the connection's zone.
 CREATE FUNCTION recurring._duration(field text, value interval, zero_allowed boolean) RETURNS interval
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    seconds CONSTANT double precision := date_part('epoch', value);
 BEGIN
-    IF value > interval '0' AND value <= interval '100 years' OR value = interval '0' AND zero_allowed THEN
-        RETURN make_interval(secs => date_part('epoch', value));
+    IF seconds > 0 AND seconds <= 3155760000 OR seconds = 0 AND zero_allowed THEN
+        RETURN make_interval(secs => seconds);
     END IF;
     PERFORM recurring._refuse(field, value::text,
         format('it must be %s, and at most 100 years', CASE WHEN zero_allowed THEN '0 or more' ELSE 'more than 0' END),
@@ -75,12 +77,12 @@ RETURN (to_jsonb(value AT TIME ZONE 'UTC') #>> '{}') || 'Z';
 
 -- The last 64 KiB, cut between characters.
 CREATE FUNCTION recurring._tail(value text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     kept text := right(value, 65536);
 BEGIN
     WHILE octet_length(kept) > 65536 LOOP
         kept := substr(kept, 1 + (octet_length(kept) - 65536 + 3) / 4);
     END LOOP;
-    RETURN kept;
+    RETURN CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN regexp_replace(kept, E'^[\\x80-\\xbf]+', '') ELSE kept END;
 END $$;

@@ -30,6 +30,10 @@ BEGIN
     RETURN CASE WHEN following > rule.end_at THEN NULL ELSE following END;
 END $$;
 
+CREATE FUNCTION recurring._names(rule recurring._rule, instant timestamptz, holidays date[]) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN recurring._first_after(rule, instant - interval '1 microsecond', holidays) IS NOT DISTINCT FROM instant;
+
 -- Up to max_count occurrences, from "first", which is one, to "until".
 CREATE FUNCTION recurring._starting_with(
     rule recurring._rule, first timestamptz, until timestamptz, max_count integer, holidays date[]
@@ -91,14 +95,20 @@ END $$;
 
 -- Where a cursor belongs under the zone rules of today. If they have changed so that the wall-clock time last dealt
 -- with now lies later, the search starts there: 07:00 must not run again an hour after it ran.
-CREATE FUNCTION recurring._expected_next(rule recurring._rule, since timestamptz, since_offset integer, holidays date[])
-RETURNS timestamptz
+CREATE FUNCTION recurring._expected_next(job recurring._jobs, rule recurring._rule, holidays date[]) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    moved timestamptz;
+    expected timestamptz := job.since;
+    ran timestamptz;
 BEGIN
-    IF (rule.timing).fixed AND recurring._utc_offset(since, rule.zone) <> since_offset THEN
-        moved := recurring._instant((since AT TIME ZONE 'UTC') + make_interval(secs => since_offset), rule.zone);
+    IF (rule.timing).fixed AND recurring._utc_offset(job.since, rule.zone) <> job.since_offset THEN
+        expected := greatest(expected, recurring._instant(
+            (job.since AT TIME ZONE 'UTC') + make_interval(secs => job.since_offset), rule.zone));
     END IF;
-    RETURN recurring._first_after(rule, greatest(since, moved), holidays);
+    expected := recurring._first_after(rule, expected, holidays);
+    FOREACH ran IN ARRAY coalesce(job.ran_ahead, '{}') LOOP
+        EXIT WHEN ran > expected;
+        expected := CASE WHEN ran = expected THEN recurring._first_after(rule, ran, holidays) ELSE expected END;
+    END LOOP;
+    RETURN expected;
 END $$;

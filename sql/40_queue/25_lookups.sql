@@ -18,11 +18,23 @@ BEGIN
     RETURN EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who);
 END $$;
 
--- The job's last run that came to a result.
+-- The job's last run that came to a result. NULL if that was a backfill, which says nothing about the present.
 CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT h.run_id FROM recurring._history h
+    RETURN (SELECT CASE WHEN NOT h.behind THEN h.run_id END FROM recurring._history h
             WHERE h.job = job_name AND h.owner = who AND h.state <> 'cancelled'
             ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
+END $$;
+
+-- A job's run for an instant that is unfinished, or has succeeded since some time.
+CREATE FUNCTION recurring._run_for(who name, job_name text, instant timestamptz, since timestamptz) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT r.run_id FROM recurring._runs r
+         WHERE r.job = job_name AND r.owner = who AND r.scheduled_for = instant AND r.origin <> 'manual' LIMIT 1),
+        (SELECT h.run_id FROM recurring._history h
+         WHERE h.job = job_name AND h.owner = who AND h.finished_at >= since AND h.scheduled_for = instant
+           AND h.state = 'succeeded' AND h.origin <> 'manual' LIMIT 1));
 END $$;

@@ -42,13 +42,13 @@ BEGIN
 END $$;
 
 -- When the run that holds a job's occurrences back was enqueued, or NULL if none does. That is a run that has started.
--- One that has not gives way to a newer occurrence, unless every occurrence must run.
+-- One that has not gives way to a newer occurrence, unless every occurrence must run. A backfill gives infinity.
 CREATE FUNCTION recurring._blocked_since(who name, job_name text, missed text) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(
-        (SELECT r.enqueued_at FROM recurring._runs_at(who, job_name, '{running,retrying,ready}') r WHERE r.attempt > 0
-         LIMIT 1),
+        (SELECT CASE WHEN r.behind THEN 'infinity' ELSE r.enqueued_at END
+         FROM recurring._runs_at(who, job_name, '{running,retrying,ready}') r WHERE r.attempt > 0 LIMIT 1),
         (SELECT r.enqueued_at FROM recurring._runs_at(who, job_name, '{ready,held}', '{false}') r
          WHERE missed = 'all' AND r.origin = 'schedule' LIMIT 1));
 END $$;

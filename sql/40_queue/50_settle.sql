@@ -33,10 +33,12 @@ BEGIN
 END $$;
 
 -- It waits for nobody: an event whose job or run is locked stays for the next call. The job's lock is what keeps a
--- tick from holding a job back for a run whose event has just been dealt with.
-CREATE FUNCTION recurring._settle(who name, at timestamptz) RETURNS void
+-- tick from holding a job back for a run whose event has just been dealt with. Returns whether there may be more.
+CREATE FUNCTION recurring._settle(who name, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
+    batch CONSTANT integer := 1000;
+    more boolean;
     names text[];
     run_ids bigint[];
     touched record;
@@ -55,7 +57,7 @@ BEGIN
                        FOR NO KEY UPDATE SKIP LOCKED),
                       (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
                   END
-            ORDER BY e.wake_at LIMIT 1000 FOR UPDATE SKIP LOCKED))
+            ORDER BY e.wake_at LIMIT batch FOR UPDATE SKIP LOCKED))
         RETURNING t.job, t.run_id, t.token
     ), freed AS (
         DELETE FROM recurring._leases f
@@ -63,15 +65,16 @@ BEGIN
             SELECT l.ctid FROM recurring._leases l
             WHERE l.token = ANY (ARRAY(SELECT t.token FROM taken t)) AND l.owner = who FOR UPDATE SKIP LOCKED))
     )
-    SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL)
-    INTO names, run_ids FROM taken t;
+    SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL),
+           count(*) = batch
+    INTO names, run_ids, more FROM taken t;
 
     IF run_ids IS NOT NULL THEN
         PERFORM recurring._settle_run(r, at) FROM recurring._runs r
         WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NULL;
     END IF;
     IF names IS NULL THEN
-        RETURN;
+        RETURN more;
     END IF;
 
     -- After an ordinary run there is nothing to do, and this query finds that out for all the jobs at once.
@@ -87,8 +90,10 @@ BEGIN
         WHERE t.held OR t.busy OR t.failing
     LOOP
         IF touched.failing AND touched.missed <> 'all' THEN
-            PERFORM recurring._resolve_failures(who, (touched.job).name, recurring._last_result(who, (touched.job).name));
+            PERFORM recurring._resolve_failures(who, (touched.job).name, last_run)
+            FROM recurring._last_result(who, (touched.job).name) last_run WHERE last_run IS NOT NULL;
         END IF;
         PERFORM recurring._line_up(touched.job, touched.overlap, at);
     END LOOP;
+    RETURN more;
 END $$;

@@ -16,7 +16,7 @@ CREATE TYPE recurring._step AS (
 );
 
 -- Up to when overlap => 'skip' drops occurrences: while a run is unfinished, also if it ended before any tick came.
--- What was already due when that run was enqueued was missed, and did not overlap.
+-- What was already due when that run was enqueued was missed, and did not overlap. Nor does a backfill drop any.
 CREATE FUNCTION recurring._overlapped_until(who name, job_name text, due timestamptz, blocked_since timestamptz)
 RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
@@ -25,9 +25,9 @@ BEGIN
         RETURN CASE WHEN blocked_since <= due THEN timestamptz 'infinity' END;
     END IF;
     RETURN (SELECT h.finished_at - interval '1 microsecond'
-            FROM (SELECT h.finished_at, h.enqueued_at, h.attempt FROM recurring._history h
+            FROM (SELECT h.finished_at, h.enqueued_at, h.attempt, h.behind FROM recurring._history h
                   WHERE h.job = job_name AND h.owner = who ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1) h
-            WHERE h.attempt > 0 AND h.enqueued_at <= due);
+            WHERE h.attempt > 0 AND NOT h.behind AND h.enqueued_at <= due);
 END $$;
 
 -- One job's step, with every special case. The purpose is 'tick'; 'flush', before a change of timing, which waits
@@ -49,9 +49,9 @@ DECLARE
     overlapped timestamptz;
     ran timestamptz;
 BEGIN
-    IF recurring._first_after(rule, first - interval '1 microsecond', holidays) IS DISTINCT FROM first THEN
+    IF NOT recurring._names(rule, first, holidays) THEN
         step.stale := first;
-        first := recurring._expected_next(rule, job.since, job.since_offset, holidays);
+        first := recurring._expected_next(job, rule, holidays);
     END IF;
     advance.following := first;
 

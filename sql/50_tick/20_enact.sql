@@ -32,8 +32,7 @@ BEGIN
             since = coalesce(s.last_at, j.since), since_offset = coalesce(s.last_offset, j.since_offset),
             last_at = coalesce(s.last_at, j.last_at), run_count = j.run_count + coalesce(cardinality(s.runs), 0),
             held = (may_hold AND s.blocked AND s.following + s.shift <= at) IS TRUE,
-            ran_ahead = CASE WHEN s.following <= j.ran_ahead[cardinality(j.ran_ahead)] OR s.error IS NOT NULL
-                             THEN j.ran_ahead END,
+            ran_ahead = CASE WHEN s.last_at >= j.ran_ahead[cardinality(j.ran_ahead)] THEN NULL ELSE j.ran_ahead END,
             tick_error = s.error
         FROM step s
         WHERE j.ctid = s.job_row

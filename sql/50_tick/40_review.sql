@@ -13,7 +13,7 @@ BEGIN
     RETURN (rule.timing).kind IS NOT NULL AND (
         recurring._is_ahead(job.since, start_at, at)
         OR job.next_run_at IS DISTINCT FROM
-           recurring._expected_next(rule, job.since, job.since_offset, recurring._holidays(job.owner, rule.calendar)));
+           recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar)));
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN false;  -- the tick reports it when the job falls due
 END $$;
@@ -69,8 +69,7 @@ BEGIN
         mended.since_offset := recurring._utc_offset(mended.since, rule.zone);
         mended.last_at := least(job.last_at, at);
     END IF;
-    mended.next_run_at := recurring._expected_next(
-        present, mended.since, mended.since_offset, recurring._holidays(job.owner, rule.calendar));
+    mended.next_run_at := recurring._expected_next(mended, present, recurring._holidays(job.owner, rule.calendar));
 
     UPDATE recurring._jobs j
     SET next_run_at = mended.next_run_at, due_at = mended.next_run_at + rule.shift, since = mended.since,
@@ -104,4 +103,35 @@ BEGIN
         END IF;
     END LOOP;
     RETURN coalesce(job_ids[batch], 0);
+END $$;
+
+-- Brings records that a wrong clock dated in the future back to the present. They would pass for the last run, or for
+-- a live agent, until then. Returns whether there may be more.
+CREATE FUNCTION recurring._clamp_times(who name, went_back boolean, batch integer, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    future CONSTANT timestamptz := at + interval '5 minutes';
+    clamped integer;
+BEGIN
+    UPDATE recurring._agents a SET seen_at = at, alive_until = least(a.alive_until, at + interval '2 minutes')
+    WHERE a.owner = who AND a.seen_at > future;
+    IF went_back THEN
+        WITH loose AS (
+            UPDATE recurring._runs r SET due_at = at
+            WHERE r.owner = who AND r.job IS NULL AND r.stage = 'retrying' AND r.started_at > future
+            RETURNING r.run_id
+        )
+        INSERT INTO recurring._events (owner, run_id) SELECT who, l.run_id FROM loose l;
+        UPDATE recurring._leases l SET expires_at = at + interval '2 minutes'
+        WHERE l.owner = who AND l.expires_at > future
+          AND (SELECT r.started_at > future FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who);
+    END IF;
+    UPDATE recurring._history c
+    SET finished_at = at, started_at = c.started_at - (c.finished_at - at), enqueued_at = least(c.enqueued_at, at)
+    WHERE c.owner = who AND c.run_id = ANY (ARRAY(
+        SELECT h.run_id FROM recurring._history h
+        WHERE h.owner = who AND h.finished_at > '-infinity' AND h.finished_at > future
+        LIMIT batch FOR NO KEY UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS clamped = ROW_COUNT;
+    RETURN clamped = batch;
 END $$;

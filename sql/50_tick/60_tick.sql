@@ -27,6 +27,7 @@ BEGIN
             sweep.passed_at := '-infinity'::timestamptz;
         END IF;
     END IF;
+    more := recurring._clamp_times(who, sweep.swept_at > at, batch, at) OR more;
     sweep.reviewed_job_id := recurring._review(who, sweep.reviewed_job_id, at);
 
     DELETE FROM recurring._agents a WHERE a.owner = who AND a.alive_until < at - interval '24 hours';

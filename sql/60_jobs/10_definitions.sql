@@ -76,6 +76,14 @@ BEGIN
     ELSIF d.after IS NOT NULL AND d.max_runs IS NOT NULL THEN
         PERFORM recurring._refuse('max_runs', d.max_runs::text, 'a job with "after" has no scheduled runs to count',
             'Set max_runs on the first job of the chain.');
+    ELSIF octet_length(d.comment) > 65536 THEN
+        PERFORM recurring._refuse('comment', d.comment, 'it is longer than 64 KiB', 'Shorten it.');
+    END IF;
+    IF coalesce(d.after, d.on_failure, d.except_calendar) IS NOT NULL THEN
+        PERFORM recurring._check_name(n.field, n.given)
+        FROM (VALUES ('after', d.after), ('on_failure', d.on_failure), ('except_calendar', d.except_calendar))
+             n(field, given)
+        WHERE n.given IS NOT NULL;
     END IF;
     d := recurring._prepare_action(d);
     IF d.start_at IS NOT NULL THEN
@@ -90,7 +98,7 @@ BEGIN
     -- With no grace at all, no run of a missed => 'skip' job could ever start in time.
     d.grace := recurring._duration('grace', d.grace, d.missed <> 'skip');
 
-    IF d.schedule IS NULL OR lower(btrim(d.schedule, E' \t\r\n')) = '@manual' THEN
+    IF recurring._names_no_instant(d.schedule) THEN
         rule.zone := recurring._zone(d.time_zone);
     ELSE
         rule.timing := recurring._parse(d.schedule, d.time_zone, d.name);

@@ -54,8 +54,37 @@ BEGIN
     END IF;
 END $$;
 
--- Checks a stored job's "after" and "on_failure".
-CREATE FUNCTION recurring._check_links(who name, job_name text, leader text, reporter text) RETURNS void
+-- Jobs that were removed from some time on, and that others still name.
+CREATE FUNCTION recurring._removed_but_named(who name, since timestamptz) RETURNS SETOF text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT c.job COLLATE "default" FROM recurring._changes c
+    WHERE c.action = 'removed' AND c.owner = who AND c.changed_at > '-infinity' AND c.changed_at >= since
+      AND recurring._named_by(who, c.job) IS NOT NULL
+      AND (SELECT true FROM recurring._jobs j WHERE j.name = c.job AND j.owner = who) IS NULL;
+END $$;
+
+-- The followers that no chain leads to from a first job, found in one pass however long the chains are.
+CREATE FUNCTION recurring._unreachable(who name) RETURNS SETOF text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(recurring._lock_key('links', who));
+    RETURN QUERY
+    WITH RECURSIVE follower AS MATERIALIZED (
+        SELECT j.name, j.after FROM recurring._jobs j WHERE j.after IS NOT NULL AND j.owner IS NOT DISTINCT FROM who
+    ), reached(name) AS (
+        (SELECT f.after FROM follower f EXCEPT SELECT f.name FROM follower f)
+        UNION ALL
+        SELECT j.name FROM reached r, LATERAL (
+            SELECT j.name FROM recurring._jobs j WHERE j.after = r.name AND j.owner IS NOT DISTINCT FROM who OFFSET 0) j
+    )
+    SELECT f.name COLLATE "default" FROM follower f EXCEPT SELECT r.name COLLATE "default" FROM reached r;
+END $$;
+
+-- Checks a stored job's "after" and "on_failure". The walk looks for a cycle.
+CREATE FUNCTION recurring._check_links(who name, job_name text, leader text, reporter text, walk boolean DEFAULT true)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     walker text := leader;
@@ -70,7 +99,7 @@ BEGIN
     END IF;
     PERFORM recurring._keep_job(who, leader, 'after');
     -- A new job that nothing follows closes no cycle. An older one may be gaining a follower in another transaction.
-    IF recurring._named_by(who, job_name) IS NULL AND (
+    IF NOT walk OR recurring._named_by(who, job_name) IS NULL AND (
         SELECT (recurring._definition(j)).previous_id IS NULL FROM recurring._jobs j
         WHERE j.name = job_name AND j.owner = who)
     THEN
@@ -79,6 +108,7 @@ BEGIN
 
     -- Two transactions could each add half of a cycle; the locks make one wait for the other, or fail. The marker
     -- moves at each power of two, which ends the walk in a cycle further up, for its own members to report.
+    PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('links', who));
     WHILE walker IS NOT NULL AND walker <> marker AND walker <> job_name LOOP
         steps := steps + 1;
         marker := CASE WHEN steps & (steps - 1) = 0 THEN walker ELSE marker END;

@@ -35,21 +35,20 @@ RETURN CASE WHEN ((d.rule).timing).kind = 'interval' THEN coalesce(d.start_at, d
             WHEN d.schedule IS NULL AND d.after IS NULL THEN coalesce(d.start_at, at) END;
 
 -- Sets a job's cursor to its first occurrence from now on. With a new start, that start counts even if it has just
--- passed. Nothing that the job has already dealt with comes again.
+-- passed; a one-off job's always does. Nothing that the job has already dealt with comes again.
 CREATE FUNCTION recurring._aim(
     INOUT job recurring._jobs, rule recurring._rule, start_at timestamptz, new_start boolean, holidays date[],
     at timestamptz
 )
 LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    start timestamptz := coalesce(start_at, rule.anchor);
 BEGIN
-    job.since := greatest(job.last_at, start - interval '1 microsecond', CASE
-        WHEN new_start AND (start_at >= at - rule.grace OR start_at IS NULL AND start IS NOT NULL
-                            OR recurring._is_one_off(rule)) THEN NULL
+    job.since := greatest(job.last_at, coalesce(start_at, rule.anchor) - interval '1 microsecond', CASE
+        WHEN recurring._is_one_off(rule) THEN NULL
+        WHEN new_start AND coalesce(start_at >= at - rule.grace, rule.anchor IS NOT NULL) THEN NULL
         ELSE at END);
     job.since_offset := recurring._utc_offset(job.since, rule.zone);
-    job.next_run_at := recurring._first_after(rule, job.since, holidays);
+    job.next_run_at := CASE WHEN job.ran_ahead IS NULL THEN recurring._first_after(rule, job.since, holidays)
+                            ELSE recurring._expected_next(job, rule, holidays) END;
     job.due_at := job.next_run_at + rule.shift;
 END $$;
 
@@ -60,7 +59,7 @@ BEGIN
     UPDATE recurring._jobs j
     SET definition_id = job.definition_id, next_run_at = job.next_run_at, due_at = job.due_at, since = job.since,
         since_offset = job.since_offset, max_runs = job.max_runs, held = false, disposable = job.disposable,
-        passive = job.passive,
+        passive = job.passive, ran_ahead = job.ran_ahead,
         after = job.after, on_failure = job.on_failure, calendar = job.calendar, tick_error = NULL
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._hold_runs(job.owner, job.name);
@@ -83,12 +82,14 @@ BEGIN
 END $$;
 
 -- A one-off job from before the kept history may have run and been pruned, so it must not run now.
-CREATE FUNCTION recurring._skip_if_forgotten(job recurring._jobs, at timestamptz) RETURNS void
+CREATE FUNCTION recurring._skip_if_forgotten(job recurring._jobs, grace interval, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF job.next_run_at < recurring._kept_since(job.owner, at)
+    IF job.next_run_at < at - grace AND job.next_run_at < recurring._kept_since(job.owner, at)
        OR job.next_run_at <= (SELECT s.pruned_one_off FROM recurring._sweeps s WHERE s.owner = job.owner) THEN
         PERFORM recurring._catch_up(job, 'drop', 'missed', at);
+        RAISE NOTICE 'the job % will not run: its start_at lies before the kept history', recurring._shown(job.name)
+            USING HINT = 'It may have run and been pruned. To run it all the same, use recurring.run_now.';
     END IF;
 END $$;
 
@@ -136,7 +137,7 @@ BEGIN
         PERFORM recurring._record(job, 'paused', at);
     END IF;
     IF job.disposable AND job.next_run_at <= at THEN
-        PERFORM recurring._skip_if_forgotten(job, at);
+        PERFORM recurring._skip_if_forgotten(job, d.grace, at);
     END IF;
     IF job.due_at <= at + interval '1 minute' THEN
         NOTIFY pg_recurring;
@@ -161,10 +162,12 @@ DECLARE
 BEGIN
     d.rule.anchor := CASE WHEN new_start THEN recurring._new_anchor(d, at) ELSE (old.rule).anchor END;
     IF new_timing THEN
-        job := recurring._close_timing(job, old.rule, at);
-        -- An old start_at that is still within grace belongs to the old schedule, which has had its time.
-        job := recurring._aim(job, d.rule, d.start_at,
-            new_start AND (d.start_at IS NULL OR d.start_at IS DISTINCT FROM old.start_at), holidays, at);
+        IF new_start OR NOT recurring._is_one_off(old.rule) THEN
+            job := recurring._close_timing(job, old.rule, at);
+        END IF;
+        -- Only a start_at that is itself new may lie behind us. A changed interval does not run at once.
+        job := recurring._aim(
+            job, d.rule, d.start_at, d.start_at IS NOT NULL AND d.start_at IS DISTINCT FROM old.start_at, holidays, at);
     END IF;
     job.due_at := job.next_run_at + (d.rule).shift;
     d := recurring._as_version(d, job, at);
@@ -174,7 +177,7 @@ BEGIN
     INSERT INTO recurring._definitions VALUES (d.*);
     PERFORM recurring._store(job, at);
     IF new_start AND job.disposable AND job.next_run_at <= at THEN
-        PERFORM recurring._skip_if_forgotten(job, at);
+        PERFORM recurring._skip_if_forgotten(job, d.grace, at);
     END IF;
 END $$;
 

@@ -54,7 +54,8 @@ END $$;
 COMMENT ON FUNCTION recurring.unschedule(bigint) IS 'Removes the job with this id. See unschedule(name).';
 
 -- Undoes apply's removal of a job from this source, if that was within a day: its cursor, its counts and the runs that
--- were waiting come back. In a rolling deploy, old and new agents apply their files in turn.
+-- were waiting come back, and a follower gets the runs that it missed.
+-- In a rolling deploy, old and new agents apply their files in turn.
 CREATE FUNCTION recurring._bring_back(who name, job_name text, from_source text, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -92,6 +93,11 @@ BEGIN
     FROM revived h;
     UPDATE recurring._history h SET unresolved = true
     WHERE h.run_id = ANY (removal.closed_runs) AND h.owner = who AND h.state = 'failed';
+    PERFORM recurring._add_run(removal.remains, 'after', h.scheduled_for, at, is_behind => h.behind)
+    FROM recurring._history h
+    WHERE h.job = (removal.remains).after AND h.owner = who AND h.finished_at >= removal.changed_at AND h.state = 'succeeded'
+      AND NOT h.quiet AND recurring._follows_at(removal.remains, h.scheduled_for)
+      AND recurring._run_for(who, job_name, h.scheduled_for, removal.changed_at) IS NULL;
     INSERT INTO recurring._events (owner, job) VALUES (who, job_name);
     PERFORM recurring._record(job, 'restored', at);
     NOTIFY pg_recurring;

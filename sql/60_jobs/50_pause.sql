@@ -12,6 +12,13 @@ BEGIN
     IF NOT pausing AND NOT coalesce(catch_up, rule.missed = 'all' OR recurring._is_one_off(rule)) THEN
         PERFORM recurring._catch_up(job, 'resume', 'paused', at);
     END IF;
+    IF NOT catch_up THEN
+        -- Said in so many words, it also goes for the runs that have gathered.
+        PERFORM recurring._withdraw(job.owner, job.name, '-infinity', 'infinity', 'paused', at);
+        PERFORM recurring._finish(job.owner, ARRAY(
+            SELECT r.run_id FROM recurring._runs_at(job.owner, job.name, '{held}') r
+            WHERE r.origin IN ('after', 'on_failure')), NULL, 'cancelled', NULL, 'the job was paused', at);
+    END IF;
     PERFORM recurring._hold_runs(job.owner, job.name);
     PERFORM recurring._record(job, CASE WHEN pausing THEN 'paused' ELSE 'resumed' END, at,
         jsonb_build_object('paused', job.paused), jsonb_build_object('paused', pausing));

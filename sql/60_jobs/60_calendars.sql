@@ -1,3 +1,32 @@
+-- Points a locked job's cursor at the new dates. With LW or FW, they move a month's occurrence and do not add or remove
+-- one: if it has moved into the past it is due, and if it has run it does not run again on its new day.
+CREATE FUNCTION recurring._follow_calendar(locked recurring._jobs, old date[], holidays date[], at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    d recurring._definitions := recurring._definition(locked);
+    job recurring._jobs := recurring._aim(locked, d.rule, d.start_at, false, holidays, at);
+    moved timestamptz[];
+BEGIN
+    IF d.schedule ~* '[^[:alpha:]][LF]W[^[:alpha:]]' THEN
+        IF NOT recurring._names(d.rule, locked.next_run_at, holidays) THEN
+            job := recurring._aim(locked, d.rule, d.start_at, false, holidays, locked.since);
+        END IF;
+        IF NOT recurring._names(d.rule, job.last_at, holidays) AND NOT recurring._names(d.rule, job.next_run_at, old)
+           AND date_trunc('month', recurring._local(job.last_at, (d.rule).zone))
+               = date_trunc('month', recurring._local(job.next_run_at, (d.rule).zone)) THEN
+            moved := recurring._starting_with(d.rule, job.next_run_at, recurring._instant(
+                (recurring._local(job.next_run_at, (d.rule).zone)::date + 1)::timestamp, (d.rule).zone)
+                - interval '1 microsecond', 100000, holidays);
+            job.ran_ahead := ARRAY(SELECT DISTINCT a FROM unnest(job.ran_ahead || moved) a ORDER BY a);
+            job := recurring._aim(job, d.rule, d.start_at, false, holidays, at);
+            INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
+            VALUES (job.owner, job.job_id, job.name, moved[1], moved[cardinality(moved)], 'changed', at);
+        END IF;
+    END IF;
+    PERFORM recurring._store(job, at);
+END $$;
+
 CREATE FUNCTION recurring.set_calendar(name text, dates date[], owner name DEFAULT current_user) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -7,8 +36,6 @@ DECLARE
     holidays date[];
     old date[];
     users recurring._jobs[];
-    job recurring._jobs;
-    d recurring._definitions;
 BEGIN
     PERFORM recurring._check_name('name', name);
     IF dates IS NULL OR cardinality(dates) > 100000
@@ -26,12 +53,11 @@ BEGIN
     -- A change of timing for each job: what is due goes by the old dates, and the cursor by the new.
     users := ARRAY(SELECT j FROM recurring._jobs j WHERE j.calendar = calendar_name AND j.owner IS NOT DISTINCT FROM who
                    ORDER BY j.job_id FOR NO KEY UPDATE);
-    users := ARRAY(SELECT recurring._close_timing(j, (recurring._definition(j)).rule, at) FROM unnest(users) j);
+    users := ARRAY(
+        SELECT CASE WHEN recurring._is_one_off(o.rule) THEN j ELSE recurring._close_timing(j, o.rule, at) END
+        FROM unnest(users) j, recurring._definition(j) o);
     UPDATE recurring._calendars c SET dates = holidays WHERE c.name = calendar_name AND c.owner = who;
-    FOREACH job IN ARRAY users LOOP
-        d := recurring._definition(job);
-        PERFORM recurring._store(recurring._aim(job, d.rule, d.start_at, false, holidays, at), at);
-    END LOOP;
+    PERFORM recurring._follow_calendar(j, old, holidays, at) FROM unnest(users) j;
 
     INSERT INTO recurring._changes (owner, action, changed_at, old_value, new_value)
     VALUES (who, 'calendar_set', at,

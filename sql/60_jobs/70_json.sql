@@ -3,8 +3,8 @@
 CREATE FUNCTION recurring._read_duration(field text, value text) RETURNS interval
 LANGUAGE plpgsql STABLE SET IntervalStyle = 'postgres' AS $$
 BEGIN
-    -- PostgreSQL would take "90" for seconds and "1:30" for an hour and a half.
-    IF value !~ '^ *([0-9.]*[1-9][0-9.]*|[0-9]+:[0-9]+) *$' THEN
+    -- PostgreSQL would take "90" for seconds, "1:30" for an hour and a half, and "1h30" for an hour and 30 seconds.
+    IF value ~ '^ *0+ *$|[[:alpha:]] *$|:[0-9]+:[0-9.]+ *$' THEN
         BEGIN
             RETURN value::interval;
         EXCEPTION WHEN data_exception THEN
@@ -54,7 +54,7 @@ END $$;
 CREATE FUNCTION recurring._json_integer(given jsonb, field text) RETURNS integer
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF given ->> field !~ '^-?[0-9]{1,10}$' OR abs((given ->> field)::numeric) > 2147483647 THEN
+    IF given ->> field !~ '^-?[0-9]{1,10}$' OR (given ->> field)::numeric NOT BETWEEN -2147483648 AND 2147483647 THEN
         PERFORM recurring._refuse(field, given ->> field, 'it must be a whole number', 'Give a number such as 3.');
     END IF;
     RETURN (given ->> field)::integer;

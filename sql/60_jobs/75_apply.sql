@@ -16,7 +16,8 @@ BEGIN
     RETURN action;
 END $$;
 
--- Does one thing to one job: 'define', 'remove', or once all are in place, check its 'links' or that it is 'unnamed'.
+-- Does one thing to one job: 'define', 'remove', or once all are in place, check its 'links', that it is in no
+-- 'cycle', or that it is 'unnamed'.
 CREATE FUNCTION recurring._apply_one(
     who name, source text, job_name text, arguments jsonb, task text, at timestamptz
 ) RETURNS text
@@ -28,8 +29,8 @@ BEGIN
     WHEN 'remove' THEN
         PERFORM recurring._remove(who, j.job_id, true, at) FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who;
         RETURN 'removed';
-    WHEN 'links' THEN
-        PERFORM recurring._check_links(who, job_name, j.after, j.on_failure)
+    WHEN 'links', 'cycle' THEN
+        PERFORM recurring._check_links(who, job_name, j.after, j.on_failure, walk => task = 'cycle')
         FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who;
     WHEN 'unnamed' THEN
         PERFORM recurring._check_not_named(who, job_name);
@@ -37,13 +38,20 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- The things to do, in an order that lets the jobs name each other in any order.
-CREATE FUNCTION recurring._apply_tasks(who name, from_source text, jobs jsonb)
+-- The things to do in each phase: first all changes, so that the jobs may name each other in any order; then the checks.
+CREATE FUNCTION recurring._apply_tasks(who name, from_source text, jobs jsonb, phase text, at timestamptz)
 RETURNS TABLE (job_name text, arguments jsonb, task text)
 LANGUAGE plpgsql AS $$
-DECLARE
-    unwanted text[];
 BEGIN
+    IF phase = 'check' THEN
+        RETURN QUERY SELECT e.key, e.value, 'links' FROM jsonb_each(jobs) e WHERE e.value ?| '{after,on_failure}';
+        IF FOUND THEN
+            RETURN QUERY SELECT u, jobs -> u, 'cycle' FROM recurring._unreachable(who) u WHERE jobs ? u ORDER BY u;
+        END IF;
+        RETURN QUERY SELECT r, NULL::jsonb, 'unnamed' FROM recurring._removed_but_named(who, at) r;
+        RETURN;
+    END IF;
+
     PERFORM recurring._check_name('source', from_source) WHERE from_source IS NOT NULL;
     IF jsonb_typeof(jobs) IS DISTINCT FROM 'object' THEN
         PERFORM recurring._refuse('jobs', jobs::text, 'it must be an object',
@@ -51,13 +59,10 @@ BEGIN
     END IF;
     -- Agents that start together apply the same file one after another.
     PERFORM pg_advisory_xact_lock(recurring._lock_key(concat('apply ', from_source), who));
-    unwanted := ARRAY(
-        SELECT j.name FROM recurring._jobs j
-        WHERE j.source = from_source AND j.owner IS NOT DISTINCT FROM who AND NOT jobs ? j.name ORDER BY j.name);
     RETURN QUERY SELECT e.key, e.value, 'define' FROM jsonb_each(jobs) e ORDER BY e.key COLLATE "C";
-    RETURN QUERY SELECT u COLLATE "default", NULL::jsonb, 'remove' FROM unnest(unwanted) u;
-    RETURN QUERY SELECT e.key, e.value, 'links' FROM jsonb_each(jobs) e WHERE e.value ?| '{after,on_failure}';
-    RETURN QUERY SELECT u COLLATE "default", NULL::jsonb, 'unnamed' FROM unnest(unwanted) u;
+    RETURN QUERY
+    SELECT j.name COLLATE "default", NULL::jsonb, 'remove' FROM recurring._jobs j
+    WHERE j.source = from_source AND j.owner IS NOT DISTINCT FROM who AND NOT jobs ? j.name ORDER BY j.name;
 END $$;
 
 CREATE FUNCTION recurring.apply(source text, jobs jsonb, dry_run boolean DEFAULT false)
@@ -71,14 +76,16 @@ DECLARE
     field text;
     hint text;
 BEGIN
-    FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs) LOOP
-        EXIT WHEN todo.task = 'links' AND NOT changed;  -- checking takes locks
+    FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs, 'change', at) LOOP
         name := todo.job_name;
         action := recurring._apply_one(who, source, name, todo.arguments, todo.task, at);
-        IF action IS NOT NULL THEN
-            changed := changed OR action <> 'unchanged';
-            RETURN NEXT;
-        END IF;
+        changed := changed OR action <> 'unchanged';
+        RETURN NEXT;
+    END LOOP;
+    -- Checking takes locks.
+    FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs, 'check', at) WHERE changed LOOP
+        name := todo.job_name;
+        PERFORM recurring._apply_one(who, source, name, todo.arguments, todo.task, at);
     END LOOP;
     IF dry_run THEN
         RAISE SQLSTATE 'RE000';
@@ -106,20 +113,23 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     who CONSTANT pg_catalog.name := current_user;
     at CONSTANT timestamptz := recurring._enter(who);
+    phase text;
     todo record;
 BEGIN
-    FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs) LOOP
-        BEGIN
-            PERFORM recurring._apply_one(who, source, todo.job_name, todo.arguments, todo.task, at);
-        EXCEPTION WHEN invalid_parameter_value OR undefined_object OR dependent_objects_still_exist
-                       OR object_not_in_prerequisite_state THEN
-            GET STACKED DIAGNOSTICS field = COLUMN_NAME, message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
-            name := todo.job_name;
-            -- A job that is missing only because of an error of its own is no fault of those that name it.
-            IF (SQLSTATE = '42704' AND todo.task = 'links' AND jobs ? (todo.arguments ->> field)) IS NOT TRUE THEN
-                RETURN NEXT;
-            END IF;
-        END;
+    FOREACH phase IN ARRAY '{change,check}'::text[] LOOP
+        FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs, phase, at) LOOP
+            BEGIN
+                PERFORM recurring._apply_one(who, source, todo.job_name, todo.arguments, todo.task, at);
+            EXCEPTION WHEN invalid_parameter_value OR undefined_object OR dependent_objects_still_exist
+                           OR object_not_in_prerequisite_state THEN
+                GET STACKED DIAGNOSTICS field = COLUMN_NAME, message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
+                name := todo.job_name;
+                -- A job that is missing only because of an error of its own is no fault of those that name it.
+                IF (SQLSTATE = '42704' AND todo.task = 'links' AND jobs ? (todo.arguments ->> field)) IS NOT TRUE THEN
+                    RETURN NEXT;
+                END IF;
+            END;
+        END LOOP;
     END LOOP;
     RAISE SQLSTATE 'RE000';
 EXCEPTION WHEN SQLSTATE 'RE000' THEN

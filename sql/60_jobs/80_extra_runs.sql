@@ -151,7 +151,7 @@ BEGIN
     IF NOT FOUND OR ended.state = 'succeeded' THEN
         PERFORM recurring._refuse('run_id', wanted::text,
             CASE WHEN FOUND THEN 'the run succeeded' ELSE 'the run has not finished' END,
-            'Only a failed or cancelled run can be retried. For one more run, use run_now or backfill.', '55000');
+            'Only a failed or cancelled run can be retried. To hurry a retrying run, cancel it first.', '55000');
     ELSIF ended.retried_as IS NOT NULL THEN
         RETURN ended.retried_as;
     END IF;
@@ -161,8 +161,12 @@ BEGIN
         d.key := NULL;
         added := recurring._add_loose_run(d, 'retry', ended.scheduled_for, wanted, at);
     ELSE
-        added := recurring._add_run(recurring._keep_job(who, ended.job, 'job'), 'retry', ended.scheduled_for, at,
-                                    ended.args, is_quiet => ended.quiet, retried => wanted);
+        -- A backfill may have taken its place already.
+        added := coalesce(
+            CASE WHEN NOT ended.unresolved AND ended.origin NOT IN ('manual', 'on_failure') AND NOT ended.quiet
+                 THEN recurring._run_for(who, ended.job, ended.scheduled_for, ended.finished_at) END,
+            recurring._add_run(recurring._keep_job(who, ended.job, 'job'), 'retry', ended.scheduled_for, at, ended.args,
+                               is_quiet => ended.quiet, retried => wanted));
     END IF;
     UPDATE recurring._history h SET retried_as = added, unresolved = false WHERE h.run_id = wanted AND h.owner = who;
     RETURN added;

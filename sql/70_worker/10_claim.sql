@@ -1,6 +1,6 @@
 CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]
 LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN take_sql THEN '{inline,sql}'::text[] ELSE '{}' END
+RETURN CASE WHEN take_sql IS NOT FALSE THEN '{inline,sql}'::text[] ELSE '{}' END
     || CASE WHEN cardinality(handlers) = 0 THEN '{}'::text[] ELSE '{handler}' END;
 
 -- The queues that hold ready runs, with one index probe for each.
@@ -30,7 +30,10 @@ BEGIN
     IF state.paused THEN
         RETURN '{}'::bigint[];
     ELSIF state.unsettled THEN
-        PERFORM recurring._settle(who, at);
+        -- Priority counts only among ready runs, so all that have come due go in first, within a bound.
+        FOR _round IN 1 .. 20 LOOP
+            EXIT WHEN NOT recurring._settle(who, at);
+        END LOOP;
     END IF;
 
     -- The head of each queue's lanes, merged. A backlog in another queue or lane is never read.

@@ -96,7 +96,8 @@ BEGIN
     IF coalesce(pg_catalog.current_setting('recurring.now', true), '') <> coalesce(clock, '') THEN
         PERFORM pg_catalog.set_config('recurring.now', coalesce(clock, ''), false);
     END IF;
-    PERFORM pg_catalog.set_config('recurring.run', '', true), pg_catalog.set_config('application_name', my_name, true),
+    PERFORM pg_catalog.set_config('recurring.run', '', true), pg_catalog.set_config('recurring.run_for', '', true),
+            pg_catalog.set_config('application_name', my_name, true),
             recurring.complete(held_run, held_token, printed);
 END $$;
 

@@ -6,7 +6,7 @@ BEGIN
     RETURN CASE
         WHEN (rule.timing).kind IS NOT NULL THEN recurring._describe(rule.timing)
         WHEN leader IS NOT NULL THEN 'After ' || leader
-        WHEN rule.anchor IS NULL THEN 'Only when started by hand'
+        WHEN rule.anchor IS NULL THEN recurring.describe('@manual')
         ELSE format('Once, at %s, %s',
                     to_char(recurring._run_local(rule.anchor, rule.zone), 'YYYY-MM-DD HH24:MI:SS'), rule.zone)
         END || coalesce(', except on the dates of the calendar ' || rule.calendar, '');

@@ -30,6 +30,11 @@ BEGIN
     IF NEW.args IS DISTINCT FROM OLD.args THEN
         d.args := NEW.args;
     END IF;
+    -- A zone that stood in the old schedule's text stays, unless the new text names one.
+    IF edits ? 'schedule' AND d.time_zone IS NULL AND NOT edits ? 'time_zone' AND OLD.time_zone <> 'UTC'
+       AND ((recurring._prepare_job(d)).rule).zone = 'UTC' AND (d.schedule ~* 'UTC[[:space:]]*$') IS NOT TRUE THEN
+        d.time_zone := OLD.time_zone;
+    END IF;
     d := recurring._prepare_job(d);
     PERFORM recurring._define(d, (edits ->> 'paused')::boolean, NULL, at);
     IF edits ?| '{after,on_failure}' THEN
@@ -46,17 +51,21 @@ BEGIN
 END $$;
 CREATE TRIGGER update_job INSTEAD OF UPDATE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._update_job();
 
+CREATE FUNCTION recurring._first_removals() RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('recurring.removed', true), ''), '{}')::jsonb;
+
+-- One statement may remove a whole chain, in any order, so links are checked when it ends. A setting holds the time
+-- of each owner's first removal until then.
 CREATE FUNCTION recurring._delete_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(OLD.owner);
 BEGIN
-    IF NOT recurring._remove(OLD.owner, OLD.job_id, false, recurring._enter(OLD.owner)) THEN
+    IF NOT recurring._remove(OLD.owner, OLD.job_id, false, at) THEN
         RETURN NULL;
     END IF;
-    -- One statement may remove a whole chain, in any order, so links are checked when it ends.
-    IF recurring._named_by(OLD.owner, OLD.name) IS NOT NULL THEN
-        PERFORM set_config('recurring.removed', concat(current_setting('recurring.removed', true), ',',
-                                                       jsonb_build_array(OLD.owner, OLD.name)), true);
-    END IF;
+    PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text, true);
     RETURN OLD;
 END $$;
 CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._delete_job();
@@ -64,8 +73,9 @@ CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring.jobs FOR EACH ROW EXECU
 CREATE FUNCTION recurring._check_deleted_jobs() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM recurring._check_not_named((removed ->> 0)::name, removed ->> 1)
-    FROM jsonb_array_elements(concat('[', ltrim(current_setting('recurring.removed', true), ','), ']')::jsonb) removed;
+    PERFORM recurring._check_not_named(f.key::name, removed)
+    FROM jsonb_each_text(recurring._first_removals()) f,
+         recurring._removed_but_named(f.key::name, f.value::timestamptz) removed;
     PERFORM set_config('recurring.removed', '', true);
     RETURN NULL;
 END $$;

@@ -21,7 +21,7 @@ DECLARE
     best recurring._coming[];
     stride integer := 1;
 BEGIN
-    PERFORM recurring._check_at_least('max_count', max_count, 0);
+    PERFORM recurring._check_owner(owner), recurring._check_at_least('max_count', max_count, 0);
     IF max_count > 1000000 THEN
         PERFORM recurring._refuse('max_count', max_count::text, 'the limit is 1,000,000', 'Ask for fewer.');
     ELSIF name IS NOT NULL THEN
@@ -36,7 +36,8 @@ BEGIN
         FROM (SELECT j.job_id, j.name, j.owner, j.definition_id, j.max_runs - j.run_count - 1 AS runs_left,
                      CASE WHEN j.next_run_at >= at THEN j.next_run_at
                           ELSE (recurring._following(j.owner, j.definition_id, at, until, 1))[1] END AS instant
-              FROM (SELECT * FROM recurring._jobs j WHERE only_id IS NULL
+              FROM (SELECT * FROM recurring._jobs j
+                    WHERE only_id IS NULL AND upcoming.owner IN (current_user, j.owner)
                     UNION ALL
                     SELECT * FROM recurring._jobs j WHERE j.job_id = only_id AND j.owner = upcoming.owner) j
               WHERE j.next_run_at <= until AND NOT j.paused AND j.run_count < j.max_runs OFFSET 0) j
@@ -61,7 +62,7 @@ BEGIN
     RETURN QUERY SELECT b.job_id, b.job, b.instant FROM unnest(best) b;
 END $$;
 COMMENT ON FUNCTION recurring.upcoming IS
-    'The next occurrences of the active jobs that the caller can see, or of one job, in order.';
+    'The next occurrences of the active jobs that the caller can see, of another owner, or of one job, in order.';
 
 -- Up to max_count of a stored job's occurrences in (after, until]. None if its schedule cannot be evaluated.
 CREATE FUNCTION recurring._following(who name, present_id bigint, after timestamptz, until timestamptz, max_count integer)

@@ -35,7 +35,7 @@ BEGIN
             SELECT DISTINCT r.job, r.handler FROM (
                 SELECT r.job, r.handler FROM recurring._runs r
                 WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
-                ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT 1000) r) r
+                ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT CASE WHEN in_lane = 'handler' THEN 100000 ELSE 1000 END) r) r
         WHERE NOT recurring._served(who, in_queue, in_lane, r.handler, at)
     )
     SELECT DISTINCT 'unserved', 'error', u.job COLLATE "default",
@@ -106,11 +106,11 @@ BEGIN
     RETURN QUERY
     SELECT 'failed', 'error', h.job COLLATE "default",
            format('Run %s, for %s, failed: %s', h.run_id, recurring._instant_text(h.scheduled_for),
-                  left(split_part(h.error, E'\n', 1), 200)),
+                  recurring._head(split_part(h.error, E'\n', 1), 200)),
            format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with recurring.cancel(%1$s).', h.run_id)
     FROM recurring._history h
     WHERE h.unresolved AND h.owner = who
-      AND (SELECT d.missed = 'all' OR h.run_id = recurring._last_result(who, h.job)
+      AND (SELECT d.missed = 'all' OR h.run_id = coalesce(recurring._last_result(who, h.job), h.run_id)
            FROM recurring._jobs j,
                 LATERAL (SELECT d.missed FROM recurring._definitions d
                          WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
@@ -162,11 +162,12 @@ BEGIN
     SELECT * INTO settings FROM recurring._owners o WHERE o.owner = who;
     IF settings.test_clock THEN
         RETURN NEXT ROW('clock', 'warning', NULL, format('The test clock is on for %I.', who),
-                        'Outside tests, SELECT recurring.configure(''test_clock'', ''off'').')::recurring._finding;
+                        format('Outside tests, SELECT recurring.configure(''test_clock'', ''off'', %L).', who)
+                   )::recurring._finding;
     END IF;
     IF settings.paused THEN
         RETURN NEXT ROW('paused_all', 'warning', NULL, format('Everything of %I is paused.', who),
-                        'SELECT recurring.resume_all().')::recurring._finding;
+                        format('SELECT recurring.resume_all(%L).', who))::recurring._finding;
     ELSE
         RETURN QUERY SELECT * FROM recurring._find_overdue(who, at, max_count);
         RETURN QUERY SELECT * FROM recurring._find_blocked(who, at, max_count);

@@ -20,6 +20,7 @@ SELECT is(t.refusal(format('SELECT t.apply(%L)', jobs)), expected, jobs::text) F
     ('{"x": {"sql": "SELECT 1", "retries": 1}}', '22023 retries'), ('{"x": {"sql": ["a"]}}', '22023 sql'),
     ('{"x": {"sql": "SELECT 1", "priority": "high"}}', '22023 priority'),
     ('{"x": {"sql": "SELECT 1", "timeout": 90}}', '22023 timeout'),
+    ('{"x": {"sql": "SELECT 1", "timeout": "1h30"}}', '22023 timeout'),
     ('{"x": {"sql": "SELECT 1", "paused": "maybe"}}', '22023 paused'),
     ('{"x": {"sql": "SELECT 1", "start_at": "01/02/2027"}}', '22023 start_at'),
     ('{"x": {"sql": "SELECT 1", "after": "y"}, "y": {"sql": "SELECT 1", "after": "z"}, "z": {"sql": "SELECT 1", "after": "y"}}', '22023 after')
@@ -43,6 +44,13 @@ SELECT t.apply('{}') \gset
 CALL t.go('2027-01-05 05:30');
 SELECT t.apply(:'hourly') \gset
 SELECT is(t.next(), '2027-01-05 06:00', 'after a day it starts anew');
+
+CALL t.afresh();
+\set pair '{"a": {"schedule": "0 * * * *", "sql": "SELECT 1"}, "f": {"after": "a", "sql": "SELECT 1"}}'
+SELECT t.apply(:'pair'), t.tick('01:00'), t.drain(), t.apply(:'pair'::jsonb - 'f'), t.tick('02:00'), t.drain(), t.apply(:'pair') \gset
+SELECT is(t.drain(), 'f 02:00', 'a follower that comes back gets the run that it missed');
+SELECT recurring.schedule('outside', after => 'f', sql => 'SELECT 1') \gset
+SELECT is(t.refusal($$SELECT t.apply('{}')$$), '2BP01 name', 'apply removes no job that another names');
 
 SELECT * FROM finish();
 ROLLBACK;

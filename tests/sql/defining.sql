@@ -29,6 +29,8 @@ SELECT is(t.refusal(format($$SELECT recurring.schedule('x', '@daily', 'SELECT 1'
     ('grace', $$'-1s'$$, '22023'), ('grace', $$'0', missed => 'skip'$$, '22023'), ('overlap', $$'x'$$, '22023'),
     ('queue', $$''$$, '22023'), ('priority', 'NULL', '22023'), ('max_attempts', '0', '22023'),
     ('retry_delay', $$'-1s'$$, '22023'), ('timeout', $$'0'$$, '22023'), ('timeout', $$'200 years'$$, '22023'),
+    ('timeout', $$'-1 year 360 days 1 second'$$, '22023'), ('comment', $$repeat('x', 70000)$$, '22023'),
+    ('on_failure', $$repeat('x', 501)$$, '22023'),
     ('rerun_lost', 'NULL', '22023'), ('jitter', $$'-1s'$$, '22023'), ('after', $$'j'$$, '22023'),
     ('except_calendar', $$'none'$$, '42704'), ('on_failure', $$'none'$$, '42704'), ('owner', $$'none'$$, '42704'),
     ('owner', $$'postgres'$$, '42501')) v(field, given, code);
@@ -107,6 +109,18 @@ SELECT recurring.configure('test_clock', 'off') \gset
 SELECT is(t.refusal('SELECT recurring.tick()'), '55000 recurring.now', 'writing needs the test clock to be on');
 SELECT is(t.refusal($$SELECT recurring.configure('keep_history', '90')$$), '22023 keep_history', 'a duration needs a unit');
 SELECT is(t.refusal($$SELECT recurring.configure('colour', 'on')$$), '22023 setting', 'an unknown setting is refused');
+
+CALL t.afresh();
+SELECT recurring.schedule('j', '0 3 * * * Europe/Berlin', 'SELECT 1'), recurring.schedule('day', '1 day', 'SELECT 1'),
+       recurring.schedule('once', NULL, 'SELECT 1', paused => true), t.drain() \gset
+CALL t.go('00:35');
+UPDATE recurring.jobs SET schedule = '0 4 * * *' WHERE name = 'j';
+SELECT is(t.next(), '03:00', 'a new schedule with no zone keeps the old one''s');
+UPDATE recurring.jobs SET schedule = '2 days' WHERE name = 'day';
+SELECT is(t.next('day'), '2027-01-06 00:35', 'a changed interval counts from now, and does not run at once');
+UPDATE recurring.jobs SET end_at = '2028-01-01', time_zone = 'Asia/Tokyo' WHERE name = 'once';
+SELECT recurring.resume('once') \gset
+SELECT is(t.drain(), 'once 00:30', 'a paused one-off job outlasts a change of timing');
 
 SELECT * FROM finish();
 ROLLBACK;

@@ -65,5 +65,14 @@ SELECT is((t.tick('02:30'), t.next(), t.next('born'), t.skips())::text, (0, '03:
 SELECT is(string_agg(concat(t.tick(hour), ':', t.drain()), ' '), '1:j 03:00 1:j 04:00 0: 2:born 05:30, j 06:00', 'and nothing runs twice')
 FROM unnest('{03:00, 04:00, 05:00, 06:00}'::text[]) hour;
 
+CALL t.afresh();
+CALL t.hourly($$overlap => 'skip'$$);
+SELECT t.tick('01:00'), t.claim(), t.tick('2028-01-01 00:00'), recurring.register('ghost') \gset
+CALL t.complete();
+SELECT recurring.enqueue('SELECT 1', max_attempts => 2), t.drain('%'), t.tick('01:30') \gset
+CALL t.go('02:00');
+SELECT is(t.drain('j%'), '2028-01-01 00:00, j 02:00', 'records from the future hold up neither a retry nor a job');
+SELECT is(t.health(), 'failed j, no_agent', 'and hide no problem');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -59,5 +59,16 @@ SELECT results_eq($$SELECT scheduled_for FROM recurring.upcoming('30 days', 2000
                   $$SELECT recurring.occurrences('20 minutes', max_count => 2000, start_at => t.at('00:50'))$$, 'it agrees with occurrences');
 SELECT is(t.refusal('SELECT recurring.upcoming(max_count => 1000001)'), '22023 max_count', 'and has a limit');
 
+CALL t.afresh();
+CALL t.hourly();
+SELECT t.tick('01:00'), t.drain('%'), t.last_run() AS failed, recurring.backfill('j', t.at('00:00'), t.at('00:00')), t.drain() \gset
+SELECT matches(t.health(), 'failed j', 'a backfill of another time does not hide a failure');
+SELECT recurring.backfill('j', t.at('01:00'), t.at('01:00')), t.drain() \gset
+SELECT is((recurring.retry(:failed), t.drain())::text, (t.last_run(), '')::text, 'after a backfill, retry runs nothing again');
+SELECT count(recurring.enqueue('SELECT 1', run_at => t.at('01:10'))) FROM generate_series(1, 1100) \gset
+SELECT recurring.enqueue('SELECT 1', run_at => t.at('01:20'), priority => 1) \gset
+CALL t.go('01:30');
+SELECT is(t.claim(1), '01:20', 'priority holds when many runs come due at once');
+
 SELECT * FROM finish();
 ROLLBACK;

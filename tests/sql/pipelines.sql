@@ -50,5 +50,17 @@ SELECT is(t.refusal($$SELECT recurring.set_calendar('bank', '{NULL}')$$), '22023
 UPDATE recurring.jobs SET except_calendar = NULL;
 SELECT ok(recurring.drop_calendar('bank') AND NOT recurring.drop_calendar('bank'), 'a free one goes');
 
+CALL t.afresh();
+SELECT recurring.set_calendar('bank', '{}'), recurring.schedule('j', '0 9 LW * *', 'SELECT 1', except_calendar => 'bank') \gset
+CALL t.go('2027-01-28 12:00');
+SELECT recurring.set_calendar('bank', '{2027-01-29}') \gset
+SELECT is(t.drain(), 'j 2027-01-28 09:00', 'a payroll that moves into the past is due');
+SELECT recurring.set_calendar('bank', '{}') \gset
+SELECT is((t.next(), t.tick('2027-01-29 10:00'), t.next(), t.skips())::text,
+          ('2027-02-26 09:00', 0, '2027-02-26 09:00', '2027-01-29 09:00..2027-01-29 09:00 changed')::text, 'and one that has run does not run again');
+SELECT recurring.schedule('f', after => 'j', sql => 'SELECT 1', paused => true), recurring.run_now('j'), t.drain(),
+       recurring.resume('f', catch_up => false) \gset
+SELECT is(t.drain(), '', 'resuming a follower with no catch-up cancels what has gathered');
+
 SELECT * FROM finish();
 ROLLBACK;

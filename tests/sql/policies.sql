@@ -119,5 +119,15 @@ SELECT matches(t.health(), 'tick_error broken', 'and health reports it');
 UPDATE recurring.jobs SET time_zone = 'UTC' WHERE name = 'broken';
 SELECT is((t.next('broken'), t.health())::text, ('02:00', 'no_agent')::text, 'it can be mended');
 
+CALL t.afresh();
+CALL t.hourly($$missed => 'all'$$);
+SELECT t.tick('02:00'), recurring.pause('j'), t.tick('03:00'), recurring.resume('j', catch_up => false) \gset
+SELECT is((t.drain(), t.skips())::text, ('', '01:00..01:00 paused, 02:00..02:00 paused, 03:00..03:00 paused')::text,
+          'catch_up => false also skips queued runs');
+UPDATE recurring.jobs SET overlap = 'skip';
+SELECT recurring.backfill('j', t.at('01:00'), t.at('01:00')), t.claim(), t.tick('04:10') \gset
+CALL t.complete();
+SELECT is(t.drain(), 'j 04:00', 'a backfill holds occurrences back, and drops none');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -34,5 +34,9 @@ SELECT count(recurring.cancel(recurring.enqueue('SELECT 1'))) FROM generate_seri
 SELECT t.tick('2028-01-01 00:00') \gset
 SELECT is(((SELECT count(*) FROM recurring.runs), recurring.next_wake())::text, (500, interval '0')::text, 'a tick prunes one batch, and asks for the next');
 
+CALL t.afresh();
+SELECT recurring.configure('keep_history', '0 seconds'), recurring.schedule('j', NULL, 'SELECT 1', start_at => t.at('00:29')) \gset
+SELECT is(t.drain(), 'j 00:29', 'a short history drops no one-off job within its grace');
+
 SELECT * FROM finish();
 ROLLBACK;
