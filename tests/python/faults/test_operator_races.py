@@ -215,6 +215,7 @@ def test_twenty_connections_declare_the_same_job(scene, one, existing):
     assert {call.result() for call in calls} == set(one.column("SELECT job_id FROM recurring.jobs"))
     changes = one.column("SELECT action FROM recurring.changes WHERE job = 'a' ORDER BY change_id")
     assert changes == ["created", "updated"][: 1 + existing]
+    scene.now = minute(2)
     assert len(one.work_off()) == 1
 
 
