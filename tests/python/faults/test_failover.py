@@ -28,10 +28,10 @@ def replication(primary):
 
 
 def wait_for_work(chaos):
-    """Until a chain has run to its end again, and long work is under way."""
+    """Until a chain has run to its end again, something has been skipped, and long work is under way."""
     query = """
         SELECT bool_or(job = 'report' AND state = 'succeeded' AND finished_at > %s)
-               AND bool_or(job LIKE 'long-%%' AND state = 'running')
+               AND bool_or(job LIKE 'long-%%' AND state = 'running') AND EXISTS (SELECT FROM recurring.skips)
         FROM recurring.runs"""
     with chaos.connect() as conn:
         since = value(conn, "SELECT now()")
