@@ -51,7 +51,7 @@ class Chaos(Agents):
         with self.connect() as conn:
             workload.define(conn)
             self._team = [self._recruit() for _ in range(3)]
-            wait_for(lambda: value(conn, "SELECT count(*) = 3 FROM recurring.agents"))
+            self._wait_for_team(conn)
         return self
 
     def connect(self):
@@ -88,6 +88,7 @@ class Chaos(Agents):
             workload.drain(conn, self.folder)
             print(dict(self.faults), dict(rows(conn, "SELECT outcome, count(*) FROM recurring.attempts GROUP BY 1")))
             workload.check_records(conn)
+            self._wait_for_team(conn)
         assert [agent.stop() for agent in self._team] == [0, 0, 0]
 
     def check_executions(self, *former_primaries):
@@ -99,6 +100,10 @@ class Chaos(Agents):
 
     def _recruit(self):
         return self.spawn(*OPTIONS, handlers=workload.HANDLERS)
+
+    def _wait_for_team(self, conn):
+        pids = [agent.pid for agent in self._team]
+        wait_for(lambda: value(conn, "SELECT array_agg(pid) @> %s::integer[] FROM recurring.agents", pids))
 
     def _pass(self, seconds):
         time.sleep(max(0, seconds))
