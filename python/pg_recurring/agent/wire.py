@@ -17,6 +17,7 @@ from psycopg.pq.abc import PGresult
 
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.connection import connect
+from pg_recurring.errors import ConnectionFailed
 
 # Plain integers: looking up an enum's member costs as much as fetching a result.
 _ROW, _ERROR = int(ExecStatus.SINGLE_TUPLE), int(ExecStatus.FATAL_ERROR)
@@ -51,6 +52,7 @@ class QueryError(Exception):
         return "\n".join([self.message, *(f"{label}: {text}" for label, text in self.remarks.items())])
 
 
+LOST_TOUCH = (ConnectionFailed, Disconnected, psycopg.OperationalError)
 Reply = Callable[[list[PGresult], QueryError | Disconnected | None], None]
 
 
@@ -84,6 +86,10 @@ class Connection:
     @property
     def in_transaction(self) -> bool:
         return self._pg.transaction_status != _IDLE
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise Disconnected(self._why_closed)
 
     def send(self, sql: str, reply: Reply) -> None:
         """Like `query`, with a callback in place of the future, which would take another turn of the loop."""
@@ -120,8 +126,7 @@ class Connection:
             self.on_event()
 
     def _request(self, send: Callable[[bytes], None], sql: str, keep_rows: bool) -> asyncio.Future[list[PGresult]]:
-        if self.closed:
-            raise Disconnected(self._why_closed)
+        self.check_open()
         try:
             # A job may have changed client_encoding.
             command = sql.encode() if sql.isascii() else sql.encode(self.info.encoding)

@@ -7,10 +7,9 @@ import math
 import random
 import time
 
-import psycopg
-
 from pg_recurring.agent.admission import admit
 from pg_recurring.agent.alarm import Alarm
+from pg_recurring.agent.applier import Applier
 from pg_recurring.agent.attempt import Attempt, Outcome, Stop
 from pg_recurring.agent.control import Control
 from pg_recurring.agent.definitions import Definitions
@@ -24,14 +23,12 @@ from pg_recurring.agent.pool import Pool
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.sql_work import SqlWork
 from pg_recurring.agent.target import Target, is_hopeless, is_standby
-from pg_recurring.agent.threads import in_thread
-from pg_recurring.agent.wire import Connection, Disconnected, QueryError, text
+from pg_recurring.agent.wire import LOST_TOUCH, Connection, Disconnected, QueryError, text
 from pg_recurring.errors import ConnectionFailed, RecurringError
 
 _REGISTER_EVERY = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
 _REPEAT_COMPLAINT_AFTER = 60
-_LOST_TOUCH = (ConnectionFailed, Disconnected, psycopg.OperationalError)
 
 
 class Worker:
@@ -51,9 +48,7 @@ class Worker:
         self._launcher = launcher
         self._keeper = keeper
         self._log = log
-        self._definitions = definitions
-        self._unapplied: Definitions | None = definitions
-        self._applying: asyncio.Task[None] | None = None
+        self._applier = Applier(definitions, settings, log)
         self._alarm = Alarm()
         self._pace = Pace(settings.poll, settings.concurrency)
         self._pool = Pool()
@@ -72,7 +67,7 @@ class Worker:
                 try:
                     await self._connect_and_serve()
                     return
-                except (*_LOST_TOUCH, QueryError, RecurringError) as error:
+                except (*LOST_TOUCH, QueryError, RecurringError) as error:
                     if self._settings.once and isinstance(error, ConnectionFailed) and self._is_idle_standby(error):
                         self._log.info("the server is a standby: nothing to do")
                         return
@@ -99,7 +94,7 @@ class Worker:
         return not self._holdings
 
     def redefine(self, definitions: Definitions) -> None:
-        self._unapplied = definitions
+        self._applier.wanted = definitions
         self._alarm.ring()
 
     def _is_idle_standby(self, error: ConnectionFailed) -> bool:
@@ -110,9 +105,7 @@ class Worker:
         if isinstance(error, QueryError):
             passing = error.passing
         else:
-            passing = isinstance(error, _LOST_TOUCH) and not (
-                isinstance(error, ConnectionFailed) and is_hopeless(error)
-            )
+            passing = isinstance(error, LOST_TOUCH) and not (isinstance(error, ConnectionFailed) and is_hopeless(error))
         # Once it has served, a changed password or a half-done upgrade should not end the other databases' service.
         if not (passing or self._has_served) or (self._settings.once and self._once_gives_up(error)):
             if isinstance(error, RecurringError):
@@ -149,7 +142,9 @@ class Worker:
                         raise
                     self._complain(str(error))
             # A timer's agent counts as alive until its next start, or `health` would raise an alarm in between.
-            await (control.register(self._definitions.handler_names) if self._settings.once else control.unregister())
+            await (
+                control.register(self._applier.in_force.handler_names) if self._settings.once else control.unregister()
+            )
         finally:
             conn.on_event = None
             conn.close()
@@ -162,9 +157,9 @@ class Worker:
         self._pool.point_at(self._target.pinned(conn), behind_pooler=backend != conn.info.backend_pid)
         if not self._pool.behind_pooler:
             await control.call("LISTEN pg_recurring")
-        if not self._has_served and self._unapplied:
-            await self._apply(self._unapplied)
-        await control.register(self._definitions.handler_names)
+        if not self._has_served:
+            await self._applier.apply(self._pool.dsn)
+        await control.register(self._applier.in_force.handler_names)
         info = conn.info
         polling = ", through a pooler: polling, with no NOTIFY" if self._pool.behind_pooler else ""
         self._log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {info.user}{polling}")
@@ -180,9 +175,8 @@ class Worker:
     async def _step(self, control: Control) -> None:
         """Do the most urgent thing. Heartbeats and outcomes come before a tick, which would take them for lost."""
         now = time.monotonic()
-        if control.conn.closed:
-            await control.call("")
-        elif self._holdings and now >= self._heartbeat_at:
+        control.conn.check_open()
+        if self._holdings and now >= self._heartbeat_at:
             self._heartbeat_at = now + self._settings.heartbeat
             await self._holdings.renew(control)
         elif now >= self._holdings.record_at():
@@ -190,10 +184,10 @@ class Worker:
             self._pace.stir()
         elif now >= self._register_at:
             await admit(control)
-            await control.register(self._definitions.handler_names)
+            await control.register(self._applier.in_force.handler_names)
             self._register_at = now + _REGISTER_EVERY
-        elif self._unapplied and not self._applying:
-            self._applying = asyncio.create_task(self._reapply(self._unapplied))
+        elif self._applier.wanted and not self._applier.busy:
+            self._applier.start(self._pool.dsn, self._reloaded)
         elif now >= self._claim_at():
             await self._tick_and_claim(control, tick=now >= self._pace.tick_at())
         else:
@@ -209,7 +203,7 @@ class Worker:
         return math.inf if self._stopping else self._pace.claim_at(self._room())
 
     async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
-        pace, definitions = self._pace, self._definitions
+        pace, definitions = self._pace, self._applier.in_force
         room, connections = self._room(), self._pool.limit()
         count = min(room, connections or room)
         if not self._holdings:
@@ -217,7 +211,7 @@ class Worker:
         if tick:
             pace.ticking()
         # While new jobs are being applied, the handlers that go with them are not in force yet.
-        handlers = () if self._applying else definitions.handler_names
+        handlers = () if self._applier.busy else definitions.handler_names
         try:
             enqueued, attempts = await control.claim(count, handlers, take_sql=connections != 0, tick=tick)
         except QueryError:
@@ -229,17 +223,20 @@ class Worker:
                 attempt.stop(Stop.SHUTDOWN)
             self._start(attempt, definitions)
         if tick:
-            # Let handlers start before anything else is asked.
-            await asyncio.sleep(0)
-            next_wake = await control.next_wake()
-            if connections == 0:
-                pace.ticked(found_work=True, next_wake=min(next_wake, self._pool.refused_until - time.monotonic()))
-            else:
-                pace.ticked(found_work=bool(enqueued or attempts), next_wake=next_wake)
-            if self._settings.once and not pace.drained and not self._holdings and next_wake > 0:
-                pace.stir()
-            if not self._settings.once:
-                self._pool.tend()
+            await self._plan_next_tick(control, found_work=bool(enqueued or attempts), left_sql=connections == 0)
+
+    async def _plan_next_tick(self, control: Control, *, found_work: bool, left_sql: bool) -> None:
+        """In a round trip of its own, after the work has started."""
+        await asyncio.sleep(0)
+        next_wake = await control.next_wake()
+        if left_sql:
+            found_work, next_wake = True, min(next_wake, self._pool.refused_until - time.monotonic())
+        self._pace.ticked(found_work=found_work, next_wake=next_wake)
+        if not self._settings.once:
+            self._pool.tend()
+        elif found_work and not left_sql and not self._holdings:
+            # What it enqueued is for other agents. Look again now, rather than at the next due instant.
+            self._pace.stir()
 
     def _start(self, attempt: Attempt, definitions: Definitions) -> None:
         self._holdings.add(attempt)
@@ -253,26 +250,8 @@ class Worker:
         launch = self._launcher.prepare(handler, attempt)
         return await HandlerWork(attempt, handler, launch, self._keeper, self._settings.grace).run()
 
-    async def _apply(self, definitions: Definitions) -> None:
-        if self._settings.apply and definitions.has_jobs:
-            self._log.info(f"applied the jobs: {await in_thread(lambda: definitions.apply(self._pool.dsn))}")
-        self._definitions = definitions
-        if self._unapplied is definitions:
-            self._unapplied = None
-
-    async def _reapply(self, definitions: Definitions) -> None:
-        """Beside the loop, which must go on with its heartbeats."""
-        try:
-            await self._apply(definitions)
-            self._log.info("reloaded the configuration")
-        except _LOST_TOUCH as error:
-            self._complain(f"cannot apply the jobs: {error}")
-            await asyncio.sleep(self._settings.heartbeat)
-        except Exception as error:
-            self._log.error(f"keeping the old configuration: {_described(error)}")
-            if self._unapplied is definitions:
-                self._unapplied = None
-        self._applying, self._register_at = None, 0
+    def _reloaded(self) -> None:
+        self._register_at = 0
         self._stir()
 
     def _work_ended(self) -> None:
