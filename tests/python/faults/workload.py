@@ -54,7 +54,8 @@ def transactional(name, seconds, then="", **settings):
 
 
 def statements(name, seconds, **settings):
-    return name, {"sql": f"SELECT toil('{name}', {seconds}); SELECT toil('{name}', 0)", "transactional": False, **settings}
+    sql = f"SELECT toil('{name}', {seconds}); SELECT toil('{name}', 0)"
+    return name, {"sql": sql, "transactional": False, **settings}
 
 
 def handler(name, seconds, **settings):
