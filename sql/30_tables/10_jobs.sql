@@ -4,6 +4,7 @@
 --   * An index must be of no use to queries that it is not meant for. These tables swing between empty and full, and on
 --     an empty one all indexes cost the same, even one that matches on the owner alone. So most are partial, also where
 --     the condition is always true, and in keys the owner has a collation that no query compares it in.
+--   * No index is on an expression: under row-level security a query could not seek in it.
 --   * Each has a replica identity: without one, a database that publishes all its tables refuses UPDATE and DELETE.
 
 -- All that decides when a job fires. It stands apart from the definition so that it can be passed around without

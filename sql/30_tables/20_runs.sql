@@ -3,6 +3,7 @@ CREATE SEQUENCE recurring._run_ids;
 -- Unfinished runs. A finished one moves to _history.
 CREATE TABLE recurring._runs (
     run_id        bigint NOT NULL DEFAULT nextval('recurring._run_ids'),
+    running_id    bigint,                -- run_id again, while it is running
     job_id        bigint,
     definition_id bigint NOT NULL,
     scheduled_for timestamptz NOT NULL,
@@ -42,8 +43,8 @@ CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, be
     WHERE lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, behind, due_at, run_id) WHERE job IS NOT NULL;
 -- How a job's own transaction finds its run. Reading the key, into which its followers' runs go, would make
--- serializable jobs abort each other. The ~ leaves the planner no choice between the two.
-CREATE INDEX _runs_running ON recurring._runs ((~run_id)) WHERE token IS NOT NULL;
+-- serializable jobs abort each other.
+CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
 -- By name, not by id: a job that is unscheduled and scheduled again still waits for its earlier self.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE turn;
 

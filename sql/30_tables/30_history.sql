@@ -34,7 +34,7 @@ CREATE INDEX _history_by_time ON recurring._history (finished_at) WHERE finished
 CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id) WHERE finished_at > '-infinity';
 -- Always empty. It lets "runs WHERE finished_at IS NULL" pass over the history.
 CREATE INDEX _history_unfinished ON recurring._history (run_id) WHERE finished_at IS NULL;
-CREATE INDEX _history_unresolved ON recurring._history (owner, coalesce(job, '')) WHERE unresolved;
+CREATE INDEX _history_unresolved ON recurring._history (owner, job COLLATE "POSIX") WHERE unresolved;
 
 -- Attempts that did not succeed.
 CREATE TABLE recurring._attempts (

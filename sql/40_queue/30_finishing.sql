@@ -1,51 +1,39 @@
 -- How runs leave _runs, and what their end sets off.
 
--- Moves runs to the history and returns how many there were. With a token it takes only the run that holds it;
--- without, only runs that are not running. It updates no row and inserts into no index that a job's own transaction
--- reads, so serializable jobs do not abort each other here.
+-- Moves the run that holds a token to the history, or with no token one that is not running. Returns whether there was
+-- one. It updates no row and inserts into no index that a job's own transaction reads, so serializable jobs do not
+-- abort each other here.
 CREATE FUNCTION recurring._finish(
-    who name, run_ids bigint[], held_token uuid, end_state text, end_output text, end_error text, at timestamptz
-) RETURNS integer
+    who name, ended_run bigint, held_token uuid, end_state text, end_output text, end_error text, at timestamptz
+) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    done record;
-    finished integer := 0;
+    run recurring._runs;
+    followed boolean;
 BEGIN
-    FOR done IN
-        WITH gone AS (
-            DELETE FROM recurring._runs r
-            WHERE r.ctid = ANY (ARRAY(
-                SELECT f.ctid FROM recurring._runs f
-                WHERE ~f.run_id = ~run_ids[1] AND f.owner = who AND f.token = held_token
-                UNION ALL
-                SELECT f.ctid FROM recurring._runs f
-                WHERE held_token IS NULL AND f.run_id = ANY (run_ids) AND f.owner = who AND f.token IS NULL))
-              AND r.token IS NOT DISTINCT FROM held_token  -- older servers don't check ctid again after a wait
-            RETURNING r.*
-        ), kept AS (
-            INSERT INTO recurring._history (
-                run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of,
-                attempt, behind, quiet, unresolved, token, owner, job, origin, state, enqueued_by, agent, args,
-                output, error)
-            SELECT g.run_id, g.job_id, g.definition_id, g.scheduled_for, g.enqueued_at, g.started_at, at, g.tick_id,
-                   g.retry_of, g.attempt, g.behind, g.quiet, end_state = 'failed' AND g.job IS NOT NULL, g.token, who,
-                   g.job, g.origin, end_state, g.enqueued_by, g.agent, g.args, end_output, end_error
-            FROM gone g
-        ), noted AS (
-            INSERT INTO recurring._events (owner, job, token) SELECT who, g.job, g.token FROM gone g
-        )
-        SELECT g.job, g.scheduled_for, g.behind,
-               end_state = 'succeeded' AND NOT g.quiet
-               AND (SELECT true FROM recurring._jobs j WHERE j.after = g.job AND j.owner IS NOT DISTINCT FROM who
-                    LIMIT 1) AS followed
-        FROM gone g
-    LOOP
-        finished := finished + 1;
-        IF done.followed THEN
-            PERFORM recurring._start_followers(who, done.job, done.scheduled_for, done.behind, at);
-        END IF;
-    END LOOP;
-    RETURN finished;
+    IF held_token IS NULL THEN
+        DELETE FROM recurring._runs r WHERE r.run_id = ended_run AND r.owner = who AND r.token IS NULL
+        RETURNING * INTO run;
+    ELSE
+        DELETE FROM recurring._runs r WHERE r.running_id = ended_run AND r.owner = who AND r.token = held_token
+        RETURNING * INTO run;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO recurring._history (
+        run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of, attempt,
+        behind, quiet, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output, error)
+    VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at, run.started_at, at,
+            run.tick_id, run.retry_of, run.attempt, run.behind, run.quiet, end_state = 'failed' AND run.job IS NOT NULL,
+            held_token, who, run.job, run.origin, end_state, run.enqueued_by, run.agent, run.args, end_output, end_error);
+    INSERT INTO recurring._events (owner, job, token) VALUES (who, run.job, held_token)
+    RETURNING (SELECT true FROM recurring._jobs j WHERE j.after = run.job AND j.owner IS NOT DISTINCT FROM who LIMIT 1)
+    INTO followed;
+    IF followed AND end_state = 'succeeded' AND NOT run.quiet THEN
+        PERFORM recurring._start_followers(who, run.job, run.scheduled_for, run.behind, at);
+    END IF;
+    RETURN true;
 END $$;
 
 -- Adds a run to a job's line, without a lock: _settle decides when it may start.
@@ -137,6 +125,6 @@ DECLARE
     run_ids bigint[] := ARRAY(
         SELECT r.run_id FROM recurring._runs r WHERE r.job = job_name AND r.owner = who AND r.job_id = gone_id);
 BEGIN
-    PERFORM recurring._finish(who, run_ids, NULL, 'cancelled', NULL, 'the job was unscheduled', at);
+    PERFORM recurring._finish(who, id, NULL, 'cancelled', NULL, 'the job was unscheduled', at) FROM unnest(run_ids) id;
     RETURN run_ids;
 END $$;

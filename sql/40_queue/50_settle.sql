@@ -5,7 +5,7 @@ CREATE FUNCTION recurring._settle_run(run recurring._runs, at timestamptz) RETUR
 LANGUAGE plpgsql AS $$
 BEGIN
     IF recurring._cancel_requested(run.owner, run.run_id) THEN
-        PERFORM recurring._finish(run.owner, ARRAY[run.run_id], NULL, 'cancelled', NULL, NULL, at);
+        PERFORM recurring._finish(run.owner, run.run_id, NULL, 'cancelled', NULL, NULL, at);
     ELSIF run.job IS NULL THEN
         IF run.due_at <= at THEN
             PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], run.definition_id, at);
@@ -25,7 +25,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     run_ids bigint[] := ARRAY(
         SELECT f.run_id FROM recurring._history f
-        WHERE f.unresolved AND f.owner = who AND coalesce(f.job, '') = job_name AND f.run_id IS DISTINCT FROM except_run
+        WHERE f.unresolved AND f.owner = who AND f.job COLLATE "POSIX" = job_name AND f.run_id IS DISTINCT FROM except_run
         FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN
     UPDATE recurring._history h SET unresolved = false WHERE h.run_id = ANY (run_ids) AND h.owner = who;
@@ -83,7 +83,7 @@ BEGIN
         FROM (SELECT j AS job, j.held, j.definition_id,
                      (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) AS busy,
                      (SELECT true FROM recurring._history h
-                      WHERE h.unresolved AND h.owner = who AND coalesce(h.job, '') = j.name LIMIT 1) AS failing
+                      WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = j.name LIMIT 1) AS failing
               FROM recurring._jobs j WHERE j.name = ANY (names) AND j.owner = who OFFSET 0) t,
              LATERAL (SELECT d.overlap, d.missed FROM recurring._definitions d
                       WHERE d.definition_id = t.definition_id AND d.owner = who OFFSET 0) d

@@ -14,7 +14,7 @@ DECLARE
     run recurring._runs;
 BEGIN
     SELECT * INTO run FROM recurring._runs r
-    WHERE ~r.run_id = ~held_run AND r.owner = current_user AND r.token = held_token FOR UPDATE;
+    WHERE r.running_id = held_run AND r.owner = current_user AND r.token = held_token FOR UPDATE;
     IF NOT FOUND THEN
         PERFORM recurring._refuse_token(held_run, held_token);
     END IF;
@@ -26,9 +26,9 @@ CREATE FUNCTION recurring._put_back(run recurring._runs, at timestamptz) RETURNS
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE recurring._runs r
-    SET stage = CASE WHEN run.attempt = 0 THEN 'held' ELSE 'retrying' END, token = NULL, turn = false, expires_at = NULL,
-        due_at = run.due_at, attempt = run.attempt, started_at = run.started_at, agent = run.agent,
-        failures = run.failures, losses = run.losses, conflicts = run.conflicts
+    SET stage = CASE WHEN run.attempt = 0 THEN 'held' ELSE 'retrying' END, running_id = NULL, token = NULL,
+        turn = false, expires_at = NULL, due_at = run.due_at, attempt = run.attempt, started_at = run.started_at,
+        agent = run.agent, failures = run.failures, losses = run.losses, conflicts = run.conflicts
     WHERE r.run_id = run.run_id AND r.owner = run.owner;
     INSERT INTO recurring._events (owner, job, run_id, token) VALUES (run.owner, run.job, run.run_id, run.token);
     IF run.due_at > at THEN
@@ -82,7 +82,7 @@ BEGIN
         PERFORM recurring._put_back(run, at);
         RETURN;
     END IF;
-    PERFORM recurring._finish(run.owner, ARRAY[run.run_id], run.token,
+    PERFORM recurring._finish(run.owner, run.run_id, run.token,
         CASE WHEN cancelled THEN 'cancelled' ELSE 'failed' END, recurring._tail(printed), recurring._tail(why), at);
     IF present.on_failure IS NOT NULL AND NOT cancelled AND NOT run.quiet THEN
         PERFORM recurring._report_failure(run, present.on_failure, at);

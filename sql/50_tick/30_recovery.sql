@@ -66,7 +66,7 @@ BEGIN
     INTO tokens, attempts, abandoned
     FROM (SELECT l.token, l.inline,
                  (SELECT r FROM recurring._runs r
-                  WHERE ~r.run_id = ~l.run_id AND r.owner = who AND r.token = l.token) run
+                  WHERE r.running_id = l.run_id AND r.owner = who AND r.token = l.token) run
           FROM recurring._leases l
           WHERE l.owner = who AND l.expires_at <= at AND l.expires_at > '-infinity'
           ORDER BY l.expires_at LIMIT 500 FOR UPDATE SKIP LOCKED) l;
@@ -74,7 +74,7 @@ BEGIN
     alive := CASE WHEN abandoned IS NULL THEN '{}'::bigint[] ELSE recurring._end_backends(abandoned) END;
     FOREACH run IN ARRAY coalesce(attempts, '{}') LOOP
         PERFORM FROM recurring._runs r
-        WHERE ~r.run_id = ~run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
+        WHERE r.running_id = run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
         FOR UPDATE SKIP LOCKED;
         -- With the advisory lock taken, a late execute cannot start either. Taken without the run's lock, it would make
         -- release end this backend.

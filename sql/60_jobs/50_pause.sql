@@ -15,9 +15,8 @@ BEGIN
     IF NOT catch_up THEN
         -- Said in so many words, it also goes for the runs that have gathered.
         PERFORM recurring._withdraw(job.owner, job.name, '-infinity', 'infinity', 'paused', at);
-        PERFORM recurring._finish(job.owner, ARRAY(
-            SELECT r.run_id FROM recurring._runs_at(job.owner, job.name, '{held}') r
-            WHERE r.origin IN ('after', 'on_failure')), NULL, 'cancelled', NULL, 'the job was paused', at);
+        PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
+        FROM recurring._runs_at(job.owner, job.name, '{held}') r WHERE r.origin IN ('after', 'on_failure');
     END IF;
     PERFORM recurring._hold_runs(job.owner, job.name);
     PERFORM recurring._record(job, CASE WHEN pausing THEN 'paused' ELSE 'resumed' END, at,

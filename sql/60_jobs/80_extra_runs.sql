@@ -123,7 +123,7 @@ BEGIN
         WHERE h.run_id = wanted AND h.owner = who AND h.unresolved IS NOT FALSE AND h.state = 'failed';
         RETURN FOUND;
     ELSIF run.token IS NULL THEN
-        PERFORM recurring._finish(who, ARRAY[wanted], NULL, 'cancelled', NULL, NULL, at);
+        PERFORM recurring._finish(who, wanted, NULL, 'cancelled', NULL, NULL, at);
     ELSE
         INSERT INTO recurring._cancel_requests (run_id, owner) VALUES (wanted, who) ON CONFLICT DO NOTHING;
     END IF;

@@ -73,7 +73,7 @@ BEGIN
     SELECT who, target.job_id, target.name, target.definition_id, 'backfill', instant, instant, at, current_user, true
     FROM (SELECT unnest(instants) AS instant ORDER BY 1) o;
     UPDATE recurring._history h SET unresolved = false
-    WHERE h.unresolved AND h.owner = who AND coalesce(h.job, '') = target.name
+    WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = target.name
       AND h.scheduled_for BETWEEN since AND until AND h.origin <> 'manual' AND cardinality(instants) > 0;
     -- A backfill with an older snapshot then fails, where it would have added the same runs.
     UPDATE recurring._jobs j SET held = false WHERE j.job_id = target.job_id AND j.owner = who;

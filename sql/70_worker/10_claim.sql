@@ -59,8 +59,8 @@ DECLARE
 BEGIN
     WITH started AS (
         UPDATE recurring._runs r
-        SET stage = 'running', lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1, agent = by_agent,
-            started_at = at
+        SET stage = 'running', running_id = r.run_id, lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1,
+            agent = by_agent, started_at = at
         WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.stage = 'ready'
         RETURNING r.run_id, r.token
     ), leased AS (

@@ -26,9 +26,9 @@ COMMENT ON FUNCTION recurring.heartbeat IS
 CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF token IS NULL OR recurring._finish(current_user, ARRAY[run_id], token, 'succeeded',
+    IF token IS NULL OR NOT recurring._finish(current_user, run_id, token, 'succeeded',
         CASE WHEN octet_length(output) > 65536 THEN recurring._tail(output) ELSE output END, NULL,
-        recurring._enter(current_user)) = 0
+        recurring._enter(current_user))
     THEN
         PERFORM recurring._refuse_token(run_id, token);
     END IF;

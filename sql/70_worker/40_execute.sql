@@ -14,7 +14,7 @@ BEGIN
         FROM recurring._runs r,
              LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
                       WHERE d.definition_id = r.definition_id AND d.owner = r.owner OFFSET 0) d
-        WHERE ~r.run_id = ~held_run AND r.owner = current_user AND r.token = held_token;
+        WHERE r.running_id = held_run AND r.owner = current_user AND r.token = held_token;
     END IF;
     IF possible IS NULL THEN
         PERFORM recurring._refuse_token(held_run, held_token);

@@ -18,7 +18,7 @@ BEGIN
     FROM recurring._runs r,
          LATERAL (SELECT d.rule, d.args FROM recurring._definitions d
                   WHERE d.definition_id = r.definition_id AND d.owner = r.owner OFFSET 0) d
-    WHERE ~r.run_id = ~current_id AND r.token IS NOT NULL
+    WHERE r.running_id = current_id
     ORDER BY r.owner <> session_user, r.owner <> current_user LIMIT 1;
     IF FOUND THEN
         PERFORM set_config('recurring.run_for', recurring._instant_text(run.scheduled_for), true),

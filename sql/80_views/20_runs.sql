@@ -19,7 +19,8 @@ BEGIN
     END IF;
 
     SELECT o.queue, o.lane, o.handler, o.overlap INTO d FROM recurring._definitions o
-    WHERE o.definition_id = coalesce(job.definition_id, run.definition_id) AND o.owner = run.owner;
+    WHERE o.definition_id = CASE WHEN job.job_id IS NULL THEN run.definition_id ELSE job.definition_id END
+      AND o.owner = run.owner;
     IF run.stage <> 'ready' AND d.overlap <> 'allow' THEN
         ahead := coalesce(
             (SELECT r.run_id FROM recurring._runs_at(run.owner, run.job, '{running,ready}') r LIMIT 1),
@@ -61,10 +62,10 @@ FROM (
            h.enqueued_at, NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error
     FROM recurring._history h
 ) r
--- A waiting run will use its job's present action.
+-- A waiting run will use its job's present action. Under row-level security, coalesce would rule out the index.
 LEFT JOIN recurring._jobs j ON j.job_id = r.waiting_job_id AND j.owner = r.owner
 LEFT JOIN recurring._definitions d
-    ON d.definition_id = coalesce(j.definition_id, r.definition_id) AND d.owner = r.owner;
+    ON d.definition_id = CASE WHEN j.job_id IS NULL THEN r.definition_id ELSE j.definition_id END AND d.owner = r.owner;
 COMMENT ON VIEW recurring.runs IS 'Every run, unfinished or kept as history, with its last attempt.';
 
 CREATE VIEW recurring.attempts WITH (security_invoker) AS

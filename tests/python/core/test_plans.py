@@ -80,6 +80,7 @@ def one_round(db):
 def test_calls_read_no_more_beside_a_backlog(db, dsn, statistics):
     for table in value(db, "SELECT array_agg(tablename) FROM pg_tables WHERE schemaname = 'recurring'"):
         db.execute(f"ALTER TABLE recurring.{table} SET (autovacuum_enabled = off)")
+        db.execute(f"ALTER TABLE recurring.{table} FORCE ROW LEVEL SECURITY")  # as for any role but the installer
     db.execute("SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2027-01-01 00:00Z'")
     if statistics == "of empty tables":
         db.execute("VACUUM ANALYZE")
