@@ -19,6 +19,7 @@ CREATE TABLE recurring._runs (
     losses        integer NOT NULL DEFAULT 0,
     conflicts     integer NOT NULL DEFAULT 0,  -- serialization failures and deadlocks
     priority      integer,
+    rerun_lost    boolean,
     behind        boolean NOT NULL DEFAULT false,  -- backfilled: it goes after scheduled runs
     quiet         boolean NOT NULL DEFAULT false,  -- made by on_failure: it sets off no other run
     turn          boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running

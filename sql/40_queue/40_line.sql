@@ -15,7 +15,8 @@ BEGIN
     WITH ready AS (
         UPDATE recurring._runs r
         SET stage = 'ready', ready_at = at, definition_id = present_id, queue = d.queue, lane = d.lane,
-            priority = d.priority, handler = d.handler, turn = r.job IS NOT NULL AND d.overlap <> 'allow',
+            priority = d.priority, handler = d.handler, rerun_lost = d.rerun_lost,
+            turn = r.job IS NOT NULL AND d.overlap <> 'allow',
             expires_at = CASE WHEN d.missed = 'skip' AND r.origin = 'schedule' AND r.attempt = 0
                               THEN r.scheduled_for + (d.rule).shift + d.grace END
         FROM recurring._definitions d

@@ -40,14 +40,15 @@ BEGIN
         -- The usual run has nothing before it and is ready at once. The others are left to _settle.
         INSERT INTO recurring._runs AS r (
             owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, tick_id,
-            stage, ready_at, queue, lane, priority, handler, turn, expires_at)
+            stage, ready_at, queue, lane, priority, handler, rerun_lost, turn, expires_at)
         SELECT who, s.job_id, s.job, s.definition_id, 'schedule', o.instant,
                least(o.instant + s.shift, (places ->> s.job_id::text)::timestamptz), at,
                coalesce(by_agent, current_user), by_tick, CASE WHEN o.ready THEN 'ready' ELSE 'held' END, at, o.queue,
-               CASE WHEN o.ready THEN o.lane END, o.priority, o.handler, o.ready AND o.overlap <> 'allow',
+               CASE WHEN o.ready THEN o.lane END, o.priority, o.handler, o.rerun_lost,
+               o.ready AND o.overlap <> 'allow',
                CASE WHEN o.ready AND o.missed = 'skip' THEN o.instant + s.shift + o.grace END
         FROM step s,
-             LATERAL (SELECT instant, d.queue, d.lane, d.priority, d.handler, d.overlap, d.missed, d.grace,
+             LATERAL (SELECT instant, d.queue, d.lane, d.priority, d.handler, d.rerun_lost, d.overlap, d.missed, d.grace,
                              by_tick IS NOT NULL AND (d.overlap = 'allow' OR NOT s.crowded AND instant = s.runs[1])
                              AS ready
                       FROM (SELECT d.*, unnest(s.runs) AS instant FROM recurring._definitions d

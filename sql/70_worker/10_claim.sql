@@ -16,13 +16,17 @@ BEGIN ATOMIC
     SELECT f.queue FROM found f WHERE f.queue <> '';
 END;
 
--- Locks the best ready runs, and returns their ids in order.
+-- Locks the best ready runs, and returns their ids in order. Spare ones follow for as long as the next in line may be
+-- claimed before there is room: it needs no agent's attention, has no deadline, and is tried again if lost.
 CREATE FUNCTION recurring._pick_runs(
-    who name, max_count integer, queues text[], lanes text[], handlers text[], at timestamptz
+    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
 ) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     state record;
+    wanted CONSTANT bigint := max_count::bigint + spare;
+    run_ids bigint[];
+    patient boolean[];
 BEGIN
     SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) AS paused,
            (SELECT true FROM recurring._events e WHERE e.owner = who AND e.wake_at <= at LIMIT 1) AS unsettled
@@ -37,16 +41,22 @@ BEGIN
     END IF;
 
     -- The head of each queue's lanes, merged. A backlog in another queue or lane is never read.
-    RETURN ARRAY(
-        SELECT r.run_id
-        FROM (SELECT * FROM recurring._ready_queues(who) WHERE queues IS NULL
-              UNION ALL SELECT DISTINCT unnest(queues)) q(in_queue), unnest(lanes) in_lane, LATERAL (
-            SELECT r.run_id, r.priority, r.behind, r.due_at FROM recurring._runs r
-            WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
-              AND (r.handler IS NULL OR handlers IS NULL OR r.handler = ANY (handlers))
-              AND (r.expires_at IS NULL OR r.expires_at >= at)
-            ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count FOR NO KEY UPDATE SKIP LOCKED) r
-        ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT max_count);
+    SELECT array_agg(r.run_id), array_agg(r.patient) INTO run_ids, patient
+    FROM (SELECT r.run_id, r.patient
+          FROM (SELECT * FROM recurring._ready_queues(who) WHERE queues IS NULL
+                UNION ALL SELECT DISTINCT unnest(queues)) q(in_queue), unnest(lanes) in_lane, LATERAL (
+              SELECT r.run_id, r.priority, r.behind, r.due_at,
+                     r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL AS patient
+              FROM recurring._runs r
+              WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
+                AND (r.handler IS NULL OR handlers IS NULL OR r.handler = ANY (handlers))
+                AND (r.expires_at IS NULL OR r.expires_at >= at)
+              ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT wanted FOR NO KEY UPDATE SKIP LOCKED) r
+          ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT wanted) r;
+    IF cardinality(run_ids) > max_count THEN
+        RETURN run_ids[:coalesce(array_position(patient, false, max_count + 1) - 1, cardinality(run_ids))];
+    END IF;
+    RETURN coalesce(run_ids, '{}');
 END $$;
 
 -- Starts attempts on those of these runs that are ready, and returns the first one's token.
@@ -73,7 +83,7 @@ END $$;
 
 CREATE FUNCTION recurring.claim(
     agent text, max_count integer DEFAULT 1, queues text[] DEFAULT NULL, handlers text[] DEFAULT NULL,
-    take_sql boolean DEFAULT true, lease interval DEFAULT '2 minutes'
+    take_sql boolean DEFAULT true, lease interval DEFAULT '2 minutes', spare integer DEFAULT 0
 ) RETURNS TABLE (
     run_id bigint, token uuid, job_id bigint, job text, scheduled_for timestamptz, attempt integer, sql text,
     handler text, args jsonb, timeout interval, transactional boolean, owner name, queue text, time_zone text,
@@ -86,10 +96,11 @@ DECLARE
     held_for CONSTANT interval := recurring._duration('lease', lease, false);
     run_ids bigint[];
 BEGIN
-    IF (length(agent) BETWEEN 1 AND 500 AND max_count >= 0) IS NOT TRUE THEN
-        PERFORM recurring._check_name('agent', agent), recurring._check_at_least('max_count', max_count, 0);
+    IF (length(agent) BETWEEN 1 AND 500 AND max_count >= 0 AND spare >= 0) IS NOT TRUE THEN
+        PERFORM recurring._check_name('agent', agent), recurring._check_at_least('max_count', max_count, 0),
+                recurring._check_at_least('spare', spare, 0);
     END IF;
-    run_ids := recurring._pick_runs(who, max_count, queues, recurring._lanes(handlers, take_sql), handlers, at);
+    run_ids := recurring._pick_runs(who, max_count, spare, queues, recurring._lanes(handlers, take_sql), handlers, at);
     -- The clock is read again: the attempt before one of these may have ended after this call began.
     IF cardinality(run_ids) = 0 OR recurring._start(who, run_ids, agent, held_for, false, recurring._now()) IS NULL THEN
         RETURN;

@@ -11,7 +11,7 @@ BEGIN
         PERFORM recurring._register(worker, NULL, NULL, NULL, '{}', '{inline}', '2 minutes');
     END IF;
     PERFORM recurring.tick(worker);
-    RETURN recurring._pick_runs(current_user, 100, NULL, '{inline}', NULL, recurring._now());
+    RETURN recurring._pick_runs(current_user, 100, 0, NULL, '{inline}', NULL, recurring._now());
 END $$;
 
 CREATE FUNCTION recurring._start_inline(worker text, run_id bigint) RETURNS uuid

@@ -64,12 +64,14 @@ class Control:
     async def unregister(self) -> None:
         await self.call(f"SELECT recurring.unregister({self._agent})")
 
-    async def claim(self, count: int, handlers: Handlers, *, take_sql: bool, tick: bool) -> tuple[int, list[Attempt]]:
-        """Tick, if asked to, and claim up to `count`: the number enqueued, and the attempts."""
+    async def claim(
+        self, count: int, spare: int, handlers: Handlers, *, take_sql: bool, tick: bool
+    ) -> tuple[int, list[Attempt]]:
+        """Tick, if asked to, and claim up to `count` and `spare` more: the number enqueued, and the attempts."""
         ticking = f"SELECT recurring.tick({self._agent});" if tick else ""
-        if not count:
+        if not count + spare:
             return int(text((await self.call(ticking))[-1])), []
-        arguments = f"{self._agent}, {count}, {self._queues}, {_array(handlers)}, {take_sql}, {self._lease}"
+        arguments = f"{self._agent}, {count}, {self._queues}, {_array(handlers)}, {take_sql}, {self._lease}, {spare}"
         # Commit first, then send the rows. Large ones fill the socket, and if this agent were frozen the server would
         # wait for ever, holding the tick's locks. BEGIN takes over the open transaction, so COMMIT draws no warning.
         cursor = f"claimed_{os.urandom(6).hex()}"

@@ -44,7 +44,7 @@ class _Unrecorded:
 class Holdings:
     """Timeouts and leases are kept by timers, whatever the control connection is doing."""
 
-    def __init__(self, settings: Settings, log: Log, on_ended: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, log: Log, on_ended: Callable[[Outcome], None]) -> None:
         self._settings = settings
         self._log = log
         self._on_ended = on_ended
@@ -79,7 +79,11 @@ class Holdings:
         if outcome.output or outcome.ending is not Ending.EXECUTED:
             self._unrecorded[attempt.token] = _Unrecorded(attempt, outcome)
         self._report(attempt, outcome, time.monotonic() - self.running.pop(attempt))
-        self._on_ended()
+        self._on_ended(outcome)
+
+    def hand_back(self, attempt: Attempt) -> None:
+        """One that was never added."""
+        self._unrecorded[attempt.token] = _Unrecorded(attempt, Outcome(Ending.UNSTARTED))
 
     def stop_all(self, reason: Stop) -> None:
         for attempt in self.running:

@@ -10,7 +10,7 @@ import time
 from pg_recurring.agent.admission import admit
 from pg_recurring.agent.alarm import Alarm
 from pg_recurring.agent.applier import Applier
-from pg_recurring.agent.attempt import Attempt, Outcome, Stop
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome, Stop
 from pg_recurring.agent.control import Control
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.handler_work import HandlerWork
@@ -20,6 +20,7 @@ from pg_recurring.agent.launch import Launcher
 from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.pace import Pace
 from pg_recurring.agent.pool import Pool
+from pg_recurring.agent.reserve import Reserve
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.sql_work import SqlWork
 from pg_recurring.agent.target import Target, is_hopeless, is_standby
@@ -53,6 +54,7 @@ class Worker:
         self._pace = Pace(settings.poll, settings.concurrency)
         self._pool = Pool()
         self._holdings = Holdings(settings, log, self._work_ended)
+        self._reserve = Reserve(self._hand_back)
         self._heartbeat_at = self._register_at = self._awake_at = 0.0
         self._stopping = self._has_served = False
         self._pause = _FIRST_PAUSE
@@ -80,6 +82,7 @@ class Worker:
 
     def stop_claiming(self) -> None:
         self._stopping = True
+        self._reserve.clear()
         self._alarm.ring()
 
     def stop_work(self) -> None:
@@ -200,12 +203,19 @@ class Worker:
         return self._settings.concurrency - len(self._holdings.running)
 
     def _claim_at(self) -> float:
-        return math.inf if self._stopping else self._pace.claim_at(self._room())
+        if self._stopping:
+            return math.inf
+        return 0 if self._spare() else self._pace.claim_at(self._room())
+
+    def _spare(self) -> int:
+        return self._reserve.wanted() if self._pace.backlog and self._pool.limit() is None else 0
 
     async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
         pace, definitions = self._pace, self._applier.in_force
         room, connections = self._room(), self._pool.limit()
-        count = min(room, connections or room)
+        count, spare = min(room, connections or room), self._spare()
+        if not count + spare + tick:
+            return
         if not self._holdings:
             self._heartbeat_at = time.monotonic() + self._settings.heartbeat
         if tick:
@@ -213,15 +223,19 @@ class Worker:
         # While new jobs are being applied, the handlers that go with them are not in force yet.
         handlers = () if self._applier.busy else definitions.handler_names
         try:
-            enqueued, attempts = await control.claim(count, handlers, take_sql=connections != 0, tick=tick)
+            enqueued, attempts = await control.claim(count, spare, handlers, take_sql=connections != 0, tick=tick)
         except QueryError:
             pace.failed(tick=tick)
             raise
-        pace.claimed(all_it_could=len(attempts) == count)
-        for attempt in attempts:
+        pace.claimed(all_it_could=len(attempts) >= count)
+        if len(attempts) < count + spare:
+            self._reserve.ran_dry()
+        self._reserve.put(attempts[count:])
+        for attempt in attempts[:count]:
             if self._stopping:
                 attempt.stop(Stop.SHUTDOWN)
             self._start(attempt, definitions)
+        self._start_reserved()
         if tick:
             await self._plan_next_tick(control, found_work=bool(enqueued or attempts), left_sql=connections == 0)
 
@@ -245,6 +259,16 @@ class Worker:
         else:
             SqlWork(attempt, self._holdings, self._pool, self._settings).start()
 
+    def _start_reserved(self) -> None:
+        if self._stopping:
+            self._reserve.clear()
+        while self._reserve and self._room() > 0:
+            self._start(self._reserve.take(), self._applier.in_force)
+
+    def _hand_back(self, attempt: Attempt) -> None:
+        self._holdings.hand_back(attempt)
+        self._alarm.ring()
+
     async def _run_handler(self, attempt: Attempt, name: str, definitions: Definitions) -> Outcome:
         handler = definitions.handler(name)
         launch = self._launcher.prepare(handler, attempt)
@@ -254,8 +278,11 @@ class Worker:
         self._register_at = 0
         self._stir()
 
-    def _work_ended(self) -> None:
+    def _work_ended(self, outcome: Outcome) -> None:
         """In a burst most ends change no plan, and waking the loop for each would cost as much as the job."""
+        if outcome.ending is Ending.EXECUTED:
+            self._reserve.job_ended()
+        self._start_reserved()
         self._pace.stir()
         if not self._holdings.running or min(self._claim_at(), self._holdings.record_at()) < self._awake_at:
             self._alarm.ring()
