@@ -59,26 +59,26 @@ BEGIN
     RETURN coalesce(run_ids, '{}');
 END $$;
 
--- Starts attempts on those of these runs that are ready, and returns the first one's token.
+-- Starts attempts on runs that _pick_runs has locked, and returns their tokens in the same order.
 CREATE FUNCTION recurring._start(
     who name, run_ids bigint[], by_agent text, lease interval, is_inline boolean, at timestamptz
-) RETURNS uuid
+) RETURNS uuid[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    first uuid;
+    tokens uuid[];
 BEGIN
     WITH started AS (
         UPDATE recurring._runs r
         SET stage = 'running', running_id = r.run_id, lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1,
             agent = by_agent, started_at = at
-        WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.stage = 'ready'
-        RETURNING r.run_id, r.token
+        WHERE r.run_id = ANY (run_ids) AND r.owner = who
+        RETURNING r.run_id, r.token, r.priority, r.behind, r.due_at
     ), leased AS (
         INSERT INTO recurring._leases (token, run_id, expires_at, inline, owner)
         SELECT s.token, s.run_id, at + lease, is_inline, who FROM started s
     )
-    SELECT s.token INTO first FROM started s;
-    RETURN first;
+    SELECT array_agg(s.token ORDER BY s.priority, s.behind, s.due_at, s.run_id) INTO tokens FROM started s;
+    RETURN tokens;
 END $$;
 
 CREATE FUNCTION recurring.claim(

@@ -33,13 +33,14 @@ END;
 CREATE FUNCTION recurring._reset_session(keep recurring._session) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    prepared text;
+    prepared pg_catalog.text;
 BEGIN
     RESET ALL;
     DISCARD SEQUENCES;
-    FOR i IN 1 .. pg_catalog.cardinality(keep.setting_names) LOOP
-        PERFORM pg_catalog.set_config(keep.setting_names[i], keep.setting_values[i], false);
-    END LOOP;
+    IF keep.setting_names <> '{}' THEN
+        PERFORM pg_catalog.set_config(s.name, s.value, false)
+        FROM unnest(keep.setting_names, keep.setting_values) s(name, value);
+    END IF;
     IF NOT keep.cursors THEN
         EXECUTE 'CLOSE ALL';
     END IF;
@@ -53,7 +54,7 @@ BEGIN
         PERFORM pg_catalog.pg_advisory_unlock_all();
     END IF;
     LOOP
-        SELECT p.name INTO prepared FROM pg_catalog.pg_prepared_statements p
+        SELECT p.name INTO prepared FROM pg_catalog.pg_prepared_statement() p
         WHERE p.from_sql AND p.name <> ALL (keep.statements);
         EXIT WHEN NOT FOUND;
         EXECUTE pg_catalog.format('DEALLOCATE %I', prepared);

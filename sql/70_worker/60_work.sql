@@ -1,71 +1,79 @@
 -- A worker inside the database.
 
--- Ticks, and lists the runs that work() should take next. Others may take them first.
-CREATE FUNCTION recurring._inline_round(worker text) RETURNS bigint[]
+-- Hands back what is left of the last round, ticks, and starts attempts on the next run and some spare ones.
+-- Their lease is short, since one that is being executed does not run out.
+CREATE FUNCTION recurring._inline_round(worker text, spare integer, INOUT run_ids bigint[], INOUT tokens uuid[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
+    PERFORM recurring.release(r.run_id, r.token, started => false)
+    FROM (SELECT r.run_id, r.token FROM recurring._runs r
+          WHERE r.running_id = ANY (run_ids) AND r.owner = current_user AND r.token = ANY (tokens) FOR UPDATE) r;
     IF NOT EXISTS (SELECT FROM recurring._agents a WHERE a.owner = current_user AND a.agent = worker
                                                      AND a.seen_at BETWEEN at - interval '10 seconds' AND at) THEN
         PERFORM recurring._register(worker, NULL, NULL, NULL, '{}', '{inline}', '2 minutes');
     END IF;
     PERFORM recurring.tick(worker);
-    RETURN recurring._pick_runs(current_user, 100, 0, NULL, '{inline}', NULL, recurring._now());
+    run_ids := recurring._pick_runs(current_user, 1, spare, NULL, '{inline}', NULL, recurring._now());
+    tokens := recurring._start(current_user, run_ids, worker, interval '10 seconds', true, recurring._now());
 END $$;
 
-CREATE FUNCTION recurring._start_inline(worker text, run_id bigint) RETURNS uuid
+-- The attempt may have been recovered before it began.
+CREATE FUNCTION recurring._fail_inline(held_run bigint, held_token uuid, code text, message text, detail text, hint text)
+RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN recurring._start(current_user, ARRAY[run_id], worker, interval '2 minutes', true, recurring._now());
+    PERFORM FROM recurring._runs r
+    WHERE r.running_id = held_run AND r.owner = current_user AND r.token = held_token FOR UPDATE;
+    IF FOUND THEN
+        PERFORM recurring.fail(held_run, held_token,
+            concat_ws(E'\n', message, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')), NULL, code);
+    END IF;
 END $$;
 
--- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost. At READ COMMITTED
--- that record shares the commit of the job before it.
+-- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost. While jobs are
+-- quick, each round claims as many as fit into its time.
 CREATE PROCEDURE recurring.work(duration interval DEFAULT '0')
 LANGUAGE plpgsql AS $$
 DECLARE
-    worker CONSTANT text := 'work()';
+    round_time CONSTANT interval := interval '40 milliseconds';
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + recurring._duration('duration', duration, true);
     callers CONSTANT recurring._session := recurring._present_session();
-    isolated CONSTANT boolean := pg_catalog.current_setting('default_transaction_isolation') <> 'read committed';
     run_ids bigint[];
-    run_id bigint;
-    token uuid;
+    tokens pg_catalog.uuid[];
+    spare integer := 0;
     round_ends timestamptz;
-    detail text;
-    hint text;
+    detail pg_catalog.text;
+    hint pg_catalog.text;
 BEGIN
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        run_ids := recurring._inline_round(worker);
-        round_ends := pg_catalog.clock_timestamp() + interval '20 milliseconds';
-        IF pg_catalog.cardinality(run_ids) = 0 THEN
-            COMMIT;
+        SELECT r.run_ids, r.tokens INTO run_ids, tokens FROM recurring._inline_round('work()', spare, run_ids, tokens) r;
+        COMMIT;
+        IF tokens IS NULL THEN
             EXIT WHEN pg_catalog.clock_timestamp() >= stop_at;
             -- It cannot hear a NOTIFY, so it polls.
             PERFORM pg_catalog.pg_sleep_for(least(greatest(recurring.next_wake('1 second'), interval '1 millisecond'),
                                                   stop_at - pg_catalog.clock_timestamp()));
         END IF;
 
-        FOREACH run_id IN ARRAY run_ids LOOP
-            token := recurring._start_inline(worker, run_id);
-            CONTINUE WHEN token IS NULL;
-            COMMIT;
+        round_ends := pg_catalog.clock_timestamp() + round_time;
+        FOR i IN 1 .. pg_catalog.cardinality(run_ids) LOOP
             BEGIN
-                PERFORM recurring._execute(run_id, token, callers);
+                PERFORM recurring._execute(run_ids[i], tokens[i], callers);
             EXCEPTION WHEN OTHERS OR assert_failure THEN
                 GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-                PERFORM recurring.fail(run_id, token, pg_catalog.concat_ws(E'\n', SQLERRM || ' (SQLSTATE ' || SQLSTATE || ')',
-                    'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')), NULL, SQLSTATE);
+                PERFORM recurring._fail_inline(run_ids[i], tokens[i], SQLSTATE, SQLERRM, detail, hint);
             END;
+            COMMIT;
             EXIT WHEN pg_catalog.clock_timestamp() > round_ends;
-            IF isolated THEN
-                COMMIT;
-                SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-            END IF;
         END LOOP;
+        spare := CASE WHEN pg_catalog.clock_timestamp() > round_ends THEN spare / 4
+                      WHEN pg_catalog.cardinality(run_ids) <= spare THEN pg_catalog.cardinality(run_ids) / 2
+                      WHEN pg_catalog.clock_timestamp() > round_ends - round_time / 3 * 2 THEN spare
+                      ELSE least(2 * spare + 1, 255) END;
     END LOOP;
 END $$;
 COMMENT ON PROCEDURE recurring.work IS
