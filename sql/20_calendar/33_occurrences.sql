@@ -83,3 +83,14 @@ BEGIN
     END LOOP;
     RETURN newest;
 END $$;
+
+-- A number of seconds that two occurrences always lie apart.
+CREATE FUNCTION recurring._least_gap(t recurring._timing) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    IF t.kind = 'window' THEN
+        RETURN (SELECT CASE WHEN bool_and(s % 60 = 0) THEN 60 ELSE 1 END
+                FROM unnest(t.times::bigint[] || ARRAY[t.opens, t.every_seconds]) s);
+    END IF;
+    RETURN CASE WHEN t.kind = 'cron' AND t.seconds IS DISTINCT FROM 1 THEN 1 ELSE least(t.every_seconds, 60) END;
+END $$;

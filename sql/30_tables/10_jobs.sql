@@ -87,6 +87,7 @@ CREATE TABLE recurring._jobs (
     run_count     bigint NOT NULL,
     max_runs      bigint NOT NULL,       -- the largest bigint when there is no limit
     since_offset  integer NOT NULL,      -- the zone's offset at "since" when it was stored, see _expected_next
+    plain_for     integer NOT NULL,      -- for these seconds after due_at, what is due is just next_run_at
     paused        boolean NOT NULL,
     held          boolean NOT NULL,      -- due, but behind an unfinished run; that run's event lets it go
     disposable    boolean NOT NULL,      -- a one-off job with a start_at, which pruning removes in the end

@@ -39,7 +39,7 @@ CREATE FUNCTION recurring._visible_owners() RETURNS name[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF row_security_active('recurring._jobs') THEN
-        RETURN ARRAY(SELECT r.rolname FROM pg_roles r WHERE pg_has_role(r.oid, 'USAGE'));
+        RETURN ARRAY(SELECT r.rolname FROM pg_roles r WHERE NOT starts_with(r.rolname, 'pg_') AND pg_has_role(r.oid, 'USAGE'));
     END IF;
     RETURN ARRAY(
         WITH RECURSIVE with_jobs(owner) AS (
@@ -50,7 +50,7 @@ BEGIN
             FROM with_jobs w WHERE w.owner IS NOT NULL)
         SELECT w.owner FROM with_jobs w WHERE w.owner <> ''
         UNION
-        SELECT r.rolname FROM pg_roles r);
+        SELECT r.rolname FROM pg_roles r WHERE NOT starts_with(r.rolname, 'pg_'));
 END $$;
 
 -- NOTIFY takes a cluster-wide lock at commit, so it is sent only if no poll is sure to come first.

@@ -128,27 +128,35 @@ BEGIN
     END LOOP;
 END $$;
 
+-- A job that has only just fallen due and has no runs needs no plan: its cursor is the answer.
 CREATE FUNCTION recurring.pending(as_of timestamptz DEFAULT recurring._now())
 RETURNS TABLE (job_id bigint, job text, scheduled_for timestamptz)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM recurring._check_instant('as_of', as_of);
     RETURN QUERY
-    SELECT s.job_id, s.job, due
-    FROM unnest(recurring._visible_owners()) who,
-         LATERAL (SELECT ARRAY(
-             SELECT j.job_id FROM recurring._jobs j
-             WHERE j.owner = who AND j.due_at <= as_of AND NOT j.paused AND NOT j.held AND j.run_count < j.max_runs
-             UNION ALL
-             -- Held jobs that the next tick lets go.
-             SELECT j.job_id FROM recurring._events e,
-                  LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who OFFSET 0) j
-             WHERE e.owner = who AND e.wake_at <= as_of
-               AND j.held AND j.due_at <= as_of AND NOT j.paused AND j.run_count < j.max_runs) AS ids OFFSET 0) jobs,
-         recurring._plan(who, jobs.ids, 'tick', as_of, 100000) s,
-         unnest((s.advance).runs) due
-    WHERE cardinality(jobs.ids) > 0 AND (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
-    ORDER BY due, s.job_id;
+    WITH due AS MATERIALIZED (
+        SELECT who, j.* FROM unnest(recurring._visible_owners()) who, LATERAL (
+            SELECT j.job_id, j.name, j.next_run_at,
+                   as_of < j.due_at + make_interval(secs => j.plain_for) AND j.tick_error IS NULL AND j.ran_ahead IS NULL
+                   AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) IS NULL AS plain
+            FROM recurring._jobs j
+            WHERE j.owner = who AND j.due_at <= as_of AND NOT j.paused AND NOT j.held AND j.run_count < j.max_runs
+            UNION ALL
+            -- Held jobs that the next tick lets go.
+            SELECT j.job_id, j.name, j.next_run_at, false FROM recurring._events e,
+                 LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who OFFSET 0) j
+            WHERE e.owner = who AND e.wake_at <= as_of
+              AND j.held AND j.due_at <= as_of AND NOT j.paused AND j.run_count < j.max_runs
+            OFFSET 0) j
+        WHERE (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
+    )
+    SELECT d.job_id, d.name COLLATE "default", d.next_run_at FROM due d WHERE d.plain
+    UNION ALL
+    SELECT s.job_id, s.job, instant
+    FROM (SELECT d.who, array_agg(d.job_id) AS ids FROM due d WHERE NOT d.plain GROUP BY d.who) jobs,
+         recurring._plan(jobs.who, jobs.ids, 'tick', as_of, 100000) s, unnest((s.advance).runs) instant
+    ORDER BY 3, 1;
 END $$;
 COMMENT ON FUNCTION recurring.pending IS
     'The occurrences that ticks would enqueue at an instant, at most 100,000 for each job. Changes nothing.';

@@ -25,6 +25,9 @@ BEGIN
                CASE WHEN s.crowded THEN (SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
                     ELSE s.job_row END AS job_row
         FROM unnest(steps) s
+    ), unusual AS (
+        SELECT * FROM step s
+        WHERE s.crowded OR by_tick IS NULL OR coalesce(s.overlap_first, s.skip_first, s.stale) IS NOT NULL
     ), moved AS (
         UPDATE recurring._jobs j
         SET next_run_at = CASE WHEN s.error IS NULL THEN s.following ELSE j.next_run_at END,
@@ -59,19 +62,19 @@ BEGIN
         SELECT who, a.job, a.run_id, coalesce(a.expires_at + interval '1 microsecond', a.due_at)
         FROM added a WHERE a.expires_at IS NOT NULL OR a.due_at > at
         UNION ALL
-        SELECT who, s.job, NULL, '-infinity' FROM step s WHERE s.crowded AND s.blocked IS NOT TRUE OR by_tick IS NULL
+        SELECT who, s.job, NULL, '-infinity' FROM unusual s WHERE s.crowded AND s.blocked IS NOT TRUE OR by_tick IS NULL
     ), skipped AS (
         INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
         SELECT who, s.job_id, s.job, s.overlap_first, s.overlap_last, 'overlap', at
-        FROM step s WHERE s.overlap_first IS NOT NULL
+        FROM unusual s WHERE s.overlap_first IS NOT NULL
         UNION ALL
         SELECT who, s.job_id, s.job, s.skip_first, s.skip_last, skip_reason, at
-        FROM step s WHERE s.skip_first IS NOT NULL
+        FROM unusual s WHERE s.skip_first IS NOT NULL
     ), mended AS (
         INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)
         SELECT who, s.job_id, s.job, 'mended', at, recurring._next_run_json(s.stale),
                recurring._next_run_json(coalesce(s.overlap_first, s.skip_first, s.runs[1], s.following))
-        FROM step s WHERE s.stale IS NOT NULL
+        FROM unusual s WHERE s.stale IS NOT NULL
     )
     SELECT count(*) INTO enqueued FROM added;
     RETURN enqueued;

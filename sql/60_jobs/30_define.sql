@@ -21,6 +21,8 @@ LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     job.definition_id := d.definition_id;
     job.max_runs := coalesce(d.max_runs, 9223372036854775807);
+    job.plain_for := CASE WHEN d.overlap = 'skip' OR d.missed = 'skip' AND d.grace < interval '1 minute' THEN 0
+                          ELSE recurring._least_gap((d.rule).timing) END;
     job.after := d.after;
     job.on_failure := d.on_failure;
     job.calendar := d.except_calendar;
@@ -59,7 +61,7 @@ BEGIN
     UPDATE recurring._jobs j
     SET definition_id = job.definition_id, next_run_at = job.next_run_at, due_at = job.due_at, since = job.since,
         since_offset = job.since_offset, max_runs = job.max_runs, held = false, disposable = job.disposable,
-        passive = job.passive, ran_ahead = job.ran_ahead,
+        passive = job.passive, plain_for = job.plain_for, ran_ahead = job.ran_ahead,
         after = job.after, on_failure = job.on_failure, calendar = job.calendar, tick_error = NULL
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._hold_runs(job.owner, job.name);

@@ -201,8 +201,7 @@ BEGIN
            CASE WHEN f.n <= shown THEN f.detail ELSE format('There are more than these %s.', shown) END,
            CASE WHEN f.n <= shown THEN f.hint ELSE 'Deal with those, then look again.' END, f.who
     FROM (SELECT f.*, who, row_number() OVER (PARTITION BY who, f.problem ORDER BY f.severity, f.job, f.detail) AS n
-          FROM unnest(recurring._visible_owners()) who, recurring._findings(who, at, shown + 1) f
-          WHERE who !~ '^pg_') f
+          FROM unnest(recurring._visible_owners()) who, recurring._findings(who, at, shown + 1) f) f
     WHERE f.n <= shown + 1
     ORDER BY f.severity, f.problem, f.who, f.n;
 END $$;
