@@ -98,7 +98,7 @@ CREATE TABLE recurring._jobs (
     after         text COLLATE "C",
     on_failure    text COLLATE "C",
     calendar      text COLLATE "C",
-    ran_ahead     timestamptz[],         -- sorted: later occurrences that have run, under a wrong clock or an older calendar
+    ran_ahead     timestamptz[],         -- sorted; run early, under a wrong clock or an older calendar
     tick_error    text
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");

@@ -39,7 +39,8 @@ CREATE FUNCTION recurring._visible_owners() RETURNS name[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF row_security_active('recurring._jobs') THEN
-        RETURN ARRAY(SELECT r.rolname FROM pg_roles r WHERE NOT starts_with(r.rolname, 'pg_') AND pg_has_role(r.oid, 'USAGE'));
+        RETURN ARRAY(SELECT r.rolname FROM pg_roles r
+            WHERE NOT starts_with(r.rolname, 'pg_') AND pg_has_role(r.oid, 'USAGE'));
     END IF;
     RETURN ARRAY(
         WITH RECURSIVE with_jobs(owner) AS (

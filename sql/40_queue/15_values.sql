@@ -84,5 +84,6 @@ BEGIN
     WHILE octet_length(kept) > 65536 LOOP
         kept := substr(kept, 1 + (octet_length(kept) - 65536 + 3) / 4);
     END LOOP;
-    RETURN CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN regexp_replace(kept, E'^[\\x80-\\xbf]+', '') ELSE kept END;
+    RETURN CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN regexp_replace(kept, E'^[\\x80-\\xbf]+', '')
+        ELSE kept END;
 END $$;

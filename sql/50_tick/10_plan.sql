@@ -103,7 +103,8 @@ DECLARE
 BEGIN
     FOR due IN
         SELECT j AS job, j.ctid AS job_row, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap,
-               (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) IS NOT NULL AS crowded,
+               (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
+                   IS NOT NULL AS crowded,
                d.overlap = 'skip' OR j.ran_ahead IS NOT NULL OR j.max_runs - j.run_count < max_count AS particular
         FROM recurring._jobs j,
              LATERAL (SELECT d.rule, d.rule_hash, d.overlap FROM recurring._definitions d
@@ -138,8 +139,10 @@ BEGIN
     WITH due AS MATERIALIZED (
         SELECT who, j.* FROM unnest(recurring._visible_owners()) who, LATERAL (
             SELECT j.job_id, j.name, j.next_run_at,
-                   as_of < j.due_at + make_interval(secs => j.plain_for) AND j.tick_error IS NULL AND j.ran_ahead IS NULL
-                   AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) IS NULL AS plain
+                   as_of < j.due_at + make_interval(secs => j.plain_for) AND j.tick_error IS NULL
+                       AND j.ran_ahead IS NULL
+                   AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
+                       IS NULL AS plain
             FROM recurring._jobs j
             WHERE j.owner = who AND j.due_at <= as_of AND NOT j.paused AND NOT j.held AND j.run_count < j.max_runs
             UNION ALL

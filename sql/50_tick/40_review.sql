@@ -86,7 +86,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     batch CONSTANT integer := 500;
     job_ids bigint[] := ARRAY(
-        SELECT j.job_id FROM recurring._jobs j WHERE j.job_id > after_id AND j.owner = who ORDER BY j.job_id LIMIT batch);
+        SELECT j.job_id FROM recurring._jobs j
+            WHERE j.job_id > after_id AND j.owner = who ORDER BY j.job_id LIMIT batch);
     suspect record;
 BEGIN
     FOR suspect IN

@@ -120,7 +120,8 @@ BEGIN
           AND ((c.remains).job_id IS NULL OR c.changed_at < at - interval '24 hours')
           AND coalesce(
               (SELECT true FROM recurring._jobs j WHERE j.job_id = c.job_id AND j.owner = who),
-              (SELECT true FROM recurring._runs r WHERE r.job = c.job AND r.owner = who AND r.job_id = c.job_id LIMIT 1),
+              (SELECT true FROM recurring._runs r
+                  WHERE r.job = c.job AND r.owner = who AND r.job_id = c.job_id LIMIT 1),
               (SELECT true FROM recurring._history h WHERE h.job = c.job AND h.owner = who AND h.job_id = c.job_id
                LIMIT 1)) IS NULL
         LIMIT batch FOR UPDATE SKIP LOCKED
@@ -178,4 +179,5 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION recurring.prune IS
     'Removes history older than an interval (default: keep_history), or all but the newest keep_rows runs; given both, '
-    'only what both allow. Each job keeps its last run and its unresolved failures. Returns the number of runs removed.';
+    'only what both allow. Each job keeps its last run and its unresolved failures. '
+    'Returns the number of runs removed.';

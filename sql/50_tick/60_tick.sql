@@ -123,4 +123,5 @@ BEGIN
     RETURN greatest(wake, at) - at;
 END $$;
 COMMENT ON FUNCTION recurring.next_wake IS
-    'How long until tick next has something to do for the current role. Runs that are ready to be claimed do not count.';
+    'How long until tick next has something to do for the current role. '
+    'Runs that are ready to be claimed do not count.';

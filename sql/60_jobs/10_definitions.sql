@@ -65,9 +65,11 @@ BEGIN
         PERFORM recurring._refuse('name', d.name, 'this is a schedule, and a job needs a name',
             'Put a name first: recurring.schedule(''nightly'', ''0 3 * * *'', ''VACUUM'').');
     ELSIF (d.missed IN ('latest', 'all', 'skip')) IS NOT TRUE THEN
-        PERFORM recurring._refuse('missed', d.missed, 'there is no such policy', 'Use ''latest'', ''all'' or ''skip''.');
+        PERFORM recurring._refuse('missed', d.missed, 'there is no such policy',
+            'Use ''latest'', ''all'' or ''skip''.');
     ELSIF (d.overlap IN ('wait', 'skip', 'allow')) IS NOT TRUE THEN
-        PERFORM recurring._refuse('overlap', d.overlap, 'there is no such policy', 'Use ''wait'', ''skip'' or ''allow''.');
+        PERFORM recurring._refuse('overlap', d.overlap, 'there is no such policy',
+            'Use ''wait'', ''skip'' or ''allow''.');
     ELSIF d.end_at < d.start_at THEN
         PERFORM recurring._refuse('end_at', d.end_at::text, format('it is before start_at, %s', d.start_at),
             'Give a later end_at, or leave it out.');
@@ -107,7 +109,8 @@ BEGIN
     rule.shift := interval '0';
     IF d.jitter IS NOT NULL THEN
         d.jitter := recurring._duration('jitter', d.jitter, true);
-        rule.shift := make_interval(secs => date_part('epoch', d.jitter) * recurring._pick(d.name, 'jitter', 1000000) / 1e6);
+        rule.shift := make_interval(secs => date_part('epoch', d.jitter)
+            * recurring._pick(d.name, 'jitter', 1000000) / 1e6);
     END IF;
     rule.end_at := d.end_at;
     rule.calendar := d.except_calendar;

@@ -175,7 +175,8 @@ BEGIN
     d := recurring._as_version(d, job, at);
     job := recurring._adopt(job, d);
 
-    UPDATE recurring._definitions o SET in_force = false WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
+    UPDATE recurring._definitions o SET in_force = false
+        WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
     INSERT INTO recurring._definitions VALUES (d.*);
     PERFORM recurring._store(job, at);
     IF new_start AND job.disposable AND job.next_run_at <= at THEN

@@ -89,13 +89,15 @@ BEGIN
     SELECT h.run_id, who, h.job_id, h.job, h.definition_id, h.origin, h.scheduled_for, least(h.scheduled_for, at),
            h.enqueued_at, h.enqueued_by, h.tick_id, h.retry_of, h.started_at, h.agent, h.attempt, h.behind, h.quiet,
            h.args, CASE WHEN h.attempt = 0 THEN 'held' ELSE 'retrying' END,
-           (SELECT count(*) FROM recurring._attempts a WHERE a.run_id = h.run_id AND a.owner = who AND a.outcome <> 'lost')
+           (SELECT count(*) FROM recurring._attempts a
+               WHERE a.run_id = h.run_id AND a.owner = who AND a.outcome <> 'lost')
     FROM revived h;
     UPDATE recurring._history h SET unresolved = true
     WHERE h.run_id = ANY (removal.closed_runs) AND h.owner = who AND h.state = 'failed';
     PERFORM recurring._add_run(removal.remains, 'after', h.scheduled_for, at, is_behind => h.behind)
     FROM recurring._history h
-    WHERE h.job = (removal.remains).after AND h.owner = who AND h.finished_at >= removal.changed_at AND h.state = 'succeeded'
+    WHERE h.job = (removal.remains).after AND h.owner = who AND h.finished_at >= removal.changed_at
+        AND h.state = 'succeeded'
       AND NOT h.quiet AND recurring._follows_at(removal.remains, h.scheduled_for)
       AND recurring._run_for(who, job_name, h.scheduled_for, removal.changed_at) IS NULL;
     INSERT INTO recurring._events (owner, job) VALUES (who, job_name);

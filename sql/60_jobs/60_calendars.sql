@@ -85,7 +85,8 @@ BEGIN
     SELECT j.name INTO used_by FROM recurring._jobs j
     WHERE j.calendar = calendar_name AND j.owner IS NOT DISTINCT FROM who LIMIT 1;
     IF FOUND THEN
-        PERFORM recurring._refuse('name', calendar_name, format('the job %s uses this calendar', recurring._shown(used_by)),
+        PERFORM recurring._refuse('name', calendar_name,
+            format('the job %s uses this calendar', recurring._shown(used_by)),
             'Change the except_calendar of its jobs first.', '2BP01');
     END IF;
     INSERT INTO recurring._changes (owner, action, changed_at, old_value)

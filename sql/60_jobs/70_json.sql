@@ -20,11 +20,13 @@ CREATE FUNCTION recurring._read_instant(field text, value text, zone text) RETUR
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     parts text[] := regexp_match(value, '^ *([0-9]{4}-[0-9]{1,2}-[0-9]{1,2})'
-        || '(?:[T ]+([0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?) *(Z|UTC|[+-][0-9]{1,2}(?::?[0-9]{2})?)?)? *$', 'i');
+        || '(?:[T ]+([0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.][0-9]+)?)?) *(Z|UTC|[+-][0-9]{1,2}(?::?[0-9]{2})?)?)? *$',
+            'i');
 BEGIN
     IF parts IS NOT NULL THEN
         BEGIN
-            RETURN CASE WHEN parts[3] IS NULL THEN recurring._instant(concat_ws(' ', parts[1], parts[2])::timestamp, zone)
+            RETURN CASE WHEN parts[3] IS NULL
+                THEN recurring._instant(concat_ws(' ', parts[1], parts[2])::timestamp, zone)
                         ELSE concat_ws(' ', parts[1], parts[2], parts[3])::timestamptz END;
         EXCEPTION WHEN data_exception THEN
             NULL;
@@ -111,7 +113,8 @@ BEGIN
     d.rerun_lost := recurring._json_boolean(given, 'rerun_lost');
     d.transactional := recurring._json_boolean(given, 'transactional');
     d.grace := recurring._read_duration('grace', given ->> 'grace');
-    d.retry_delay := CASE WHEN given ? 'retry_delay' THEN recurring._read_duration('retry_delay', given ->> 'retry_delay') END;
+    d.retry_delay := CASE WHEN given ? 'retry_delay'
+        THEN recurring._read_duration('retry_delay', given ->> 'retry_delay') END;
     d.timeout := CASE WHEN given ? 'timeout' THEN recurring._read_duration('timeout', given ->> 'timeout') END;
     d.jitter := CASE WHEN given ? 'jitter' THEN recurring._read_duration('jitter', given ->> 'jitter') END;
     IF given ?| '{start_at,end_at}' THEN

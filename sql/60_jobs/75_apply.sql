@@ -27,7 +27,8 @@ BEGIN
     WHEN 'define' THEN
         RETURN recurring._apply_job(who, source, job_name, arguments, at);
     WHEN 'remove' THEN
-        PERFORM recurring._remove(who, j.job_id, true, at) FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who;
+        PERFORM recurring._remove(who, j.job_id, true, at) FROM recurring._jobs j
+            WHERE j.name = job_name AND j.owner = who;
         RETURN 'removed';
     WHEN 'links', 'cycle' THEN
         PERFORM recurring._check_links(who, job_name, j.after, j.on_failure, walk => task = 'cycle')
@@ -38,7 +39,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- The things to do in each phase: first all changes, so that the jobs may name each other in any order; then the checks.
+-- What to do in each phase: first all changes, so that jobs may name each other in any order; then the checks.
 CREATE FUNCTION recurring._apply_tasks(who name, from_source text, jobs jsonb, phase text, at timestamptz)
 RETURNS TABLE (job_name text, arguments jsonb, task text)
 LANGUAGE plpgsql AS $$

@@ -145,7 +145,8 @@ DECLARE
     added bigint;
 BEGIN
     IF who IS NULL THEN
-        PERFORM recurring._refuse('run_id', wanted::text, 'there is no such run', 'recurring.runs lists them.', '42704');
+        PERFORM recurring._refuse('run_id', wanted::text, 'there is no such run', 'recurring.runs lists them.',
+            '42704');
     END IF;
     SELECT * INTO ended FROM recurring._history h WHERE h.run_id = wanted AND h.owner = who FOR NO KEY UPDATE;
     IF NOT FOUND OR ended.state = 'succeeded' THEN

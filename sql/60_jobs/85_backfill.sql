@@ -1,6 +1,7 @@
--- A job's occurrences in a closed range, up to a number. Those of an "after" job are the successes of the job before it.
-CREATE FUNCTION recurring._past_occurrences(target recurring._jobs, since timestamptz, until timestamptz, max_count integer)
-RETURNS timestamptz[]
+-- A job's occurrences in a closed range, up to a number. A follower's are the successes of the job before it.
+CREATE FUNCTION recurring._past_occurrences(
+    target recurring._jobs, since timestamptz, until timestamptz, max_count integer
+) RETURNS timestamptz[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     d recurring._definitions := recurring._definition(target);

@@ -21,7 +21,8 @@ BEGIN
     SELECT r.token FROM renewed r WHERE NOT recurring._cancel_requested(who, r.run_id);
 END $$;
 COMMENT ON FUNCTION recurring.heartbeat IS
-    'Extends the leases of an agent''s attempts. Returns the tokens whose work must stop: cancelled, or no longer held.';
+    'Extends the leases of an agent''s attempts. '
+    'Returns the tokens whose work must stop: cancelled, or no longer held.';
 
 CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -58,7 +59,7 @@ DECLARE
     at CONSTANT timestamptz := recurring._enter(current_user);
     run recurring._runs := recurring._lock_attempt(run_id, token);
 BEGIN
-    IF started IS NOT FALSE THEN
+    IF started IS NOT FALSE OR NOT pg_try_advisory_xact_lock(recurring._attempt_key(token)) THEN
         -- After a broken connection the agent cannot know whether its statement is still at work.
         IF cardinality(recurring._end_backends(ARRAY[run])) > 0 THEN
             RETURN;  -- recovery has the run when its lease ends
@@ -79,7 +80,8 @@ CREATE FUNCTION recurring.add_output(run_id bigint, token uuid, output text) RET
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM recurring._enter(current_user);
-    UPDATE recurring._history h SET output = recurring._tail(concat_ws(E'\n', rtrim(add_output.output, E'\n'), h.output))
+    UPDATE recurring._history h
+        SET output = recurring._tail(concat_ws(E'\n', rtrim(add_output.output, E'\n'), h.output))
     WHERE h.run_id = add_output.run_id AND h.owner = current_user AND h.token = add_output.token;
 END $$;
 COMMENT ON FUNCTION recurring.add_output IS

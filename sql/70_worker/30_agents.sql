@@ -7,7 +7,8 @@ DECLARE
     at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
     PERFORM recurring._check_name('agent', agent_name);
-    INSERT INTO recurring._agents AS a (agent, owner, host, pid, queues, handlers, lanes, started_at, seen_at, alive_until)
+    INSERT INTO recurring._agents
+        AS a (agent, owner, host, pid, queues, handlers, lanes, started_at, seen_at, alive_until)
     VALUES (agent_name, current_user, on_host, process, for_queues, for_handlers, for_lanes, at, at,
             at + recurring._duration('alive_for', alive_for, false))
     ON CONFLICT (owner, agent) DO UPDATE
@@ -23,7 +24,8 @@ CREATE FUNCTION recurring.register(
 LANGUAGE sql SET search_path = pg_catalog, pg_temp
 RETURN recurring._register(agent, host, pid, queues, handlers, recurring._lanes(handlers, take_sql), alive_for);
 COMMENT ON FUNCTION recurring.register IS
-    'Lists a worker in recurring.agents, with what it claims, and counts it as alive for a while. Call it again in time.';
+    'Lists a worker in recurring.agents, with what it claims, and counts it as alive for a while. '
+    'Call it again in time.';
 
 CREATE FUNCTION recurring.unregister(agent text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -127,3 +127,21 @@ END $$;
 COMMENT ON FUNCTION recurring.execute IS
     'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '
     'call fail then. With clean_up it also resets the session, so that nothing reaches the next job.';
+
+CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + interval '40 milliseconds';
+    bare CONSTANT recurring._session := recurring._bare_session();
+BEGIN
+    FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP
+        PERFORM recurring._execute(run_ids[i], tokens[i], bare);
+        COMMIT;
+        EXIT WHEN tokens[i + 1] IS NULL OR pg_catalog.clock_timestamp() > stop_at;
+        RAISE INFO '%', tokens[i + 1];
+    END LOOP;
+END $$;
+COMMENT ON PROCEDURE recurring.execute_each IS
+    'execute with clean_up for several attempts in turn, with a commit for each. Before each but the first it sends '
+    'the token as an INFO message. '
+    'It stops at an error, and starts none after 40 ms: the rest are still the caller''s.';

@@ -23,7 +23,8 @@ BEGIN
     IF FOUND THEN
         PERFORM set_config('recurring.run_for', recurring._instant_text(run.scheduled_for), true),
                 set_config('recurring.run_args', coalesce(run.args::text, ''), true),
-                set_config('recurring.run_local', to_jsonb(recurring._run_local(run.scheduled_for, run.zone)) #>> '{}', true);
+                set_config('recurring.run_local', to_jsonb(recurring._run_local(run.scheduled_for, run.zone)) #>> '{}',
+                    true);
     END IF;
     RETURN CASE WHEN FOUND THEN nullif(current_setting(setting, true), '') END;
 END $$;

@@ -20,8 +20,9 @@ BEGIN
 END $$;
 
 -- The attempt may have been recovered before it began.
-CREATE FUNCTION recurring._fail_inline(held_run bigint, held_token uuid, code text, message text, detail text, hint text)
-RETURNS void
+CREATE FUNCTION recurring._fail_inline(
+    held_run bigint, held_token uuid, code text, message text, detail text, hint text
+) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM FROM recurring._runs r
@@ -50,7 +51,8 @@ BEGIN
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        SELECT r.run_ids, r.tokens INTO run_ids, tokens FROM recurring._inline_round('work()', spare, run_ids, tokens) r;
+        SELECT r.run_ids, r.tokens INTO run_ids, tokens
+            FROM recurring._inline_round('work()', spare, run_ids, tokens) r;
         COMMIT;
         IF tokens IS NULL THEN
             EXIT WHEN pg_catalog.clock_timestamp() >= stop_at;

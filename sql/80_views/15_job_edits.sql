@@ -65,7 +65,8 @@ BEGIN
     IF NOT recurring._remove(OLD.owner, OLD.job_id, false, at) THEN
         RETURN NULL;
     END IF;
-    PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text, true);
+    PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text,
+        true);
     RETURN OLD;
 END $$;
 CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._delete_job();

@@ -65,8 +65,9 @@ COMMENT ON FUNCTION recurring.upcoming IS
     'The next occurrences of the active jobs that the caller can see, of another owner, or of one job, in order.';
 
 -- Up to max_count of a stored job's occurrences in (after, until]. None if its schedule cannot be evaluated.
-CREATE FUNCTION recurring._following(who name, present_id bigint, after timestamptz, until timestamptz, max_count integer)
-RETURNS timestamptz[]
+CREATE FUNCTION recurring._following(
+    who name, present_id bigint, after timestamptz, until timestamptz, max_count integer
+) RETURNS timestamptz[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     its_rule recurring._rule := (

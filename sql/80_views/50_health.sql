@@ -35,7 +35,8 @@ BEGIN
             SELECT DISTINCT r.job, r.handler FROM (
                 SELECT r.job, r.handler FROM recurring._runs r
                 WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
-                ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT CASE WHEN in_lane = 'handler' THEN 100000 ELSE 1000 END) r) r
+                ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT CASE WHEN in_lane = 'handler' THEN 100000
+                    ELSE 1000 END) r) r
         WHERE NOT recurring._served(who, in_queue, in_lane, r.handler, at)
     )
     SELECT DISTINCT 'unserved', 'error', u.job COLLATE "default",
@@ -107,7 +108,8 @@ BEGIN
     SELECT 'failed', 'error', h.job COLLATE "default",
            format('Run %s, for %s, failed: %s', h.run_id, recurring._instant_text(h.scheduled_for),
                   recurring._head(split_part(h.error, E'\n', 1), 200)),
-           format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with recurring.cancel(%1$s).', h.run_id)
+           format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with recurring.cancel(%1$s).',
+               h.run_id)
     FROM recurring._history h
     WHERE h.unresolved AND h.owner = who
       AND (SELECT d.missed = 'all' OR h.run_id = coalesce(recurring._last_result(who, h.job), h.run_id)
@@ -177,7 +179,8 @@ BEGIN
         RETURN QUERY SELECT * FROM recurring._find_unserved(who, at, max_count);
     ELSIF EXISTS (SELECT FROM recurring._find_unserved(who, at, 1))
           OR EXISTS (SELECT FROM recurring._events e
-                     WHERE e.owner = who AND (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who))
+                     WHERE e.owner = who AND (SELECT true FROM recurring._runs r
+                         WHERE r.run_id = e.run_id AND r.owner = who))
           OR EXISTS (SELECT FROM recurring._leases l
                      WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
                        AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))

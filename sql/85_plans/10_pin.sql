@@ -1,11 +1,12 @@
 -- The tables swing between empty and full faster than their statistics follow, and a plan made for an empty table is
 -- ruinous for a full one. Every query here has an index that fits, so each way in pins its plans to index scans and
--- nested loops. The private functions inherit this. execute and work() have none of it, since jobs would inherit it too.
+-- nested loops. The private functions inherit this. execute and work() have none of it, or jobs would inherit it.
 DO $$
 DECLARE
     entry regprocedure;
 BEGIN
-    FOREACH entry IN ARRAY ARRAY['recurring.unschedule(text, name)', 'recurring.unschedule(bigint)']::regprocedure[] || ARRAY(
+    FOREACH entry IN ARRAY '{"recurring.unschedule(text, name)", recurring.unschedule(bigint)}'::regprocedure[]
+    || ARRAY(
         SELECT ('recurring.' || name)::regproc::regprocedure FROM unnest('{
             schedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs, set_calendar,
             drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release, add_output,

@@ -25,7 +25,7 @@ SELECT is_empty('SELECT signature FROM functions WHERE prosecdef', 'no function 
 -- A procedure that commits cannot have a SET clause, and execute must leave a job its own path.
 SELECT is_empty($$
     SELECT signature FROM functions
-    WHERE NOT starts_with(proname, '_') AND prosqlbody IS NULL AND proname NOT IN ('execute', 'work')
+    WHERE NOT starts_with(proname, '_') AND prosqlbody IS NULL AND proname NOT IN ('execute', 'execute_each', 'work')
         AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false)
 $$, 'no public function looks names up in its caller''s search_path');
 

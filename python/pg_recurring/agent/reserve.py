@@ -20,7 +20,7 @@ _FEWEST, _MOST = 16, 256
 
 class Reserve:
     def __init__(self, hand_back: Callable[[Attempt], None]) -> None:
-        self._hand_back = hand_back
+        self.hand_back = hand_back
         self._waiting: deque[tuple[float, Attempt]] = deque()
         self._ends: deque[float] = deque(maxlen=_MOST)
         self._timer: asyncio.TimerHandle | None = None
@@ -49,12 +49,23 @@ class Reserve:
         if self._waiting and not self._timer:
             self._watch()
 
+    def put_back(self, attempts: deque[Attempt]) -> None:
+        """Takes them out of `attempts`."""
+        waiting, self._waiting = self._waiting, deque()
+        self.put(list(attempts))
+        self._waiting += waiting
+        attempts.clear()
+
+    def take_share(self, slots: int) -> deque[Attempt]:
+        """As many as one of that many slots gets through in a moment."""
+        return deque(self.take() for _ in range(min(len(self._waiting), len(self._ends) // slots)))
+
     def take(self) -> Attempt:
         return self._waiting.popleft()[1]
 
     def clear(self) -> None:
         while self._waiting:
-            self._hand_back(self.take())
+            self.hand_back(self.take())
 
     def _watch(self) -> None:
         """If the jobs have turned slow, other agents should have these."""

@@ -22,6 +22,7 @@ from pg_recurring.agent.pace import Pace
 from pg_recurring.agent.pool import Pool
 from pg_recurring.agent.reserve import Reserve
 from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.sql_series import SqlSeries
 from pg_recurring.agent.sql_work import SqlWork
 from pg_recurring.agent.target import Target, is_hopeless, is_standby
 from pg_recurring.agent.wire import LOST_TOUCH, Connection, Disconnected, QueryError, text
@@ -263,7 +264,13 @@ class Worker:
         if self._stopping:
             self._reserve.clear()
         while self._reserve and self._room() > 0:
-            self._start(self._reserve.take(), self._applier.in_force)
+            attempt = self._reserve.take()
+            if attempt.may_work() and (conn := self._pool.take()):
+                self._holdings.add(attempt)
+                series = SqlSeries(attempt, self._holdings, self._pool, self._settings)
+                series.start_with(conn, self._reserve.take_share(self._settings.concurrency), self._reserve)
+            else:
+                self._start(attempt, self._applier.in_force)
 
     def _hand_back(self, attempt: Attempt) -> None:
         self._holdings.hand_back(attempt)

@@ -29,6 +29,7 @@ class Working(Session):
         handlers: Iterable[str] | None = None,
         take_sql: bool = True,
         lease: Interval | None = None,
+        spare: int = 0,
     ) -> list[Claim]:
         """Start attempts. None means any queue, or any handler."""
         return self._rows(
@@ -40,6 +41,7 @@ class Working(Session):
             handlers=_names(handlers),
             take_sql=take_sql,
             lease=lease,
+            spare=spare,
         )
 
     def heartbeat(self, agent: str, tokens: Iterable[UUID], lease: Interval | None = None) -> list[UUID]:
@@ -60,6 +62,10 @@ class Working(Session):
         """Run a transactional SQL attempt and complete it. The job's own error is raised as psycopg raises it."""
         call, parameters = self._call("execute", {"run_id": run_id, "token": token, "clean_up": clean_up})
         self._send(f"SELECT {call}", parameters)
+
+    def execute_each(self, run_ids: Iterable[int], tokens: Iterable[UUID]) -> None:
+        """Execute attempts in turn for a moment, with a commit for each. The connection must be in autocommit."""
+        self._send("CALL recurring.execute_each(%s::bigint[], %s::uuid[])", [list(run_ids), list(tokens)])
 
     def add_output(self, run_id: int, token: UUID, output: str) -> None:
         """Put text in front of the output of an attempt that execute has completed."""
