@@ -15,7 +15,7 @@ CREATE FUNCTION recurring._head(value text, size integer) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN length(value) <= size OR value IS NULL THEN value
             WHEN getdatabaseencoding() = 'SQL_ASCII'
-                THEN regexp_replace(left(value, size - 3), '[\xc0-\xff][\x80-\xbf]*$', '') || '...'
+                THEN regexp_replace(left(value, size - 3), E'[\\xc0-\\xff][\\x80-\\xbf]*$', '') || '...'
             ELSE left(value, size - 3) || '...' END;
 
 -- A user's value as an error shows it: quoted, on one line, and short.

@@ -3,7 +3,7 @@
 -- A job's runs at some stages. Given "stage IN (...)", PostgreSQL 15 and 16 may read the job's whole line instead.
 CREATE FUNCTION recurring._runs_at(
     who name, job_name text, stages text[], behinds boolean[] DEFAULT '{false,true}',
-        due_by timestamptz DEFAULT 'infinity'
+    due_by timestamptz DEFAULT 'infinity'
 ) RETURNS SETOF recurring._runs
 LANGUAGE sql STABLE
 BEGIN ATOMIC

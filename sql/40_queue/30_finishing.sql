@@ -26,8 +26,8 @@ BEGIN
         behind, quiet, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output, error)
     VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at, run.started_at, at,
             run.tick_id, run.retry_of, run.attempt, run.behind, run.quiet, end_state = 'failed' AND run.job IS NOT NULL,
-            held_token, who, run.job, run.origin, end_state, run.enqueued_by, run.agent, run.args, end_output,
-                end_error);
+            held_token, who, run.job, run.origin, end_state, run.enqueued_by, run.agent, run.args,
+            end_output, end_error);
     INSERT INTO recurring._events (owner, job, token) VALUES (who, run.job, held_token)
     RETURNING (SELECT true FROM recurring._jobs j WHERE j.after = run.job AND j.owner IS NOT DISTINCT FROM who LIMIT 1)
     INTO followed;

@@ -25,8 +25,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     run_ids bigint[] := ARRAY(
         SELECT f.run_id FROM recurring._history f
-        WHERE f.unresolved AND f.owner = who AND f.job COLLATE "POSIX" = job_name AND f.run_id IS DISTINCT
-            FROM except_run
+        WHERE f.unresolved AND f.owner = who AND f.job COLLATE "POSIX" = job_name
+          AND f.run_id IS DISTINCT FROM except_run
         FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN
     UPDATE recurring._history h SET unresolved = false WHERE h.run_id = ANY (run_ids) AND h.owner = who;

@@ -139,8 +139,8 @@ BEGIN
     WITH due AS MATERIALIZED (
         SELECT who, j.* FROM unnest(recurring._visible_owners()) who, LATERAL (
             SELECT j.job_id, j.name, j.next_run_at,
-                   as_of < j.due_at + make_interval(secs => j.plain_for) AND j.tick_error IS NULL
-                       AND j.ran_ahead IS NULL
+                   as_of < j.due_at + make_interval(secs => j.plain_for)
+                   AND j.tick_error IS NULL AND j.ran_ahead IS NULL
                    AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
                        IS NULL AS plain
             FROM recurring._jobs j

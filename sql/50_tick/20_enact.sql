@@ -22,8 +22,8 @@ BEGIN
         SELECT s.job_id, s.definition_id, s.job, s.overlap_first, s.overlap_last, s.shift, s.crowded, s.blocked,
                s.stale, s.error, (s.advance).*,
                -- By row and not by id, a join that cannot be planned the wrong way round. _withdraw moves the row.
-               CASE WHEN s.crowded THEN (SELECT j.ctid FROM recurring._jobs j
-                   WHERE j.job_id = s.job_id AND j.owner = who)
+               CASE WHEN s.crowded
+                    THEN (SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
                     ELSE s.job_row END AS job_row
         FROM unnest(steps) s
     ), unusual AS (
@@ -53,7 +53,7 @@ BEGIN
                CASE WHEN o.ready AND o.missed = 'skip' THEN o.instant + s.shift + o.grace END
         FROM step s,
              LATERAL (SELECT instant, d.queue, d.lane, d.priority, d.handler, d.rerun_lost, d.overlap, d.missed,
-                 d.grace,
+                             d.grace,
                              by_tick IS NOT NULL AND (d.overlap = 'allow' OR NOT s.crowded AND instant = s.runs[1])
                              AS ready
                       FROM (SELECT d.*, unnest(s.runs) AS instant FROM recurring._definitions d

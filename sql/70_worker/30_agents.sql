@@ -7,8 +7,8 @@ DECLARE
     at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
     PERFORM recurring._check_name('agent', agent_name);
-    INSERT INTO recurring._agents
-        AS a (agent, owner, host, pid, queues, handlers, lanes, started_at, seen_at, alive_until)
+    INSERT INTO recurring._agents AS a (
+        agent, owner, host, pid, queues, handlers, lanes, started_at, seen_at, alive_until)
     VALUES (agent_name, current_user, on_host, process, for_queues, for_handlers, for_lanes, at, at,
             at + recurring._duration('alive_for', alive_for, false))
     ON CONFLICT (owner, agent) DO UPDATE

@@ -143,5 +143,5 @@ BEGIN
 END $$;
 COMMENT ON PROCEDURE recurring.execute_each IS
     'execute with clean_up for several attempts in turn, with a commit for each. Before each but the first it sends '
-    'the token as an INFO message. '
-    'It stops at an error, and starts none after 40 ms: the rest are still the caller''s.';
+    'the token as an INFO message. It stops at an error, and starts none after 40 ms: '
+    'the rest are still the caller''s.';

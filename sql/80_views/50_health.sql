@@ -35,8 +35,8 @@ BEGIN
             SELECT DISTINCT r.job, r.handler FROM (
                 SELECT r.job, r.handler FROM recurring._runs r
                 WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
-                ORDER BY r.priority, r.behind, r.due_at, r.run_id LIMIT CASE WHEN in_lane = 'handler' THEN 100000
-                    ELSE 1000 END) r) r
+                ORDER BY r.priority, r.behind, r.due_at, r.run_id
+                LIMIT CASE WHEN in_lane = 'handler' THEN 100000 ELSE 1000 END) r) r
         WHERE NOT recurring._served(who, in_queue, in_lane, r.handler, at)
     )
     SELECT DISTINCT 'unserved', 'error', u.job COLLATE "default",
@@ -179,8 +179,8 @@ BEGIN
         RETURN QUERY SELECT * FROM recurring._find_unserved(who, at, max_count);
     ELSIF EXISTS (SELECT FROM recurring._find_unserved(who, at, 1))
           OR EXISTS (SELECT FROM recurring._events e
-                     WHERE e.owner = who AND (SELECT true FROM recurring._runs r
-                         WHERE r.run_id = e.run_id AND r.owner = who))
+                     WHERE e.owner = who
+                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who))
           OR EXISTS (SELECT FROM recurring._leases l
                      WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
                        AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))

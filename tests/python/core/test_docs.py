@@ -31,7 +31,9 @@ def test_the_readmes_example(cluster, tmp_path):
     agent = Agent(command[2:], tmp_path / "log", {"PGHOST": cluster.host}, tmp_path)
     try:
         with psycopg.connect(cluster.dsn("shop", "app"), autocommit=True) as db:
-            ended = [finished(db, run_id) for (run_id,) in rows(db, "SELECT recurring.run_now(name) FROM recurring.jobs")]
+            ended = [
+                finished(db, run_id) for (run_id,) in rows(db, "SELECT recurring.run_now(name) FROM recurring.jobs")
+            ]
             assert [run.state for run in ended] == ["succeeded"] * 3
             assert any(run.output.startswith("report for 2") for run in ended)
             assert rows(db, "TABLE recurring.health") == []

@@ -100,7 +100,9 @@ def test_calls_read_no_more_beside_a_backlog(db, dsn, statistics):
     beside = one_round(db)
 
     # The indexes are a level deeper now. A scan of a backlog would read hundreds of pages more.
-    grown = {f"{n} {call}": (a, b) for n, (call, a, b) in enumerate(zip(CALLS, alone, beside, strict=True)) if b > 2 * a + 50}
+    grown = {
+        f"{n} {call}": (a, b) for n, (call, a, b) in enumerate(zip(CALLS, alone, beside, strict=True)) if b > 2 * a + 50
+    }
     assert grown == {}
     if statistics == "of full tables":
         assert {query: read for query in VIEWS if buffers(db, query) and (read := buffers(db, query)) > 60} == {}
