@@ -112,3 +112,17 @@ BEGIN
     END LOOP;
     RETURN expected;
 END $$;
+
+-- A run's wall-clock time. NULL in a zone that the server no longer knows, which must not stop other jobs.
+CREATE FUNCTION recurring._run_local(instant timestamptz, zone text) RETURNS timestamp
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF zone IS NULL OR zone = 'UTC' THEN
+        RETURN instant AT TIME ZONE 'UTC';
+    END IF;
+    BEGIN
+        RETURN recurring._local(instant, zone);
+    EXCEPTION WHEN data_exception THEN
+        RETURN NULL;
+    END;
+END $$;

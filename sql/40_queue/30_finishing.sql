@@ -65,7 +65,7 @@ BEGIN
         SELECT FROM recurring._definitions d
         WHERE d.definition_id = follower.definition_id AND d.owner = follower.owner
           AND instant BETWEEN coalesce(d.start_at, '-infinity') AND coalesce(d.end_at, 'infinity')
-          AND recurring._local(instant, (d.rule).zone)::date
+          AND recurring._run_local(instant, (d.rule).zone)::date
               <> ALL (coalesce(recurring._holidays(d.owner, d.except_calendar), '{}')));
 END $$;
 

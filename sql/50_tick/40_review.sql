@@ -11,9 +11,9 @@ RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (rule.timing).kind IS NOT NULL AND (
-        recurring._is_ahead(job.since, start_at, at)
-        OR job.next_run_at IS DISTINCT FROM
-           recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar)));
+        job.next_run_at IS DISTINCT FROM
+            recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar))
+        OR recurring._is_ahead(job.since, start_at, at));
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN false;  -- the tick reports it when the job falls due
 END $$;

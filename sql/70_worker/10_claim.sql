@@ -119,17 +119,3 @@ END $$;
 COMMENT ON FUNCTION recurring.claim IS
     'Starts attempts on the current role''s ready runs, by priority and then by due time, each under a lease. '
     'NULL for queues or handlers means any. "statements" is set for SQL that must be sent one statement at a time.';
-
--- A run's wall-clock time. A zone that the server no longer knows must not stop a claim of other runs.
-CREATE FUNCTION recurring._run_local(instant timestamptz, zone text) RETURNS timestamp
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF zone IS NULL OR zone = 'UTC' THEN
-        RETURN instant AT TIME ZONE 'UTC';
-    END IF;
-    BEGIN
-        RETURN recurring._local(instant, zone);
-    EXCEPTION WHEN data_exception THEN
-        RETURN NULL;
-    END;
-END $$;

@@ -116,6 +116,10 @@ SELECT recurring.schedule('broken', '0 * * * *', 'SELECT 1', time_zone => 'Europ
 UPDATE recurring._definitions SET rule.zone = 'Gone/Away', rule.timing.zone = 'Gone/Away' WHERE name = 'broken';
 SELECT is(t.tick('01:00'), 1, 'a job whose zone is gone harms no other');
 SELECT matches(t.health(), 'tick_error broken', 'and health reports it');
+SELECT recurring.schedule('follower', after => 'j', sql => 'SELECT 1') \gset
+UPDATE recurring._definitions SET rule.zone = 'Gone/Away' WHERE name = 'follower';
+SELECT is(t.drain(), 'j 01:00, follower 01:00', 'nor does a follower''s');
+SELECT lives_ok($$SELECT t.tick('00:00'), t.tick('01:00')$$, 'nor when the clock goes back');
 UPDATE recurring.jobs SET time_zone = 'UTC' WHERE name = 'broken';
 SELECT is((t.next('broken'), t.health())::text, ('02:00', 'no_agent')::text, 'it can be mended');
 
