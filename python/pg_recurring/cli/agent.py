@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,22 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from pg_recurring.agent.settings import Settings
+from pg_recurring.cli.options import seconds
 from pg_recurring.errors import RecurringError
 
 if TYPE_CHECKING:
     from pg_recurring.config.model import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
-_PART = rf"(\d+(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}|$) *"
-
-
-def duration(text: str) -> float:
-    """Seconds."""
-    if not re.fullmatch(f"(?:{_PART})+", text):
-        raise click.BadParameter(f"{text!r} is not a duration such as 500ms, 30s, 2m or 1h30m")
-    return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, text))
 
 
 def agent_options(command: Command) -> Command:
@@ -53,17 +43,17 @@ def agent_options(command: Command) -> Command:
         click.option("--app", "apps", metavar="MODULE:NAME", multiple=True, help="A Python App; repeat for several."),
         click.option("--queue", "queues", metavar="NAME", multiple=True, help="A queue to serve. Default: all."),
         click.option("--concurrency", default=8, show_default=True, help="Runs at a time, for each database."),
-        click.option("--poll", type=duration, default="5s", show_default=True, help="The longest sleep; at most 1m."),
+        click.option("--poll", type=seconds, default="5s", show_default=True, help="The longest sleep; at most 1m."),
         click.option(
             "--lease",
-            type=duration,
+            type=seconds,
             default="2m",
             show_default=True,
             help="How long after this agent is lost its runs are recovered.",
         ),
         click.option(
             "--stop-timeout",
-            type=duration,
+            type=seconds,
             default="30s",
             show_default=True,
             help="How long work may go on after SIGTERM.",

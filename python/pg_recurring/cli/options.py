@@ -1,6 +1,16 @@
 """Options that several commands share."""
 
+import re
+
 import click
+
+_UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+_PART = rf"(\d+(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}) *"
 
 dsn_option = click.option(
     "--dsn",
@@ -12,6 +22,16 @@ dsn_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 owner_option = click.option("--owner", metavar="ROLE", help="The role that owns the job, if it is not you.")
+
+
+def seconds(text: str) -> float:
+    """An option's duration, where no database is at hand to read it. A bare number is seconds."""
+    if re.fullmatch(r"\d+\.?\d*|\.\d+", text):
+        return float(text)
+    parts = text.lower().removeprefix("pt")
+    if not re.fullmatch(f"(?:{_PART})+", parts):
+        raise click.BadParameter(f"{text!r} is not a duration such as 500ms, 30s, '2 minutes' or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, parts))
 
 
 def examples(*lines: str) -> str:

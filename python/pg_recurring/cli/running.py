@@ -13,7 +13,7 @@ from pg_recurring.cli import terminal
 from pg_recurring.cli.arguments import RUN_ID, chosen_sql, read_durations, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
-from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
+from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
 from pg_recurring.cli.session import connected
 from pg_recurring.cli.times import duration, end_of, moment
 from pg_recurring.client import Client
@@ -30,8 +30,8 @@ wait_option = click.option(
 )
 wait_timeout_option = click.option(
     "--wait-timeout",
-    type=click.FloatRange(min=0),
-    metavar="SECONDS",
+    type=seconds,
+    metavar="DURATION",
     help=f"As --wait, but give up after this long, with exit code {STILL_UNFINISHED}. The run goes on.",
 )
 
@@ -40,14 +40,14 @@ def _standing(run: RunRecord) -> str:
     return f"Run {run.run_id} is {run.state}" + (f", waiting for {run.waiting_for}" if run.waiting_for else "")
 
 
-def _wait_for(client: Client, run: RunRecord, seconds: float | None) -> RunRecord:
+def _wait_for(client: Client, run: RunRecord, longest: float | None) -> RunRecord:
     # Finishing a run sends no NOTIFY, so this polls.
     began = time.monotonic()
     told = None
     with terminal.progress(_standing(run)) as show:
         while not run.finished:
             waited = time.monotonic() - began
-            if seconds is not None and waited >= seconds:
+            if longest is not None and waited >= longest:
                 break
             if waited > _PATIENCE and run.waiting_for != told and not terminal.shows_progress():
                 terminal.note(f"{_standing(run)}.")

@@ -79,7 +79,7 @@ def test_run_waits_and_its_exit_code_is_the_outcome(cli, db, worker):
     assert "division by zero" in cli("show", "--run", 2).stdout
     assert [job["name"] for job in cli.json("jobs", "--failed")] == ["divide"]
     assert "dismissed" in cli("cancel", 2).stdout
-    retried = cli.json("retry", 2, "--wait-timeout", 0, code=3)
+    retried = cli.json("retry", 2, "--wait-timeout", "0s", code=3)
     assert (retried["retry_of"], retried["state"]) == (2, "queued")
 
 
