@@ -27,6 +27,16 @@ def _zone(_context: click.Context, _parameter: click.Parameter, text: str | None
     raise click.BadParameter(f"{text!r} is neither an IANA name, such as Europe/Berlin, nor an offset, such as +05:30.")
 
 
+def _kind(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
+    """A kind's beginning will do, as people say que for que-scheduler."""
+    if text is None:
+        return None
+    meant = [kind for kind in KINDS if kind.startswith(text.lower().replace("_", "-"))]
+    if len(meant) == 1:
+        return meant[0]
+    raise click.BadParameter(f"{text!r} is not one of {', '.join(KINDS)}.")
+
+
 def _words(_context: click.Context, _parameter: click.Parameter, text: str) -> list[str]:
     try:
         words = shlex.split(text)
@@ -69,7 +79,7 @@ def _print(conversion: Conversion, source: str | None, strict: bool) -> None:
 
 @click.command(short_help="Print another tool's schedule file as ours.")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.Path(allow_dash=True, path_type=Path))
-@click.option("--from", "kind", type=click.Choice(KINDS), metavar="KIND", help=f"One of: {', '.join(KINDS)}.")
+@click.option("--from", "kind", callback=_kind, metavar="KIND", help=f"One of: {', '.join(KINDS)}.")
 @click.option("--to", type=click.Choice(["que"]), help="Make SQL jobs that insert into que_jobs, for Que's workers.")
 @click.option("--env", "environment", metavar="NAME", help="The Rails environment, where the file depends on one.")
 @click.option("--user", metavar="NAME", help="Take only this user's lines of a system crontab.")

@@ -214,3 +214,10 @@ def test_cutting_over_leaves_disabled_jobs_paused(convert, db):
     converted.path.write_text(converted.path.read_text().replace("\n  paused: true", "\n  paused: false"))
     converted.apply(db)
     assert rows(db, "SELECT name, state FROM recurring.jobs ORDER BY name") == [("a", "active"), ("b", "paused")]
+
+
+def test_a_kind_by_its_short_name(convert):
+    for kind in ("que", "resque", "Sidekiq", "que_scheduler"):
+        assert convert("a: {cron: '@daily'}", "--from", kind).job["handler"] == "a"
+    for kind in ("q", "", "celery"):
+        assert convert("a: {cron: '@daily'}", "--from", kind).refused("is not one of que-scheduler")
