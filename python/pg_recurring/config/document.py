@@ -23,6 +23,12 @@ from pg_recurring.config.values import (
 )
 from pg_recurring.errors import Problem
 
+# Arguments of recurring.schedule that a file gives in another way.
+_NOT_KEYS = {
+    "name": "A job's name is its key under  jobs:",
+    "owner": "A file's jobs belong to the role that applies it. Connect as that role.",
+}
+
 _PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 
@@ -73,6 +79,8 @@ class DocumentReader:
             hint = NO_BREAK_SPACE
         elif mapping.written.get(key) == "" and mapping.lines[key] == mapping.line and len(mapping) > 1:
             hint += " Between { and }, quote a value that holds a comma."
+        elif valid is JOB_FIELDS and key in _NOT_KEYS:
+            hint = _NOT_KEYS[key]
         elif valid is TOP_KEYS and isinstance(mapping[key], Map) and mapping[key].keys() & {"schedule", "sql"}:
             hint = "If this is a job, indent it under  jobs:"
         self.note(mapping.lines[key], f"{where}unknown key {shown(key)}", hint)

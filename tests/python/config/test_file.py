@@ -82,6 +82,19 @@ def test_paths_are_relative_to_the_file_wherever_it_is_read_from(load, tmp_path,
     assert handlers["bare"].cwd == "/home/someone"
 
 
+def test_the_arguments_of_schedule_that_are_no_keys(mistakes):
+    (_, name), (_, owner) = mistakes("""
+        source: s
+        jobs:
+          a:
+            name: a
+            owner: app
+            sql: SELECT 1
+    """)
+    assert "its key under" in name
+    assert "the role that applies it" in owner
+
+
 def test_every_mistake_is_reported_with_its_line(mistakes):
     found = mistakes("""
         handlers:
