@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import unquote
 
 from psycopg.pq import Conninfo
 
@@ -26,6 +26,8 @@ _LIBPQ_VARIABLES = {
 }
 _CONNECTION_VARIABLES = {*_LIBPQ_VARIABLES.values(), "PGSERVICEFILE", "PGSYSCONFDIR", "CREDENTIALS_DIRECTORY"}
 _AGENTS_OWN = ("PG_RECURRING_", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+# postgresql+psycopg://, jdbc:postgresql:// and postgis:// too.
+_URL_WITH_PASSWORD = re.compile(r"\bpostg[\w+]*://(?:[^\s:/]*:[^\s/]+@|\S*[?&]password=)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Launcher:
         own = _holders([dsn], inherited)
         foreign = _holders(others, inherited) - own
         self._python_env = {name: value for name, value in inherited.items() if name not in foreign}
-        self._plain_env = {name: value for name, value in self._python_env.items() if name not in own}
+        self._plain_env = {
+            name: value for name, value in self._python_env.items() if name not in own and not _has_password(value)
+        }
         parameters = parse_dsn(target.dsn)
         self._database_env = {
             **self._python_env,
@@ -86,6 +90,16 @@ class Launcher:
         }
 
 
+def _has_password(value: str) -> bool:
+    """Any PostgreSQL connection string with one: the agent does not know a password that it takes from ~/.pgpass."""
+    return bool(_URL_WITH_PASSWORD.search(value)) or {"dbname", "password"} <= set(re.findall(r"\b(\w+) *=", value))
+
+
+def _spellings(value: str) -> set[str]:
+    """As it stands, and without the escapes of a URL or of key=value pairs."""
+    return {value, unquote(value), re.sub(r"\\(.)", r"\1", value)}
+
+
 def _holders(dsns: list[str], environ: Mapping[str, str]) -> set[str]:
     """The variables that lead to these databases: libpq's own, and any with a secret in it, such as DATABASE_URL."""
     secrets = {"password": environ.get("PGPASSWORD", "")}
@@ -94,8 +108,8 @@ def _holders(dsns: list[str], environ: Mapping[str, str]) -> set[str]:
         parameters = secrets | parse_dsn(dsn)
         for password in filter(None, (parameters["password"], parameters.get("sslpassword"))):
             # A whole value, or inside a connection string: a password such as "app" must not take PATH with it.
-            secret = f"(?:{re.escape(password)}|{re.escape(quote(password, safe=''))})"
+            secret = re.escape(password)
             written = re.compile(rf"(?:^|password\s*=\s*'?){secret}(?:$|['&\s;])|:{secret}@")
-            found |= {name for name, value in environ.items() if written.search(value)}
+            found |= {name for name, value in environ.items() if any(map(written.search, _spellings(value)))}
         found |= {name for name, value in environ.items() if dsn and value == dsn}
     return found

@@ -94,6 +94,23 @@ def test_only_a_database_command_inherits_the_connection(agents, db, dsn, cluste
     assert run_row(db, connected).output == f"app|{connected}\n"
 
 
+def test_a_password_is_withheld_however_it_is_written(agents, db):
+    secrets = {
+        "X_PARTLY_ENCODED": "pgsql://app:it's%40a%2fb@db/shop",
+        "X_ESCAPED": r"host=db password='it\'s@a/b'",
+        "X_UNKNOWN_URL": "postgresql+psycopg://app:from-pgpass@db/shop",
+        "X_UNKNOWN_QUERY": "jdbc:postgresql://db/shop?user=app&password=from-pgpass",
+        "X_UNKNOWN_PAIRS": "dbname=shop password=from-pgpass",
+    }
+    harmless = {"X_URL": "postgresql://app@db:5432/shop", "X_PAIRS": "dbname=shop", "X_MAIL": "smtp://me:own@mail"}
+    names = shell("env | grep -o '^X_[A-Z_]*'")
+    plain, trusted = enqueue(db, handler="plain"), enqueue(db, handler="trusted")
+    handlers = {"plain": names, "trusted": names | {"database": True}}
+    agents.once(handlers=handlers, env=secrets | harmless | {"PGPASSWORD": "it's@a/b"})
+    assert set(run_row(db, plain).output.split()) == set(harmless)
+    assert set(run_row(db, trusted).output.split()) == set(secrets | harmless)
+
+
 def test_a_flood_of_output_costs_no_memory_and_holds_up_nothing(agents, db, tmp_path):
     flood = shell(
         "head -c 2000000000 /dev/zero; echo $$ > pids; while [ ! -e enough ]; do yes | head -c 9999999; done; echo end"
