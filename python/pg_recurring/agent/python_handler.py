@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import traceback
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Generator
 
 from pg_recurring import run, targets
 
@@ -20,6 +20,8 @@ def main() -> None:
             import asyncio
 
             asyncio.run(result)
+        elif isinstance(result, Generator | AsyncGenerator):
+            sys.exit(f"{sys.argv[1]} is a generator, so none of its code has run: a handler cannot yield")
     except Exception as error:
         # Without this frame, the traceback starts in the user's code.
         traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)

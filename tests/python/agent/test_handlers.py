@@ -230,3 +230,12 @@ def broken(run):
     assert broken.error == "exit status 1: KeyError: 'region'"
     assert 'reports.py", line 13, in broken' in broken.output
     assert "has no attribute 'absent'" in absent.error
+
+
+def test_a_function_that_yields_does_not_pass_for_done(agents, db, tmp_path):
+    (tmp_path / "lazy.py").write_text("def plain(run): yield\nasync def awaited(run): yield\n")
+    runs = {name: enqueue(db, handler=name) for name in ("plain", "awaited")}
+    agents.once(handlers={name: {"python": f"lazy:{name}"} for name in runs})
+    for name, run_id in runs.items():
+        assert run_row(db, run_id).state == "failed"
+        assert f"lazy:{name} is a generator" in run_row(db, run_id).error
