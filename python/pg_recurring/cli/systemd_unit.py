@@ -87,6 +87,7 @@ WantedBy=multi-user.target"""
 
 @click.command(
     "systemd-unit",
+    short_help="Print a hardened systemd unit for the agent.",
     epilog="""\b
 Examples:
   pg-recurring systemd-unit --user app --dsn dbname=shop --config recurring.yml \\
