@@ -4,7 +4,8 @@
 -- one. It updates no row and inserts into no index that a job's own transaction reads, so serializable jobs do not
 -- abort each other here.
 CREATE FUNCTION recurring._finish(
-    who name, ended_run bigint, held_token uuid, end_state text, end_output text, end_error text, at timestamptz
+    who name, ended_run bigint, held_token uuid, end_state text, end_output text, end_error text, at timestamptz,
+    began timestamptz DEFAULT NULL
 ) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -24,10 +25,10 @@ BEGIN
     INSERT INTO recurring._history (
         run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of, attempt,
         behind, quiet, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output, error)
-    VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at, run.started_at, at,
-            run.tick_id, run.retry_of, run.attempt, run.behind, run.quiet, end_state = 'failed' AND run.job IS NOT NULL,
-            held_token, who, run.job, run.origin, end_state, run.enqueued_by, run.agent, run.args,
-            end_output, end_error);
+    VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at,
+            coalesce(began, run.started_at), at, run.tick_id, run.retry_of, run.attempt, run.behind, run.quiet,
+            end_state = 'failed' AND run.job IS NOT NULL, held_token, who, run.job, run.origin, end_state,
+            run.enqueued_by, run.agent, run.args, end_output, end_error);
     INSERT INTO recurring._events (owner, job, token) VALUES (who, run.job, held_token)
     RETURNING (SELECT true FROM recurring._jobs j WHERE j.after = run.job AND j.owner IS NOT DISTINCT FROM who LIMIT 1)
     INTO followed;

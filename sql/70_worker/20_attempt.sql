@@ -24,16 +24,21 @@ COMMENT ON FUNCTION recurring.heartbeat IS
     'Extends the leases of an agent''s attempts. '
     'Returns the tokens whose work must stop: cancelled, or no longer held.';
 
-CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
+-- "began" replaces the time of the claim, which may have come ahead of the work.
+CREATE FUNCTION recurring._complete(held_run bigint, held_token uuid, output text, began timestamptz) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF token IS NULL OR NOT recurring._finish(current_user, run_id, token, 'succeeded',
+    IF held_token IS NULL OR NOT recurring._finish(current_user, held_run, held_token, 'succeeded',
         CASE WHEN octet_length(output) > 65536 THEN recurring._tail(output) ELSE output END, NULL,
-        recurring._enter(current_user))
+        recurring._enter(current_user), began)
     THEN
-        PERFORM recurring._refuse_token(run_id, token);
+        PERFORM recurring._refuse_token(held_run, held_token);
     END IF;
 END $$;
+
+CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
+LANGUAGE sql
+RETURN recurring._complete(run_id, token, output, NULL);
 COMMENT ON FUNCTION recurring.complete IS
     'Records an attempt''s success in the caller''s transaction, at any isolation level. A stale token raises 55000.';
 

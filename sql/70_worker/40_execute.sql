@@ -2,15 +2,17 @@
 -- name. PL/pgSQL prepares each expression anew in each transaction, so the usual path has as few as it can.
 
 -- Takes the attempt's advisory lock, names the connection after it, and returns what to run.
-CREATE FUNCTION recurring._begin_sql(held_run bigint, held_token uuid, OUT job_sql text, OUT job_shape text)
+CREATE FUNCTION recurring._begin_sql(
+    held_run bigint, held_token uuid, OUT job_sql text, OUT job_shape text, OUT began timestamptz
+)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     possible boolean;
 BEGIN
     IF pg_try_advisory_xact_lock(recurring._attempt_key(held_token)) THEN
-        SELECT d.sql, d.shape, d.in_transaction AND set_config('recurring.run', set_config(
+        SELECT d.sql, d.shape, clock_timestamp(), d.in_transaction AND set_config('recurring.run', set_config(
                    'application_name', recurring._attempt_name(r.run_id, r.attempt), true), true) <> ''
-        INTO job_sql, job_shape, possible
+        INTO job_sql, job_shape, began, possible
         FROM recurring._runs r,
              LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
                       WHERE d.definition_id = r.definition_id AND d.owner = r.owner OFFSET 0) d
@@ -108,8 +110,9 @@ BEGIN
              ELSE recurring._leave_run(caller[4]) END,
         CASE WHEN nullif(pg_catalog.current_setting('recurring.now', true), '') IS DISTINCT FROM caller[5]
              THEN pg_catalog.set_config('recurring.now', caller[5], false) END,
-        recurring.complete(held_run, held_token,
-            CASE WHEN row_count = 1 THEN '1 row' ELSE coalesce(row_count || ' rows', printed) END);
+        recurring._complete(held_run, held_token,
+            CASE WHEN row_count = 1 THEN '1 row' ELSE coalesce(row_count || ' rows', printed) END,
+            CASE WHEN caller[5] IS NULL THEN job.began END);
 END $$;
 
 CREATE FUNCTION recurring._leave_run(application_name text) RETURNS void
@@ -131,7 +134,9 @@ COMMENT ON FUNCTION recurring.execute IS
 CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[])
 LANGUAGE plpgsql AS $$
 DECLARE
-    stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + interval '40 milliseconds';
+    -- statement_timeout counts for the whole call, and the last job must have nearly all of it.
+    stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + least(
+        interval '40 milliseconds', nullif(pg_catalog.current_setting('statement_timeout'), '0')::interval / 100);
     bare CONSTANT recurring._session := recurring._bare_session();
 BEGIN
     FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP

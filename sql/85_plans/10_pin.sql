@@ -9,7 +9,7 @@ BEGIN
     || ARRAY(
         SELECT ('recurring.' || name)::regproc::regprocedure FROM unnest('{
             schedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs, set_calendar,
-            drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, complete, fail, release, add_output,
+            drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, _complete, fail, release, add_output,
             _begin_sql, _inline_round, _fail_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs,
             _last_run, _waiting_for, _last_attempt, _difference, _health}'::text[]) name)
     LOOP

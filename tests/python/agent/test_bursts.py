@@ -65,6 +65,21 @@ def test_a_job_that_ends_its_backend_costs_the_others_nothing(db, agents, effect
     assert (run_row(db, fatal).state, outcomes(db, fatal)) == ("failed", ["lost"] * 5)
 
 
+def test_each_attempt_has_its_own_times(db, agents, effects):
+    burst(db, 1000)
+    agents.once("--concurrency=1")
+    gaps = "SELECT started_at - lag(finished_at) OVER (ORDER BY finished_at) AS gap FROM recurring.attempts"
+    assert rows(db, f"SELECT count(*), min(gap) >= '0' FROM ({gaps}) gaps") == [(1000, True)]
+
+
+def test_a_series_leaves_each_job_its_statement_timeout(db):
+    burst(db, 2, "SELECT pg_sleep(0.03)")
+    claimed = rows(db, "SELECT array_agg(run_id), array_agg(token) FROM recurring.claim('a', 2)")[0]
+    db.execute("SET statement_timeout = '2s'")
+    db.execute("CALL recurring.execute_each(%s, %s)", claimed)
+    assert [run_row(db, run_id).state for run_id in claimed[0]] == ["succeeded", "running"]
+
+
 def test_only_runs_that_a_loss_cannot_harm_are_claimed_ahead(db):
     patient = burst(db, 3)
     (fragile,) = burst(db, 1, options=", rerun_lost => false")
