@@ -10,12 +10,14 @@ from tools.cluster import Cluster, run
 
 class Standby(Cluster):
     def __init__(self, primary):
-        super().__init__(workload.SERVER)
+        # Not --write-recovery-conf: it names options that the server's own libpq, if older, does not know.
+        super().__init__({**workload.SERVER, "primary_conninfo": primary.dsn()})
         self._primary = primary
 
     def initialise(self):
-        options = ("--write-recovery-conf", "--checkpoint=fast", "--no-sync", f"--dbname={self._primary.dsn()}")
+        options = ("--checkpoint=fast", "--no-sync", f"--dbname={self._primary.dsn()}")
         run(self.bin / "pg_basebackup", *options, f"--pgdata={self.data}", as_server=True)
+        (self.data / "standby.signal").touch()
 
 
 def set_and_reload(cluster, setting, to):
