@@ -47,7 +47,7 @@ def large_burst(bench: Bench) -> Iterator[Figure]:
     """50,000 due at once, for each job, against 5,000"""
     few, many = bench.sized(JOBS), bench.sized(JOBS) * 10
     for ours in (AGENT, WORK):
-        each_of_many = burst_time(bench, ours, many, is_long=True) / many
+        each_of_many = burst_time(bench, ours, many) / many
         each_of_few = burst_time(bench, ours, few) / few
         yield Figure(
             f"Each of {many:,} due at once, {ours.name}", each_of_many, f"of {few:,}", each_of_few, within=1.25

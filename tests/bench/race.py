@@ -34,13 +34,11 @@ def is_in_time(due: int) -> bool:
     return time.time() < due - QUIET_SECONDS
 
 
-def burst_time(
-    bench: Bench, contender: Contender, jobs: int, conditions: Conditions = PLAIN, *, is_long: bool = False
-) -> float:
+def burst_time(bench: Bench, contender: Contender, jobs: int, conditions: Conditions = PLAIN) -> float:
     """The median time from the due instant to the last row. Measures that ask for the same burst share it."""
 
     def measure() -> float:
-        heats = 1 if is_long or contender.is_slow else bench.repeats
+        heats = 1 if contender.is_slow else bench.repeats
         attempt = partial(_heat, bench, contender, jobs, conditions)
         return median(given_time_to_load(attempt, jobs * contender.seconds_to_load_a_job) for _ in range(heats))
 

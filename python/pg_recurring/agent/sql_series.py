@@ -24,8 +24,9 @@ class SqlSeries(SqlWork):
 
     def start_with(self, conn: Connection, rest: deque[Attempt], reserve: Reserve) -> None:
         self._rest, self._reserve = rest, reserve
-        ids, tokens = zip(*((str(each.run_id), each.token) for each in (self._attempt, *rest)), strict=True)
-        self._execute = f"CALL recurring.execute_each('{{{','.join(ids)}}}', '{{{','.join(tokens)}}}')"
+        attempts = [self._attempt, *rest]
+        ids, tokens = ",".join(str(each.run_id) for each in attempts), ",".join(each.token for each in attempts)
+        self._execute = f"CALL recurring.execute_each('{{{ids}}}', '{{{tokens}}}')"
         self._attach(conn)
         conn.on_notice = self._heard
         self._stalled = asyncio.get_running_loop().call_later(_SERIES_OVER, self._give_up_rest)
