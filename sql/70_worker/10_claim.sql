@@ -101,10 +101,11 @@ BEGIN
                 recurring._check_at_least('spare', spare, 0);
     END IF;
     run_ids := recurring._pick_runs(who, max_count, spare, queues, recurring._lanes(handlers, take_sql), handlers, at);
-    -- The clock is read again: the attempt before one of these may have ended after this call began.
-    IF cardinality(run_ids) = 0 OR recurring._start(who, run_ids, agent, held_for, false, recurring._now()) IS NULL THEN
+    IF cardinality(run_ids) = 0 THEN
         RETURN;
     END IF;
+    -- The clock is read again: the attempt before one of these may have ended after this call began.
+    PERFORM recurring._start(who, run_ids, agent, held_for, false, recurring._now());
     RETURN QUERY
     SELECT r.run_id, r.token, r.job_id, r.job, r.scheduled_for, r.attempt, d.sql, d.handler, coalesce(r.args, d.args),
            d.timeout, d.in_transaction, who, d.queue, coalesce((d.rule).zone, 'UTC'),
