@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pg_recurring.connection import connect
+from pg_recurring.base.connection import connect
 from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
 from tools.cluster import PROJECT, Cluster

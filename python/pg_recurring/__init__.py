@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pg_recurring.client import Client
     from pg_recurring.run import Run
 
-from pg_recurring.errors import (
+from pg_recurring.base.errors import (
     ConfigError,
     Conflict,
     ConnectionFailed,

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pg_recurring import run, targets
-from pg_recurring.errors import RecurringError
+from pg_recurring import run
+from pg_recurring.base import targets
+from pg_recurring.base.errors import RecurringError
 
 if TYPE_CHECKING:
-    from pg_recurring.agent.embedded import EmbeddedAgent
+    from pg_recurring.agent.host.embedded import EmbeddedAgent
     from pg_recurring.config.model import Config
 
 Function = TypeVar("Function", bound=Callable[[run.Run], object])
@@ -100,9 +101,9 @@ class App:
         if run.current or (self._agent and self._agent.running):
             return
         from pg_recurring.agent.definitions import Definitions
-        from pg_recurring.agent.embedded import EmbeddedAgent
+        from pg_recurring.agent.host.embedded import EmbeddedAgent
         from pg_recurring.agent.settings import Settings
-        from pg_recurring.connection import resolve_dsn
+        from pg_recurring.base.connection import resolve_dsn
 
         names = (queues,) if isinstance(queues, str) else tuple(queues)
         settings = Settings(names, concurrency, _seconds(poll), _seconds(lease), _seconds(stop_timeout), apply=apply)
@@ -140,7 +141,7 @@ def _seconds(duration: float | timedelta) -> float:
 
 
 def _as_json(name: str, job: dict[str, Any]) -> dict[str, Any]:
-    from pg_recurring import jsontext
+    from pg_recurring.base import jsontext
 
     def plain(value: object) -> str:
         if isinstance(value, timedelta):

@@ -58,7 +58,7 @@ class Run:
         It belongs to this attempt: `recurring.run_id()` and its like work on it, and it is ended before a rerun.
         As usual in psycopg, `with run.connect() as conn:` commits at the end of the block.
         """
-        from pg_recurring.connection import connect
+        from pg_recurring.base.connection import connect
 
         name = f"pg_recurring run {self.run_id}/{self.attempt}"
         return connect(self._dsn, **({"autocommit": False, "application_name": name} | options))

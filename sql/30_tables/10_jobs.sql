@@ -89,7 +89,7 @@ CREATE TABLE recurring._jobs (
     since_offset  integer NOT NULL,      -- the zone's offset at "since" when it was stored, see _expected_next
     plain_for     integer NOT NULL,      -- for these seconds after due_at, what is due is just next_run_at
     paused        boolean NOT NULL,
-    held          boolean NOT NULL,      -- due, but behind an unfinished run; that run's event lets it go
+    blocked          boolean NOT NULL,      -- due, but behind an unfinished run; that run's event lets it go
     disposable    boolean NOT NULL,      -- a one-off job with a start_at, which pruning removes in the end
     passive       boolean NOT NULL,      -- manual, or "after" another: it has no cursor, and never finishes
     owner         name NOT NULL,
@@ -104,7 +104,7 @@ CREATE TABLE recurring._jobs (
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;
 CREATE UNIQUE INDEX _jobs_by_name ON recurring._jobs (name, owner) WHERE name IS NOT NULL;
-CREATE INDEX _jobs_due ON recurring._jobs (owner, due_at) WHERE NOT paused AND NOT held AND run_count < max_runs;
+CREATE INDEX _jobs_due ON recurring._jobs (owner, due_at) WHERE NOT paused AND NOT blocked AND run_count < max_runs;
 CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS NOT NULL;
 CREATE INDEX _jobs_by_after ON recurring._jobs (after, owner) WHERE after IS NOT NULL;
 CREATE INDEX _jobs_by_on_failure ON recurring._jobs (on_failure, owner) WHERE on_failure IS NOT NULL;

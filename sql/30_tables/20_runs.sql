@@ -20,14 +20,14 @@ CREATE TABLE recurring._runs (
     conflicts     integer NOT NULL DEFAULT 0,  -- serialization failures and deadlocks
     priority      integer,
     rerun_lost    boolean,
-    behind        boolean NOT NULL DEFAULT false,  -- backfilled: it goes after scheduled runs
-    quiet         boolean NOT NULL DEFAULT false,  -- made by on_failure: it sets off no other run
-    turn          boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running
+    is_backfill        boolean NOT NULL DEFAULT false,  -- backfilled: it goes after scheduled runs
+    no_followups         boolean NOT NULL DEFAULT false,  -- made by on_failure: it sets off no other run
+    exclusive          boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running
     token         uuid,
     owner         name NOT NULL,
     job           text COLLATE "C",
     origin        text NOT NULL,
-    stage         text COLLATE "C" NOT NULL DEFAULT 'held',  -- held or retrying, then ready, then running
+    stage         text COLLATE "C" NOT NULL DEFAULT 'waiting',  -- held or retrying, then ready, then running
     queue         text COLLATE "C",
     lane          text COLLATE "C",      -- set only while ready: this is what puts a run in the claim index
     handler       text COLLATE "C",
@@ -40,14 +40,14 @@ CREATE TABLE recurring._runs (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
 CREATE UNIQUE INDEX _runs_key ON recurring._runs (run_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._runs REPLICA IDENTITY USING INDEX _runs_key;
-CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, behind, due_at, run_id)
+CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, is_backfill, due_at, run_id)
     WHERE lane IS NOT NULL;
-CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, behind, due_at, run_id) WHERE job IS NOT NULL;
+CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, due_at, run_id) WHERE job IS NOT NULL;
 -- How a job's own transaction finds its run. Reading the key, into which its followers' runs go, would make
 -- serializable jobs abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
 -- By name, not by id: a job that is unscheduled and scheduled again still waits for its earlier self.
-CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE turn;
+CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive;
 
 -- Leases and cancel requests stand apart from their runs. Were the run's row updated while its job is at work, a job
 -- above READ COMMITTED could never complete.
@@ -70,13 +70,13 @@ CREATE TABLE recurring._cancel_requests (
 );
 
 -- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so any transaction at any
--- isolation level can leave the rest to _settle. An event too many is harmless.
-CREATE TABLE recurring._events (
+-- isolation level can leave the rest to _process_wakeups. An event too many is harmless.
+CREATE TABLE recurring._wakeups (
     wake_at timestamptz NOT NULL DEFAULT '-infinity',
     run_id  bigint,
     token   uuid,  -- a lease that has ended
     owner   name NOT NULL,
     job     text COLLATE "C"
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
-CREATE INDEX _events_by_time ON recurring._events (owner, wake_at);
-ALTER TABLE recurring._events REPLICA IDENTITY FULL;
+CREATE INDEX _wakeups_by_time ON recurring._wakeups (owner, wake_at);
+ALTER TABLE recurring._wakeups REPLICA IDENTITY FULL;

@@ -13,8 +13,8 @@ CREATE TABLE recurring._history (
     retry_of      bigint,
     retried_as    bigint,
     attempt       integer NOT NULL,
-    behind        boolean NOT NULL,
-    quiet         boolean NOT NULL,
+    is_backfill        boolean NOT NULL,
+    no_followups         boolean NOT NULL,
     unresolved    boolean NOT NULL,  -- a job's failure that health reports and pruning keeps
     token         uuid,
     owner         name NOT NULL,

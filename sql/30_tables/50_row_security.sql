@@ -7,7 +7,7 @@ DECLARE
 BEGIN
     FOREACH owned IN ARRAY ARRAY[
         'recurring._definitions', 'recurring._jobs', 'recurring._calendars', 'recurring._runs', 'recurring._leases',
-        'recurring._cancel_requests', 'recurring._events', 'recurring._history', 'recurring._attempts',
+        'recurring._cancel_requests', 'recurring._wakeups', 'recurring._history', 'recurring._attempts',
         'recurring._skips', 'recurring._ticks', 'recurring._changes', 'recurring._owners', 'recurring._sweeps',
         'recurring._agents'
     ]::regclass[] LOOP

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
+from pg_recurring.agent.db.connection import LOST_TOUCH
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.threads import in_thread
-from pg_recurring.agent.wire import LOST_TOUCH
 
 
 class Applier:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from psycopg import IsolationLevel
 
+from pg_recurring.base.connection import connect
+from pg_recurring.base.errors import ConfigError
 from pg_recurring.config import apply_config
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
-from pg_recurring.connection import connect
-from pg_recurring.errors import ConfigError
 
 # An agent that is frozen or cut off half way must not keep the jobs locked.
 _APPLYING = """

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
-from pg_recurring.errors import RecurringError
-from pg_recurring.text import visible
+from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.text import visible
 
 _LEVELS = {logging.INFO: "info", logging.WARNING: "warning", logging.ERROR: "error"}
 _FLUSH_AFTER = 0.02

@@ -8,15 +8,15 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
+from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.keeper import Keeper
-from pg_recurring.agent.launch import Launcher
+from pg_recurring.agent.handlers.keeper import Keeper
+from pg_recurring.agent.handlers.launch import Launcher
 from pg_recurring.agent.log import Log
+from pg_recurring.agent.loop import DatabaseLoop
 from pg_recurring.agent.settings import Settings
-from pg_recurring.agent.target import Target
-from pg_recurring.agent.worker import Worker
-from pg_recurring.connection import describe_dsn
-from pg_recurring.text import counted
+from pg_recurring.base.connection import describe_dsn
+from pg_recurring.base.text import counted
 
 # Long enough to learn that a password is wrong; a server that does not answer must not hold up the start.
 _READY_WITHIN = 5
@@ -35,7 +35,7 @@ class Service:
         self._keeper = Keeper(log)
         self._stop_asked, self._hurry = asyncio.Event(), asyncio.Event()
         self._workers = [
-            Worker(
+            DatabaseLoop(
                 self.name,
                 target,
                 settings,
@@ -92,7 +92,7 @@ class Service:
         await self._until_idle(tasks, self._settings.stop_timeout, self._hurry)
         for worker in self._workers:
             worker.stop_work()
-        await self._until_idle(tasks, 2 * self._settings.grace + _LAST_WORDS, asyncio.Event())
+        await self._until_idle(tasks, 2 * self._settings.kill_delay + _LAST_WORDS, asyncio.Event())
         await asyncio.wait(tasks, timeout=_LAST_WORDS)
 
     async def _until_idle(self, tasks: list[asyncio.Task[None]], timeout: float, cut_short: asyncio.Event) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 
 DAY = 86_400
 _RANGES = {"concurrency": (1, 1000), "poll": (0.01, 60), "lease": (1, DAY), "stop_timeout": (0, DAY)}
@@ -30,14 +30,14 @@ class Settings:
                 raise RecurringError(f"{name.replace('_', '-')} must be from {least} to {most}{unit}, not {given:g}")
 
     @property
-    def grace(self) -> float:
+    def kill_delay(self) -> float:
         """From asking work to stop (SIGTERM, a cancel request) to forcing it."""
         return min(5, self.lease / 8)
 
     @property
     def working_time(self) -> float:
-        """How long work may go on after its lease was asked for: one grace to ask it to stop, and one to force it."""
-        return self.lease - 2 * self.grace
+        """How long work may go on after its lease was asked for. It leaves time to ask it to stop, and to force it."""
+        return self.lease - 2 * self.kill_delay
 
     @property
     def heartbeat(self) -> float:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from pg_recurring.agent.settings import Settings
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.cli.options import seconds
-from pg_recurring.errors import RecurringError
 
 if TYPE_CHECKING:
     from pg_recurring.config.model import Config
@@ -90,11 +90,11 @@ def agent(
 
     Any number of agents may run, on any hosts. SIGTERM stops one in good order; SIGHUP reloads its files.
     """
-    from pg_recurring.agent.daemon import run_daemon
     from pg_recurring.agent.definitions import Definitions
+    from pg_recurring.agent.host.daemon import run_daemon
     from pg_recurring.agent.log import Log, StandardError
+    from pg_recurring.base.connection import resolve_dsn
     from pg_recurring.config import load_configs
-    from pg_recurring.connection import resolve_dsn
 
     def load() -> Definitions:
         return Definitions([*load_configs(configs, os.environ), *map(_app_config, apps)])
@@ -109,7 +109,7 @@ def agent(
 
 def _app_config(target: str) -> Config:
     from pg_recurring.app import App
-    from pg_recurring.targets import resolve
+    from pg_recurring.base.targets import resolve
 
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())

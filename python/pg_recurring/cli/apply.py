@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+from pg_recurring.base.errors import ConfigError, Problem
+from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
 from pg_recurring.cli.arguments import file_path
 from pg_recurring.cli.difference import Difference, calendar_differences, job_differences, render
@@ -16,8 +18,6 @@ from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
 from pg_recurring.config import Config, apply_config
 from pg_recurring.config.loading import CONFIG_VARIABLE, read_configs
-from pg_recurring.errors import ConfigError, Problem
-from pg_recurring.text import counted
 
 files_argument = click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
 adopt_option = click.option(

@@ -9,6 +9,9 @@ from pathlib import Path
 import click
 import psycopg
 
+from pg_recurring.base.connection import DSN_VARIABLE
+from pg_recurring.base.errors import Problem, RecurringError, in_order
+from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
 from pg_recurring.cli.apply import adopt_jobs, adopt_option, files_argument, read_files
 from pg_recurring.cli.failures import complain
@@ -17,9 +20,6 @@ from pg_recurring.cli.session import connected
 from pg_recurring.config import Config, handler_checks
 from pg_recurring.config.database import database_problems
 from pg_recurring.config.offline import UNCHECKED, offline_problems
-from pg_recurring.connection import DSN_VARIABLE
-from pg_recurring.errors import Problem, RecurringError, in_order
-from pg_recurring.text import counted
 
 INCOMPLETE = 3
 _NAMING_A_DATABASE = (DSN_VARIABLE, "PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSERVICE")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 from click.shell_completion import get_completion_class
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.cli.options import examples
-from pg_recurring.errors import RecurringError
 
 _NAMES = """
     SELECT name FROM recurring.jobs
@@ -18,7 +18,7 @@ def job_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> li
     """The names that start with what was typed. A prompt must not hang or be written over, so failure is silent."""
     import psycopg
 
-    from pg_recurring.connection import connect
+    from pg_recurring.base.connection import connect
 
     try:
         with connect(ctx.params.get("dsn"), connect_timeout=2) as conn, conn.transaction():

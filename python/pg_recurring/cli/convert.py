@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
+from pg_recurring.base.connection import connect
+from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.text import counted
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option
-from pg_recurring.connection import connect
 from pg_recurring.convert import KINDS
 from pg_recurring.convert.conversion import Conversion
 from pg_recurring.convert.zones import find_zone
-from pg_recurring.errors import RecurringError
-from pg_recurring.text import counted
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:

@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 import click
 
+from pg_recurring.base.text import visible
 from pg_recurring.cli import terminal
 from pg_recurring.client import Client
 from pg_recurring.config import Config
 from pg_recurring.config.exported import as_written
 from pg_recurring.config.fields import JOB_FIELDS
 from pg_recurring.config.yaml_writer import inline
-from pg_recurring.text import visible
 
 Definition = Mapping[str, Any]
 

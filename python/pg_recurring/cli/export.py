@@ -10,13 +10,13 @@ from typing import Any
 import click
 import psycopg
 
+from pg_recurring.base.errors import NotFound
 from pg_recurring.cli import terminal
 from pg_recurring.cli.options import dsn_option, examples
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
 from pg_recurring.config import dump
 from pg_recurring.config.exported import as_written
-from pg_recurring.errors import NotFound
 
 Jobs = dict[str, dict[str, Any]]
 

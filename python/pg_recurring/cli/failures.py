@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import click
 import psycopg
 
-from pg_recurring.errors import ConfigError, RecurringError, Refused
-from pg_recurring.refusals import refusal
-from pg_recurring.text import visible
+from pg_recurring.base.errors import ConfigError, RecurringError, Refused
+from pg_recurring.base.refusals import refusal
+from pg_recurring.base.text import visible
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
+from pg_recurring.base.connection import connect
+from pg_recurring.base.text import visible
 from pg_recurring.cli.options import dsn_option
-from pg_recurring.connection import connect
 from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
 from pg_recurring.install.statements import install_sql, uninstall_sql
-from pg_recurring.text import visible
 
 print_option = click.option(
     "--print", "print_only", is_flag=True, help="Print the SQL, for a migration tool, and change nothing."

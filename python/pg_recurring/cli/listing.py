@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import click
 
+from pg_recurring.base.errors import InvalidValue, NotFound
 from pg_recurring.cli import tables, terminal
 from pg_recurring.cli.arguments import refuse_unquoted
 from pg_recurring.cli.completion import job_names
@@ -19,7 +20,6 @@ from pg_recurring.cli.times import duration, end_of, moment
 from pg_recurring.client import Client
 from pg_recurring.client.rows import Job, JobState, RunRecord, RunState
 from pg_recurring.config.defaults import zone_in
-from pg_recurring.errors import InvalidValue, NotFound
 
 Fetch = Callable[..., Sequence[Any]]
 

@@ -17,7 +17,7 @@ dsn_option = click.option(
     metavar="DSN",
     help="The database: a connection string or URL. Default: PG_RECURRING_DSN, then libpq's PG* variables.",
 )
-"""Passes `dsn: str | None`, for `pg_recurring.connection.connect`."""
+"""Passes `dsn: str | None`, for `pg_recurring.base.connection.connect`."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import psycopg
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
+from pg_recurring.base.connection import connect
 from pg_recurring.cli.failures import complain
 from pg_recurring.client import Client
-from pg_recurring.connection import connect
 from pg_recurring.install import check_version
 
 

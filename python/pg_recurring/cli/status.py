@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import click
 
+from pg_recurring.base.text import counted, visible
 from pg_recurring.cli import tables, terminal
 from pg_recurring.cli.failures import reported
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client.rows import HealthProblem
-from pg_recurring.text import counted, visible
 
 OK, WARNING, ERROR, UNKNOWN = range(4)
 

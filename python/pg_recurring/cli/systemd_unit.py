@@ -14,11 +14,11 @@ import click
 from psycopg.conninfo import make_conninfo
 
 from pg_recurring.agent.settings import Settings
+from pg_recurring.base.connection import parse_dsn, resolve_dsn
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.cli.agent import agent_options
 from pg_recurring.cli.failures import complain
 from pg_recurring.config.loading import CONFIG_VARIABLE
-from pg_recurring.connection import parse_dsn, resolve_dsn
-from pg_recurring.errors import RecurringError
 
 _SECRETS_FILE = "/etc/pg-recurring/agent.env"
 _PASSED_ON = {"PGHOST": "host", "PGPORT": "port", "PGDATABASE": "dbname", "PGUSER": "user", "PGSSLMODE": "sslmode"}
@@ -126,7 +126,7 @@ def systemd_unit(
             folder=folder.replace("%", "%%"),
             account=f"User={user}" if user else "User=pg-recurring\nDynamicUser=yes",
             secrets_file=_SECRETS_FILE,
-            stop_seconds=math.ceil(settings.stop_timeout + 2 * settings.grace + 10),
+            stop_seconds=math.ceil(settings.stop_timeout + 2 * settings.kill_delay + 10),
             # A real account may keep ~/.pgpass there.
             protect_home="read-only" if user or at_home else "yes",
             private_tmp="no" if in_tmp else "yes",

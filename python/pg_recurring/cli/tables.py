@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from pg_recurring.base.text import visible
 from pg_recurring.cli import terminal
-from pg_recurring.text import visible
 
 _GAP = 2
 _LONGEST_CELL = 2000

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 
 import click
 
-from pg_recurring import jsontext
-from pg_recurring.text import visible
+from pg_recurring.base import jsontext
+from pg_recurring.base.text import visible
 
 # JSON escapes C0 by itself; these too would be obeyed by a terminal.
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -6,8 +6,8 @@ import os
 
 import click
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.cli.options import dsn_option, examples
-from pg_recurring.errors import RecurringError
 
 
 @click.command(

@@ -1,14 +1,14 @@
 """The SQL interface as typed Python."""
 
-from pg_recurring.client.asking import Asking
-from pg_recurring.client.defining import Defining
-from pg_recurring.client.running import Running
-from pg_recurring.client.working import Working
+from pg_recurring.client.jobs import JobCalls
+from pg_recurring.client.queries import Queries
+from pg_recurring.client.runs import RunCalls
+from pg_recurring.client.worker import WorkerCalls
 
 __all__ = ["Client"]
 
 
-class Client(Defining, Running, Asking, Working):
+class Client(JobCalls, RunCalls, Queries, WorkerCalls):
     """A method for each SQL function and view, on a psycopg connection of yours.
 
     Calls join the connection's transaction: the Client never commits, rolls back or closes. An argument that is None

@@ -8,10 +8,10 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
+from pg_recurring.base.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
+from pg_recurring.base.refusals import refusals
 from pg_recurring.config.model import Config
-from pg_recurring.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
-from pg_recurring.refusals import refusals
 
 Connection = psycopg.Connection[Any]
 

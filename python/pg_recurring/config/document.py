@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from pg_recurring.base.errors import Problem
 from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
@@ -21,7 +22,6 @@ from pg_recurring.config.values import (
     field_value,
     shown,
 )
-from pg_recurring.errors import Problem
 
 # Arguments of recurring.schedule that a file gives in another way.
 _NOT_KEYS = {

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pg_recurring.base.errors import ConfigError, Problem
 from pg_recurring.config.fields import JOB_FIELDS, nearest
 from pg_recurring.config.model import Config
 from pg_recurring.config.values import BadValue, field_value, parse_json
-from pg_recurring.errors import ConfigError, Problem
 
 PREFIX = "PG_RECURRING_SCHEDULE_"
 _VARIABLE = re.compile(rf"{PREFIX}(0|[1-9][0-9]{{0,8}})_(.+?)(_FILE)?")

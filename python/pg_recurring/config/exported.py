@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 from pg_recurring.config.fields import JOB_FIELDS
 
 

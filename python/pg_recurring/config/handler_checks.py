@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
+from pg_recurring.base.errors import Problem
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
-from pg_recurring.errors import Problem
 
 IMPORT_SECONDS = 60
 # Finding the nearest name compares it with every handler, so it is done for the first few only.

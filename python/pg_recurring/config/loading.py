@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pg_recurring.base.errors import ConfigError, Problem
 from pg_recurring.config import defaults, environment
 from pg_recurring.config.document import DocumentReader
 from pg_recurring.config.model import Config
-from pg_recurring.errors import ConfigError, Problem
 
 CONFIG_VARIABLE = "PG_RECURRING_CONFIG"
 

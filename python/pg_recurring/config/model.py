@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pg_recurring.errors import Problem
+from pg_recurring.base.errors import Problem
 
 ANY_HANDLER = "*"
 PLACEHOLDERS = ("job_id", "run_id", "scheduled_for")

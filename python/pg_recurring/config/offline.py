@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from pg_recurring.base.errors import Problem
 from pg_recurring.config.model import Config
-from pg_recurring.errors import Problem
 
 UNCHECKED = "schedules, time zones, times, intervals, limits, and names that the files do not define"
 

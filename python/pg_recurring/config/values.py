@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 from pg_recurring.config.fields import CHOICES, JOB_FIELDS
 from pg_recurring.config.yaml_writer import inline
 

@@ -15,10 +15,10 @@ from typing import Any, NoReturn
 
 import yaml
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
+from pg_recurring.base.errors import ConfigError, Problem
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.config.yaml_syntax import explain
-from pg_recurring.errors import ConfigError, Problem
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100

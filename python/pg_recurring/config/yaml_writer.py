@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 
 _PLAIN = re.compile(r"(?:[^\W\d]|/)(?:[\w ./()=;*'+@$-]|:(?=[\w:/]))*(?<! )")
 _RESERVED = frozenset(("null", "true", "false", "yes", "no", "on", "off", "y", "n"))

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
+from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.text import counted, visible
 from pg_recurring.config import dump
 from pg_recurring.config.fields import JOB_FIELDS
-from pg_recurring.errors import RecurringError
-from pg_recurring.text import counted, visible
 
 LONGEST_NAME = 500
 # Of `sql` and of `args`.

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import crontab_command, vixie
 from pg_recurring.convert.conversion import LIKE_CRON, Conversion, LeftOut, Note, fingerprint, quote
 from pg_recurring.convert.crontab_lines import Line, has_user_field, home_of, lines_of
 from pg_recurring.convert.zones import find_zone, host_zone
-from pg_recurring.errors import RecurringError
 
 # At four bytes a character, the 128 KiB that Linux lets one argument have.
 LONGEST_COMMAND = 32_000

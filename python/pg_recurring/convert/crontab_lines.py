@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 
 _ASSIGNMENT = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="'][^\s=]*))[ \t]*=[ \t]*(.*)""")
 # cronie takes a dash in front of a line as "do not log it".

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.yaml_reader import MAX_DEPTH
-from pg_recurring.errors import RecurringError
 
 UNKNOWN = "\ue000"
 

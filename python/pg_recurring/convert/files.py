@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pg_recurring.base.errors import Problem, RecurringError
 from pg_recurring.config.yaml_reader import parse_yaml, read_text
 from pg_recurring.convert import CRONTAB_KINDS, KINDS, RUBY_KINDS
 from pg_recurring.convert.conversion import Conversion
@@ -18,7 +19,6 @@ from pg_recurring.convert.qbt import convert_qbt, is_qbt
 from pg_recurring.convert.ruby import RubyOptions, convert_ruby
 from pg_recurring.convert.ruby_file import has_entries
 from pg_recurring.convert.ruby_yaml import ruby_scalar
-from pg_recurring.errors import Problem, RecurringError
 
 
 @dataclass(frozen=True)

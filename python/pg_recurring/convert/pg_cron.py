@@ -9,10 +9,10 @@ from typing import Any
 import psycopg
 from psycopg.rows import class_row
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import vixie
 from pg_recurring.convert.conversion import Conversion, LeftOut, Note, quote
 from pg_recurring.convert.zones import find_zone
-from pg_recurring.errors import RecurringError
 
 # Through to_jsonb, because old versions lack the columns jobname and active.
 _JOBS = """

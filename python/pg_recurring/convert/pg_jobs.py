@@ -8,11 +8,11 @@ from typing import Any
 
 import psycopg
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert.conversion import LIKE_CRON, Conversion, quote
 from pg_recurring.convert.pg_jobs_windows import read_window
 from pg_recurring.convert.zones import find_zone
-from pg_recurring.errors import RecurringError
 
 _JOBS = "SELECT id, job_name, schedule::text, job_definition::text FROM jobs.job_schedule ORDER BY id"
 

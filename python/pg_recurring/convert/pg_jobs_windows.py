@@ -12,7 +12,7 @@ from typing import Any
 
 import psycopg
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 from pg_recurring.convert.conversion import LeftOut, Note, quote
 from pg_recurring.convert.cron import MONTH_LENGTHS
 

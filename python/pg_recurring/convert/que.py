@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 from pg_recurring.convert.conversion import LeftOut, holds
 from pg_recurring.convert.zones import OFFSET
 

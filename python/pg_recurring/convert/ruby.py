@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.tree import Map
 from pg_recurring.convert import que
 from pg_recurring.convert.conversion import Conversion, LeftOut, Note, holds, quote
@@ -13,7 +14,6 @@ from pg_recurring.convert.erb import UNKNOWN, Template
 from pg_recurring.convert.fugit import read_duration, read_schedule
 from pg_recurring.convert.ruby_file import TIMING_KEYS, Entry, entries
 from pg_recurring.convert.ruby_yaml import Unquoted, json_value, lines_of, symbol_keys
-from pg_recurring.errors import RecurringError
 
 _CARRIED = frozenset(
     (

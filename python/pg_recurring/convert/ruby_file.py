@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.convert.conversion import Conversion, quote
 from pg_recurring.convert.ruby_yaml import Unquoted, symbol_keys
-from pg_recurring.errors import RecurringError
 
 TIMING_KEYS = ("cron", "every", "interval", "at", "in")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pg_recurring.errors import NotInstalled, RecurringError
+from pg_recurring.base.errors import NotInstalled, RecurringError
 from pg_recurring.install.scripts import Scripts
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.install import check_version, not_installed
 from pg_recurring.install.scripts import Scripts
 from pg_recurring.install.statements import PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from pathlib import Path
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 
 _PACKAGED = Path(__file__).parent / "extension"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from starlette.requests import Request
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 
 TOKEN_VARIABLE = "PG_RECURRING_WEB_TOKEN"
 SESSION_SECONDS = 30 * 24 * 3600

@@ -10,7 +10,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from pg_recurring import jsontext
+from pg_recurring.base import jsontext
 from pg_recurring.web import listings, parameters
 from pg_recurring.web.database import Row, Session
 from pg_recurring.web.endpoints import route

@@ -10,11 +10,11 @@ from typing import Any
 
 import psycopg
 
-from pg_recurring import errors
+from pg_recurring.base import errors
+from pg_recurring.base.connection import connect
+from pg_recurring.base.refusals import refusals
 from pg_recurring.client import Client
-from pg_recurring.connection import connect
 from pg_recurring.install import check_version
-from pg_recurring.refusals import refusals
 from pg_recurring.web.problems import Problem
 
 Row = dict[str, Any]

@@ -8,8 +8,8 @@ from itertools import pairwise
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pg_recurring.base.errors import InvalidValue
 from pg_recurring.config.defaults import zone_in
-from pg_recurring.errors import InvalidValue
 from pg_recurring.web import parameters
 from pg_recurring.web.database import Session
 from pg_recurring.web.rendering import render

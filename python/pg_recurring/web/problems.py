@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.web.rendering import render
 
 

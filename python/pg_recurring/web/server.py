@@ -7,8 +7,8 @@ import socket
 
 import uvicorn
 
-from pg_recurring.connection import describe_dsn, resolve_dsn
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.connection import describe_dsn, resolve_dsn
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.web.access import TOKEN_VARIABLE, Access
 from pg_recurring.web.app import create_app
 

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from agents import enqueue, finished, gone, outcomes, pids_in, run_row, shell
-from pg_recurring.agent import keeper_process
+from pg_recurring.agent.handlers import keeper_process
 from support import value, wait_for
 
 FAMILY = "sleep 600 & echo $$ $! >> pids; wait"

@@ -6,7 +6,8 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pg_recurring import ConfigError, jsontext
+from pg_recurring import ConfigError
+from pg_recurring.base import jsontext
 from pg_recurring.config import dump
 from pg_recurring.config.yaml_reader import MAX_BYTES, parse_yaml, read_text
 

@@ -63,7 +63,9 @@ def test_the_references_examples(cluster, dbname, db):
 
 
 def test_the_reference_names_every_function_argument_and_column(db):
-    words = set(re.findall(r"\w+", (PROJECT / "docs/sql.md").read_text()))
+    reference = ["sql", "sql-jobs", "runs", "pipelines", "protocol", "monitoring", "roles"]
+    pages = [page.read_text() for page in PROJECT.glob("docs/*.md") if page.stem in reference]
+    words = set(re.findall(r"\w+", " ".join(pages)))
     names = rows(
         db,
         """SELECT unnest(proname::text || proargnames) FROM pg_proc

@@ -56,7 +56,7 @@ def test_another_roles_jobs_and_runs_are_out_of_reach(roles):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 conn.execute("SELECT recurring." + call.format(f"owner => '{alice}'"))
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            conn.execute("INSERT INTO recurring._events (owner) VALUES (%s)", [alice])
+            conn.execute("INSERT INTO recurring._wakeups (owner) VALUES (%s)", [alice])
 
 
 def test_work_is_only_ever_done_by_its_owner(roles, admin):

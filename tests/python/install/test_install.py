@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import errors
 
-from pg_recurring.errors import NotInstalled, RecurringError
+from pg_recurring.base.errors import NotInstalled, RecurringError
 from pg_recurring.install import check_version, database
 from pg_recurring.install.scripts import Scripts
 from support import rows, value

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from psycopg import errors
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.install import check_version, database
 from pg_recurring.install.scripts import Scripts
 from support import value
@@ -30,7 +30,7 @@ def future(root, last_step=NEW_COMMENT):
     """Version 90.10, two steps from this one. Its folder also has a detour, a dead end and a way back."""
     control = copy_of(PROJECT, root) / "pg_recurring.control"
     control.write_text(control.read_text().replace(NOW, "90.10"))
-    (root / "sql/90_rights/99_new.sql").write_text(NEW_INDEX + NEW_COMMENT)
+    (root / "sql/95_rights/99_new.sql").write_text(NEW_INDEX + NEW_COMMENT)
     (root / "sql/upgrade").mkdir(exist_ok=True)
     for step, script in {
         f"{NOW}--90.9": NEW_INDEX + NEW_VERSION.format("90.9"),

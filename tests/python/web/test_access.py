@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pg_recurring.errors import RecurringError
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.web.access import SESSION_SECONDS, Access
 from pg_recurring.web.actions import ROUTES
 from web.scenes import OWN_PAGE, TOKEN, http_client, words

@@ -1,0 +1,1 @@
+"""Running commands and Python functions in child processes."""

@@ -1,0 +1,95 @@
+"""The agent's side of the keeper: see keeper_process.py."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pg_recurring.agent.handlers.processes import exit_status
+from pg_recurring.agent.log import Log
+
+_SCRIPT = Path(__file__).with_name("keeper_process.py")
+_RESTART_PAUSE = 0.1
+
+
+class Keeper:
+    """Its process starts with the first handler, so an agent that runs only SQL has none."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._lines: dict[str, str] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._exit: asyncio.Future[int | None] | None = None
+        self._pipe = -1
+        self._started_at = 0.0
+
+    def expect(self, token: str, deadline: float, *pipes: int) -> None:
+        """Call before starting a handler that will have these pipes. Raises OSError if there can be no keeper."""
+        if self._process is None:
+            self._start()
+        self._tell(token, f"{token} {deadline} 0 {' '.join(str(os.fstat(pipe).st_ino) for pipe in pipes)}\n")
+
+    def hold(self, token: str, deadline: float, group: int) -> None:
+        self._tell(token, f"{token} {deadline} {group}\n")
+
+    def forget(self, token: str) -> None:
+        if self._lines.pop(token, None):
+            self._write(f"{token}\n")
+
+    async def close(self) -> None:
+        self._lines.clear()
+        if self._process and self._exit:
+            self._process = None
+            os.close(self._pipe)
+            await asyncio.wait([self._exit], timeout=1)
+
+    def _tell(self, token: str, line: str) -> None:
+        self._lines[token] = line
+        self._write(line)
+
+    def _write(self, line: str) -> None:
+        if self._process and self._process.returncode is None:
+            try:
+                os.write(self._pipe, line.encode())
+            except OSError:
+                # It is dead, or so stuck that its pipe is full. Its successor will be told everything.
+                with suppress(ProcessLookupError):
+                    os.kill(self._process.pid, signal.SIGKILL)
+
+    def _start(self) -> None:
+        command = [sys.executable, "-I", "-S", str(_SCRIPT), str(os.getpid()), str(os.getsid(0))]
+        theirs, ours = os.pipe()
+        try:
+            process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, start_new_session=True)
+        except OSError:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        os.set_blocking(ours, False)
+        self._process, self._pipe = process, ours
+        self._started_at = asyncio.get_running_loop().time()
+        self._exit = exit_status(process)
+        self._exit.add_done_callback(self._died)
+        for line in self._lines.values():
+            self._write(line)
+
+    def _died(self, _: object) -> None:
+        if self._process:
+            self._log.warning("the keeper died: starting another")
+            self._process = None
+            os.close(self._pipe)
+            asyncio.get_running_loop().call_at(self._started_at + _RESTART_PAUSE, self._replace)
+
+    def _replace(self) -> None:
+        if self._lines and self._process is None:
+            try:
+                self._start()
+            except OSError as error:
+                self._log.error(f"cannot start the keeper: {error}")
+                asyncio.get_running_loop().call_later(1, self._replace)

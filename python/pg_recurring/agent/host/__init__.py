@@ -1,0 +1,1 @@
+"""Where an agent runs: as a daemon, under systemd, or inside an application."""

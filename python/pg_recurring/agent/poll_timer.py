@@ -1,0 +1,67 @@
+"""When to tick and when to claim. Times are on the monotonic clock."""
+
+from __future__ import annotations
+
+import math
+import time
+
+# While runs wait for room, more ticking would only lengthen the queue.
+_BUSY_TICK_GAP = 0.25
+_FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
+# A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
+_GATHER_FOR, _GATHER_SHARE = 0.005, 0.75
+
+
+class PollTimer:
+    def __init__(self, poll: float, concurrency: int) -> None:
+        self._poll = poll
+        self._enough_room = concurrency * _GATHER_SHARE
+        self._claimed_at = -math.inf
+        self._due_at = 0.0
+        self._ticked_at = -math.inf
+        self._back_off = 0.0
+        self._stirred = False
+        self.backlog = False
+        """The last claim took all that it had room for, so more may be waiting."""
+        self.drained = False
+        """The last tick and claim found nothing, nothing more is due, and nothing has happened since."""
+
+    def stir(self) -> None:
+        """Something happened that may have made work: a NOTIFY, or the end of a run that held others back."""
+        self._stirred = True
+        self.drained = False
+
+    def tick_at(self) -> float:
+        if self._stirred:
+            return min(self._due_at, self._ticked_at + (_BUSY_TICK_GAP if self.backlog else 0))
+        return self._due_at
+
+    def claim_at(self, room: int) -> float:
+        """When the next round trip is due, be it a claim, a tick or both."""
+        if self.backlog and room:
+            return 0 if room >= self._enough_room else min(self._claimed_at + _GATHER_FOR, self._due_at)
+        return self.tick_at()
+
+    def claimed(self, *, all_it_could: bool) -> None:
+        self.backlog = all_it_could
+        self._claimed_at = time.monotonic()
+
+    def ticking(self) -> None:
+        self._stirred = self.drained = False
+        self._ticked_at = time.monotonic()
+        self._due_at = 0
+
+    def failed(self, *, tick: bool) -> None:
+        """Runs that are ready should not wait for a tick that cannot get through: claim without it."""
+        self._due_at = time.monotonic() + min(1, self._poll)
+        self.backlog = tick
+
+    def ticked(self, *, found_work: bool, next_wake: float) -> None:
+        if next_wake > 0 or found_work:
+            self._back_off = 0
+        else:
+            # Another transaction holds a due row.
+            self._back_off = min(max(2 * self._back_off, _FIRST_BACK_OFF), _LAST_BACK_OFF, self._poll)
+        self._due_at = time.monotonic() + max(next_wake, self._back_off)
+        settled = next_wake > 0 or self._back_off == min(_LAST_BACK_OFF, self._poll)
+        self.drained = settled and not (found_work or self._stirred)

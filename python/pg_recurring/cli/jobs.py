@@ -1,0 +1,191 @@
+"""schedule, unschedule, pause and resume."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pg_recurring.base.errors import NotFound
+from pg_recurring.cli import terminal
+from pg_recurring.cli.arguments import chosen_sql, read_durations, refuse_unquoted, setting_options, sql_file_option
+from pg_recurring.cli.completion import job_names
+from pg_recurring.cli.failures import complain
+from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
+from pg_recurring.cli.session import connected
+from pg_recurring.cli.times import moment
+from pg_recurring.client.rows import Job
+from pg_recurring.config.defaults import zone_in
+from pg_recurring.config.fields import JOB_FIELDS
+
+
+def _outlook(job: Job) -> str:
+    if job.state != "active":
+        return f"It is {job.state}."
+    return f"Next run: {moment(job.next_run_at, job.time_zone, weekday=True)}." if job.next_run_at else ""
+
+
+def _warn_of_source(job: Job, consequence: str) -> None:
+    if job.source is not None:
+        complain(f'"{job.name}" belongs to the source "{job.source}", whose next apply {consequence}', label="note")
+
+
+@click.command(
+    context_settings={"allow_extra_args": True},
+    epilog=examples(
+        "pg-recurring schedule nightly-vacuum '0 3 * * *' 'VACUUM ANALYZE events'",
+        "pg-recurring schedule report '0 7 * * 1-5 Asia/Tokyo' --handler report",
+        "pg-recurring schedule load --after extract --sql-file load.sql",
+    ),
+)
+@click.argument("name", shell_complete=job_names)
+@click.argument("when", metavar="[SCHEDULE]", required=False)
+@click.argument("statement", metavar="[SQL]", required=False)
+@sql_file_option
+@setting_options(*(key for key in JOB_FIELDS if key != "schedule"))
+@owner_option
+@dsn_option
+@json_option
+@click.pass_context
+def schedule(
+    ctx: click.Context,
+    /,
+    name: str,
+    when: str | None,
+    statement: str | None,
+    sql_file: Path | None,
+    dsn: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Create a job, or replace its whole definition.
+
+    With no SCHEDULE and no --after, the job runs once: at --start-at, or now.
+    A time with no offset is in the job's zone.
+    """
+    refuse_unquoted(ctx.args, "pg-recurring schedule NAME '*/5 * * * *' 'SELECT 1'")
+    settings["sql"] = chosen_sql({"SQL": statement, "--sql": settings["sql"], "--sql-file": sql_file})
+    with connected(dsn) as client, client.conn.transaction():
+        for key in ("start_at", "end_at"):
+            if settings[key] is not None:
+                settings[key] = client.instant(settings[key], settings["time_zone"] or zone_in(when))
+        read_durations(client, settings)
+        client.schedule(name, when, **settings)
+        job = client.job(name, owner=settings["owner"])
+    _warn_of_source(job, "will undo this change")
+    if as_json:
+        terminal.print_json(job)
+    else:
+        terminal.say(f'Scheduled "{job.name}": {job.description}. {_outlook(job)}'.rstrip())
+
+
+@click.command(epilog=examples("pg-recurring unschedule nightly-vacuum", "pg-recurring unschedule --if-exists a b"))
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=job_names)
+@click.option("--if-exists", is_flag=True, help="A name with no job is not an error.")
+@owner_option
+@dsn_option
+@json_option
+def unschedule(names: Sequence[str], if_exists: bool, owner: str | None, dsn: str | None, as_json: bool) -> None:
+    """Remove jobs, and cancel their waiting runs.
+
+    History stays. Either all the jobs are removed or none is.
+    """
+    jobs = []
+    with connected(dsn) as client, client.conn.transaction():
+        for name in dict.fromkeys(names):
+            try:
+                jobs.append(client.job(name, owner=owner))
+            except NotFound:
+                if not if_exists:
+                    raise
+        for job in _followers_first(jobs):
+            client.unschedule(job.job_id)
+    for job in jobs:
+        _warn_of_source(job, "will bring it back")
+    if as_json:
+        terminal.print_json({"removed": [job.name for job in jobs]})
+    else:
+        for line in [f'Removed "{job.name}".' for job in jobs] or ["Nothing to remove."]:
+            terminal.say(line)
+
+
+def _followers_first(jobs: Sequence[Job]) -> list[Job]:
+    """A job cannot go while another still names it."""
+    from graphlib import CycleError, TopologicalSorter
+
+    by_name = {job.name: job for job in jobs}
+    named = {job.name: {job.after, job.on_failure} - {job.name} for job in jobs}
+    try:
+        return [by_name[name] for name in TopologicalSorter(named).static_order() if name in by_name][::-1]
+    except CycleError:
+        return list(jobs)
+
+
+def _check_choice(names: Sequence[str], everything: bool) -> None:
+    if bool(names) == everything:
+        raise click.UsageError("Give the names of jobs, or --all, but not both.")
+
+
+@click.command(epilog=examples("pg-recurring pause nightly-vacuum", "pg-recurring pause --all"))
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
+@click.option("--all", "everything", is_flag=True, help="One switch for all the owner's jobs and runs.")
+@owner_option
+@dsn_option
+@json_option
+def pause(names: Sequence[str], everything: bool, owner: str | None, dsn: str | None, as_json: bool) -> None:
+    """Stop starting a job's runs, or everything.
+
+    What is running goes on; cancel stops it.
+    """
+    _check_choice(names, everything)
+    with connected(dsn) as client, client.conn.transaction():
+        if everything:
+            client.pause_all(owner=owner)
+        for name in names:
+            client.pause(client.job(name, owner=owner).name, owner=owner)
+    if as_json:
+        terminal.print_json({"paused": names, "all": everything})
+    elif everything:
+        terminal.say("Paused everything: nothing starts until pg-recurring resume --all. What is running goes on.")
+    else:
+        for name in names:
+            terminal.say(f'Paused "{name}".')
+
+
+@click.command(
+    epilog=examples(
+        "pg-recurring resume nightly-vacuum", "pg-recurring resume --catch-up report", "pg-recurring resume --all"
+    )
+)
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
+@click.option("--all", "everything", is_flag=True, help="Undo pause --all. Jobs that were paused by name stay paused.")
+@click.option(
+    "--catch-up/--no-catch-up",
+    default=None,
+    help="Run what fell due meanwhile. Default: only for one-off jobs and those with missed: all.",
+)
+@owner_option
+@dsn_option
+@json_option
+def resume(
+    names: Sequence[str], everything: bool, catch_up: bool | None, owner: str | None, dsn: str | None, as_json: bool
+) -> None:
+    """End a pause."""
+    _check_choice(names, everything)
+    if everything and catch_up is not None:
+        raise click.UsageError("After resume --all each job's own missed setting applies: leave out --catch-up.")
+    with connected(dsn) as client, client.conn.transaction():
+        if everything:
+            client.resume_all(owner=owner)
+        for name in names:
+            client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
+        jobs = [client.job(name, owner=owner) for name in names]
+    if as_json:
+        terminal.print_json({"resumed": names, "all": everything})
+    elif everything:
+        terminal.say("Resumed everything, except jobs that were paused by name.")
+    else:
+        for job in jobs:
+            terminal.say(f'Resumed "{job.name}". {_outlook(job)}'.rstrip())

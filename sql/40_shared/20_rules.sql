@@ -1,0 +1,128 @@
+-- A job's rule as a series of instants: the calendar, plus one-off jobs, end_at and the "missed" policy.
+
+CREATE FUNCTION recurring._holidays(who name, calendar text) RETURNS date[]
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN (SELECT c.dates FROM recurring._calendars c WHERE c.name = calendar AND c.owner = who);
+END $$;
+
+CREATE FUNCTION recurring._is_one_off(rule recurring._rule) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN ((rule).timing).kind IS NULL AND (rule).anchor IS NOT NULL;
+
+CREATE FUNCTION recurring._utc_offset(at timestamptz, zone text) RETURNS integer
+LANGUAGE sql STABLE
+RETURN CASE WHEN zone = 'UTC' THEN 0
+            ELSE date_part('epoch', recurring._local(at, zone) - (at AT TIME ZONE 'UTC'))::integer END;
+
+-- The first occurrence strictly after an instant.
+CREATE FUNCTION recurring._first_after(rule recurring._rule, after timestamptz, holidays date[]) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    following timestamptz;
+BEGIN
+    IF (rule.timing).kind IS NOT NULL THEN
+        following := recurring._next(rule.timing, after, rule.anchor, holidays);
+    ELSIF rule.anchor > after AND (holidays IS NULL OR recurring._local(rule.anchor, rule.zone)::date <> ALL (holidays))
+    THEN
+        following := rule.anchor;
+    END IF;
+    RETURN CASE WHEN following > rule.end_at THEN NULL ELSE following END;
+END $$;
+
+CREATE FUNCTION recurring._is_occurrence(rule recurring._rule, instant timestamptz, holidays date[]) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN recurring._first_after(rule, instant - interval '1 microsecond', holidays) IS NOT DISTINCT FROM instant;
+
+-- Up to max_count occurrences, from "first", which is one, to "until".
+CREATE FUNCTION recurring._starting_with(
+    rule recurring._rule, first timestamptz, until timestamptz, max_count integer, holidays date[]
+) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF first IS NULL OR first > until OR max_count < 1 THEN
+        RETURN '{}'::timestamptz[];
+    ELSIF max_count = 1 OR (rule.timing).kind IS NULL THEN
+        RETURN ARRAY[first];
+    END IF;
+    RETURN first || ARRAY(
+        SELECT recurring._series(rule.timing, first, least(until, rule.end_at), max_count - 1, rule.anchor, holidays));
+END $$;
+
+-- What becomes of the occurrences from a cursor up to a horizon.
+CREATE TYPE recurring._advance AS (
+    runs        timestamptz[],
+    skip_first  timestamptz,
+    skip_last   timestamptz,
+    last_at     timestamptz,
+    last_offset integer,
+    following   timestamptz
+);
+
+-- The policy is one of those of "missed", or 'none' to skip them all. Only 'all' walks, and no further than max_count.
+CREATE FUNCTION recurring._advance_over(
+    rule recurring._rule, policy text, first timestamptz, horizon timestamptz, at timestamptz, max_count integer,
+    holidays date[]
+) RETURNS recurring._advance
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    result recurring._advance;
+BEGIN
+    result.last_at := first;
+    result.runs := ARRAY[first];
+    result.following := recurring._first_after(rule, first, holidays);
+    IF result.following <= horizon THEN
+        IF policy = 'all' THEN
+            result.runs := recurring._starting_with(rule, first, horizon, max_count, holidays);
+            result.last_at := result.runs[cardinality(result.runs)];
+        ELSE
+            result.last_at := recurring._latest(rule.timing, first, least(horizon, rule.end_at), rule.anchor, holidays);
+            result.runs := ARRAY[result.last_at];
+            result.skip_first := first;
+            result.skip_last := recurring._latest(
+                rule.timing, first, result.last_at - interval '1 microsecond', rule.anchor, holidays);
+        END IF;
+        result.following := recurring._first_after(rule, result.last_at, holidays);
+    END IF;
+    IF policy = 'none' OR policy = 'skip' AND at > result.last_at + rule.shift + rule.grace THEN
+        result.runs := '{}'::timestamptz[];
+        result.skip_first := first;
+        result.skip_last := result.last_at;
+    END IF;
+    result.last_offset := recurring._utc_offset(result.last_at, rule.zone);
+    RETURN result;
+END $$;
+
+-- Where a cursor belongs under the zone rules of today. If they have changed so that the wall-clock time last dealt
+-- with now lies later, the search starts there: 07:00 must not run again an hour after it ran.
+CREATE FUNCTION recurring._expected_next(job recurring._jobs, rule recurring._rule, holidays date[]) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    expected timestamptz := job.since;
+    ran timestamptz;
+BEGIN
+    IF (rule.timing).fixed AND recurring._utc_offset(job.since, rule.zone) <> job.since_offset THEN
+        expected := greatest(expected, recurring._instant(
+            (job.since AT TIME ZONE 'UTC') + make_interval(secs => job.since_offset), rule.zone));
+    END IF;
+    expected := recurring._first_after(rule, expected, holidays);
+    FOREACH ran IN ARRAY coalesce(job.ran_ahead, '{}') LOOP
+        EXIT WHEN ran > expected;
+        expected := CASE WHEN ran = expected THEN recurring._first_after(rule, ran, holidays) ELSE expected END;
+    END LOOP;
+    RETURN expected;
+END $$;
+
+-- A run's wall-clock time. NULL in a zone that the server no longer knows, which must not stop other jobs.
+CREATE FUNCTION recurring._run_local(instant timestamptz, zone text) RETURNS timestamp
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF zone IS NULL OR zone = 'UTC' THEN
+        RETURN instant AT TIME ZONE 'UTC';
+    END IF;
+    BEGIN
+        RETURN recurring._local(instant, zone);
+    EXCEPTION WHEN data_exception THEN
+        RETURN NULL;
+    END;
+END $$;

@@ -1,0 +1,41 @@
+-- Small questions about one job or run, each answered from an index.
+
+-- A job's runs at some stages. Given "stage IN (...)", PostgreSQL 15 and 16 may read the job's whole line instead.
+CREATE FUNCTION recurring._runs_at(
+    who name, job_name text, stages text[], backfills boolean[] DEFAULT '{false,true}',
+    due_by timestamptz DEFAULT 'infinity'
+) RETURNS SETOF recurring._runs
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.* FROM unnest(stages) at_stage, unnest(backfills) backfilled, LATERAL (
+        SELECT * FROM recurring._runs r
+        WHERE r.job = job_name AND r.owner = who AND r.stage = at_stage AND r.is_backfill = backfilled AND r.due_at <= due_by
+        OFFSET 0) r;
+END;
+
+CREATE FUNCTION recurring._cancel_requested(who name, asked_of bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who);
+END $$;
+
+-- The job's last run that came to a result. NULL if that was a backfill, which says nothing about the present.
+CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN NOT h.is_backfill THEN h.run_id END FROM recurring._history h
+            WHERE h.job = job_name AND h.owner = who AND h.state <> 'cancelled'
+            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
+END $$;
+
+-- A job's run for an instant that is unfinished, or has succeeded since some time.
+CREATE FUNCTION recurring._run_for(who name, job_name text, instant timestamptz, since timestamptz) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT r.run_id FROM recurring._runs r
+         WHERE r.job = job_name AND r.owner = who AND r.scheduled_for = instant AND r.origin <> 'manual' LIMIT 1),
+        (SELECT h.run_id FROM recurring._history h
+         WHERE h.job = job_name AND h.owner = who AND h.finished_at >= since AND h.scheduled_for = instant
+           AND h.state = 'succeeded' AND h.origin <> 'manual' LIMIT 1));
+END $$;

@@ -1,0 +1,100 @@
+-- Works off events. Ticks and claims both do so, which is why nobody has to scan for runs or jobs that may go on.
+
+-- What has become of a waiting run since it was left.
+CREATE FUNCTION recurring._wake_run(run recurring._runs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF recurring._cancel_requested(run.owner, run.run_id) THEN
+        PERFORM recurring._finish(run.owner, run.run_id, NULL, 'cancelled', NULL, NULL, at);
+    ELSIF run.job IS NULL THEN
+        IF run.due_at <= at THEN
+            PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], run.definition_id, at);
+        ELSE
+            PERFORM recurring._wake_when_due(run);
+        END IF;
+    ELSIF NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) THEN
+        PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
+    ELSIF run.expires_at < at THEN
+        PERFORM recurring._withdraw(run.owner, run.job, run.scheduled_for, run.scheduled_for, 'missed', at);
+    END IF;
+END $$;
+
+-- Closes a job's open failures, all but one run, and returns them.
+CREATE FUNCTION recurring._resolve_failures(who name, job_name text, except_run bigint) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    run_ids bigint[] := ARRAY(
+        SELECT f.run_id FROM recurring._history f
+        WHERE f.unresolved AND f.owner = who AND f.job COLLATE "POSIX" = job_name
+          AND f.run_id IS DISTINCT FROM except_run
+        FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    UPDATE recurring._history h SET unresolved = false WHERE h.run_id = ANY (run_ids) AND h.owner = who;
+    RETURN run_ids;
+END $$;
+
+-- It waits for nobody: an event whose job or run is locked stays for the next call. The job's lock is what keeps a
+-- tick from holding a job back for a run whose event has just been dealt with. Returns whether there may be more.
+CREATE FUNCTION recurring._process_wakeups(who name, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch CONSTANT integer := 1000;
+    more boolean;
+    names text[];
+    run_ids bigint[];
+    touched record;
+BEGIN
+    WITH taken AS (
+        DELETE FROM recurring._wakeups t
+        WHERE t.ctid = ANY (ARRAY(
+            SELECT e.ctid FROM recurring._wakeups e
+            WHERE e.owner = who AND e.wake_at <= at
+              AND CASE WHEN e.job IS NOT NULL AND coalesce(
+                      (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who)) THEN false
+                  ELSE e.run_id IS NULL OR coalesce(
+                      (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
+                  END
+            ORDER BY e.wake_at LIMIT batch FOR UPDATE SKIP LOCKED))
+        RETURNING t.job, t.run_id, t.token
+    ), freed AS (
+        DELETE FROM recurring._leases f
+        WHERE f.ctid = ANY (ARRAY(
+            SELECT l.ctid FROM recurring._leases l
+            WHERE l.token = ANY (ARRAY(SELECT t.token FROM taken t)) AND l.owner = who FOR UPDATE SKIP LOCKED))
+    )
+    SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL),
+           count(*) = batch
+    INTO names, run_ids, more FROM taken t;
+
+    IF run_ids IS NOT NULL THEN
+        PERFORM recurring._wake_run(r, at) FROM recurring._runs r
+        WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NULL;
+    END IF;
+    IF names IS NULL THEN
+        RETURN more;
+    END IF;
+
+    -- After an ordinary run there is nothing to do, and this query finds that out for all the jobs at once.
+    FOR touched IN
+        SELECT t.job, t.failing, d.overlap, d.missed
+        FROM (SELECT j AS job, j.blocked, j.definition_id,
+                     (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) AS busy,
+                     (SELECT true FROM recurring._history h
+                      WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = j.name LIMIT 1) AS failing
+              FROM recurring._jobs j WHERE j.name = ANY (names) AND j.owner = who OFFSET 0) t,
+             LATERAL (SELECT d.overlap, d.missed FROM recurring._definitions d
+                      WHERE d.definition_id = t.definition_id AND d.owner = who OFFSET 0) d
+        WHERE t.blocked OR t.busy OR t.failing
+    LOOP
+        IF touched.failing AND touched.missed <> 'all' THEN
+            PERFORM recurring._resolve_failures(who, (touched.job).name, last_run)
+            FROM recurring._last_result(who, (touched.job).name) last_run WHERE last_run IS NOT NULL;
+        END IF;
+        PERFORM recurring._promote_runs(touched.job, touched.overlap, at);
+    END LOOP;
+    RETURN more;
+END $$;

@@ -1,0 +1,138 @@
+-- Cursors that have gone stale, because the server's zone rules changed or its clock was ahead.
+
+-- Whether a job has dealt with time that has not come yet. After a smaller step back it simply waits.
+CREATE FUNCTION recurring._is_ahead(since timestamptz, start_at timestamptz, at timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN since > at + interval '5 minutes' AND (start_at IS NULL OR since >= start_at);
+
+-- Whether a recurring job's cursor is not where its schedule and the clock put it.
+CREATE FUNCTION recurring._is_stale(job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz)
+RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (rule.timing).kind IS NOT NULL AND (
+        job.next_run_at IS DISTINCT FROM
+            recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar))
+        OR recurring._is_ahead(job.since, start_at, at));
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
+    RETURN false;  -- the tick reports it when the job falls due
+END $$;
+
+-- Undoes what a clock that was ahead did to a locked job's future. What has run stays, and will not run again.
+-- Returns those occurrences.
+CREATE FUNCTION recurring._rewind(target recurring._jobs, rule recurring._rule, at timestamptz) RETURNS timestamptz[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._withdraw(target.owner, target.name, at + interval '1 microsecond', 'infinity', NULL, at);
+    DELETE FROM recurring._skips s
+    WHERE s.job = target.name AND s.owner = target.owner AND s.last_occurrence > at AND s.first_occurrence > at;
+    UPDATE recurring._skips s
+    SET last_occurrence = coalesce(
+        recurring._latest(rule.timing, s.first_occurrence, at, rule.anchor,
+                          recurring._holidays(target.owner, rule.calendar)), at)
+    WHERE s.job = target.name AND s.owner = target.owner AND s.last_occurrence > at;
+
+    UPDATE recurring._leases l SET expires_at = least(l.expires_at, at + interval '2 minutes')
+    WHERE l.owner = target.owner AND l.token = ANY (ARRAY(
+        SELECT r.token FROM recurring._runs r
+        WHERE r.job = target.name AND r.owner = target.owner AND r.stage = 'running' AND r.started_at > at));
+    UPDATE recurring._runs r SET due_at = least(r.due_at, at)
+    WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('waiting', 'retrying')
+      AND greatest(r.enqueued_at, r.started_at) > at;
+
+    RETURN (SELECT array_agg(DISTINCT r.scheduled_for ORDER BY r.scheduled_for)
+            FROM (SELECT r.scheduled_for, r.origin FROM recurring._runs r
+                  WHERE r.job = target.name AND r.owner = target.owner
+                  UNION ALL
+                  SELECT h.scheduled_for, h.origin FROM recurring._history h
+                  WHERE h.job = target.name AND h.owner = target.owner
+                  UNION ALL
+                  SELECT unnest(target.ran_ahead), 'schedule') r
+            WHERE r.origin = 'schedule' AND r.scheduled_for > at);
+END $$;
+
+CREATE FUNCTION recurring._repair_cursor(job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    mended recurring._jobs := job;
+    present recurring._rule := rule;
+BEGIN
+    IF recurring._is_ahead(job.since, start_at, at) THEN
+        IF start_at IS NULL AND rule.anchor > at THEN
+            present.anchor := date_trunc('second', at);
+            UPDATE recurring._definitions d SET rule = present
+            WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
+        END IF;
+        mended.ran_ahead := recurring._rewind(job, present, at);
+        mended.since := greatest(at, start_at - interval '1 microsecond');
+        mended.since_offset := recurring._utc_offset(mended.since, rule.zone);
+        mended.last_at := least(job.last_at, at);
+    END IF;
+    mended.next_run_at := recurring._expected_next(mended, present, recurring._holidays(job.owner, rule.calendar));
+
+    UPDATE recurring._jobs j
+    SET next_run_at = mended.next_run_at, due_at = mended.next_run_at + rule.shift, since = mended.since,
+        since_offset = mended.since_offset, last_at = mended.last_at, ran_ahead = mended.ran_ahead
+    WHERE j.job_id = job.job_id AND j.owner = job.owner;
+    INSERT INTO recurring._wakeups (owner, job) VALUES (job.owner, job.name);
+    PERFORM recurring._record_change(job, 'mended', at,
+        recurring._next_run_json(job.next_run_at), recurring._next_run_json(mended.next_run_at));
+END $$;
+
+-- Checks the next batch of an owner's jobs. Returns the id to go on from, or 0 after the last.
+CREATE FUNCTION recurring._review(who name, after_id bigint, at timestamptz) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch CONSTANT integer := 500;
+    job_ids bigint[] := ARRAY(
+        SELECT j.job_id FROM recurring._jobs j
+            WHERE j.job_id > after_id AND j.owner = who ORDER BY j.job_id LIMIT batch);
+    suspect record;
+BEGIN
+    FOR suspect IN
+        SELECT j AS job, d.rule, d.start_at
+        FROM recurring._jobs j,
+             LATERAL (SELECT d.rule, d.start_at FROM recurring._definitions d
+                      WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
+        WHERE j.job_id = ANY (job_ids) AND j.owner = who AND recurring._is_stale(j, d.rule, d.start_at, at)
+    LOOP
+        PERFORM FROM recurring._jobs j
+        WHERE j.job_id = (suspect.job).job_id AND j.owner = who AND j = suspect.job FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            PERFORM recurring._repair_cursor(suspect.job, suspect.rule, suspect.start_at, at);
+        END IF;
+    END LOOP;
+    RETURN coalesce(job_ids[batch], 0);
+END $$;
+
+-- Brings records that a wrong clock dated in the future back to the present. They would pass for the last run, or for
+-- a live agent, until then. Returns whether there may be more.
+CREATE FUNCTION recurring._clamp_times(who name, went_back boolean, batch integer, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    future CONSTANT timestamptz := at + interval '5 minutes';
+    clamped integer;
+BEGIN
+    UPDATE recurring._agents a SET seen_at = at, alive_until = least(a.alive_until, at + interval '2 minutes')
+    WHERE a.owner = who AND a.seen_at > future;
+    IF went_back THEN
+        WITH loose AS (
+            UPDATE recurring._runs r SET due_at = at
+            WHERE r.owner = who AND r.job IS NULL AND r.stage = 'retrying' AND r.started_at > future
+            RETURNING r.run_id
+        )
+        INSERT INTO recurring._wakeups (owner, run_id) SELECT who, l.run_id FROM loose l;
+        UPDATE recurring._leases l SET expires_at = at + interval '2 minutes'
+        WHERE l.owner = who AND l.expires_at > future
+          AND (SELECT r.started_at > future FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who);
+    END IF;
+    UPDATE recurring._history c
+    SET finished_at = at, started_at = c.started_at - (c.finished_at - at), enqueued_at = least(c.enqueued_at, at)
+    WHERE c.owner = who AND c.run_id = ANY (ARRAY(
+        SELECT h.run_id FROM recurring._history h
+        WHERE h.owner = who AND h.finished_at > '-infinity' AND h.finished_at > future
+        LIMIT batch FOR NO KEY UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS clamped = ROW_COUNT;
+    RETURN clamped = batch;
+END $$;

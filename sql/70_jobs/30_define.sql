@@ -1,0 +1,237 @@
+-- Creating and changing a job. schedule, apply and UPDATE recurring.jobs all come here.
+-- Lock order: calendar, job, run.
+
+-- Makes a definition the next version of a job, ready to be stored.
+CREATE FUNCTION recurring._as_version(INOUT d recurring._definitions, job recurring._jobs, at timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+    d.job_id := job.job_id;
+    d.previous_id := job.definition_id;
+    d.definition_id := nextval('recurring._change_ids');
+    d.in_force := true;
+    d.changed_at := at;
+    d.changed_by := current_user;
+    d.route := concat(d.lane, length(d.queue), ':', d.queue, d.handler);
+    d.rule_hash := hashtext(concat(d.schedule, (d.rule).zone, d.missed, d.except_calendar, (d.rule).anchor));
+END $$;
+
+-- Points a job's row at a version, and copies what must be indexed there.
+CREATE FUNCTION recurring._point_at_version(INOUT job recurring._jobs, d recurring._definitions)
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    job.definition_id := d.definition_id;
+    job.max_runs := coalesce(d.max_runs, 9223372036854775807);
+    job.plain_for := CASE WHEN d.overlap = 'skip' OR d.missed = 'skip' AND d.grace < interval '1 minute' THEN 0
+                          ELSE recurring._least_gap((d.rule).timing) END;
+    job.after := d.after;
+    job.on_failure := d.on_failure;
+    job.calendar := d.except_calendar;
+    job.disposable := d.schedule IS NULL AND d.after IS NULL AND d.start_at IS NOT NULL;
+    job.passive := ((d.rule).timing).kind IS NULL AND (d.rule).anchor IS NULL;
+END $$;
+
+-- Where an interval counts from, or when a one-off job runs.
+CREATE FUNCTION recurring._new_anchor(d recurring._definitions, at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN CASE WHEN ((d.rule).timing).kind = 'interval' THEN coalesce(d.start_at, date_trunc('second', at))
+            WHEN d.schedule IS NULL AND d.after IS NULL THEN coalesce(d.start_at, at) END;
+
+-- Sets a job's cursor to its first occurrence from now on. With a new start, that start counts even if it has just
+-- passed; a one-off job's always does. Nothing that the job has already dealt with comes again.
+CREATE FUNCTION recurring._set_cursor(
+    INOUT job recurring._jobs, rule recurring._rule, start_at timestamptz, new_start boolean, holidays date[],
+    at timestamptz
+)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    job.since := greatest(job.last_at, coalesce(start_at, rule.anchor) - interval '1 microsecond', CASE
+        WHEN recurring._is_one_off(rule) THEN NULL
+        WHEN new_start AND coalesce(start_at >= at - rule.grace, rule.anchor IS NOT NULL) THEN NULL
+        ELSE at END);
+    job.since_offset := recurring._utc_offset(job.since, rule.zone);
+    job.next_run_at := CASE WHEN job.ran_ahead IS NULL THEN recurring._first_after(rule, job.since, holidays)
+                            ELSE recurring._expected_next(job, rule, holidays) END;
+    job.due_at := job.next_run_at + rule.shift;
+END $$;
+
+-- Writes a locked job's row, and has its waiting runs lined up anew.
+CREATE FUNCTION recurring._store(job recurring._jobs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE recurring._jobs j
+    SET definition_id = job.definition_id, next_run_at = job.next_run_at, due_at = job.due_at, since = job.since,
+        since_offset = job.since_offset, max_runs = job.max_runs, blocked = false, disposable = job.disposable,
+        passive = job.passive, plain_for = job.plain_for, ran_ahead = job.ran_ahead,
+        after = job.after, on_failure = job.on_failure, calendar = job.calendar, tick_error = NULL
+    WHERE j.job_id = job.job_id AND j.owner = job.owner;
+    PERFORM recurring._demote_runs(job.owner, job.name);
+    IF EXISTS (SELECT FROM recurring._runs r WHERE r.job = job.name AND r.owner = job.owner) THEN
+        NOTIFY pg_recurring;
+    END IF;
+    PERFORM recurring._wake_agents(job.due_at, at);
+END $$;
+
+-- Deals with what is due under a locked job's old timing, and returns the job as it then is.
+CREATE FUNCTION recurring._close_timing(INOUT job recurring._jobs, rule recurring._rule, at timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF job.paused AND rule.missed <> 'all' THEN
+        PERFORM recurring._catch_up(job, 'drop', 'paused', at);
+    ELSE
+        PERFORM recurring._catch_up(job, 'flush', 'changed', at);
+    END IF;
+    job := recurring._lock_job(job.owner, job.name);
+END $$;
+
+-- A one-off job from before the kept history may have run and been pruned, so it must not run now.
+CREATE FUNCTION recurring._skip_if_forgotten(job recurring._jobs, grace interval, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF job.next_run_at < at - grace AND job.next_run_at < recurring._kept_since(job.owner, at)
+       OR job.next_run_at <= (SELECT s.pruned_one_off FROM recurring._sweeps s WHERE s.owner = job.owner) THEN
+        PERFORM recurring._catch_up(job, 'drop', 'missed', at);
+        RAISE NOTICE 'the job % will not run: its start_at lies before the kept history', recurring._shown(job.name)
+            USING HINT = 'It may have run and been pruned. To run it all the same, use recurring.run_now.';
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._notice_if_unserved(d recurring._definitions, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT recurring._served(d.owner, d.queue, d.lane, d.handler, at) THEN
+        PERFORM set_config('recurring.noticed', 'on', true);
+        RAISE NOTICE 'no live agent would take the job %', recurring._shown(d.name)
+            USING HINT = recurring._agent_hint(d.owner, d.queue, d.handler);
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._agent_hint(who name, queue text, handler text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('Start "pg-recurring agent" as the role %I, serving the queue %s%s.', who, recurring._shown(queue),
+              ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file');
+
+-- Returns the new job's id, or NULL if another transaction was first.
+CREATE FUNCTION recurring._create(prepared recurring._definitions, paused boolean, source text, at timestamptz)
+RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    d recurring._definitions := prepared;
+    job recurring._jobs;
+BEGIN
+    d.rule.anchor := recurring._new_anchor(d, at);
+    job.job_id := nextval('recurring._job_ids');
+    job.owner := d.owner;
+    job.name := d.name;
+    job.source := source;
+    job.paused := paused IS TRUE;
+    job.blocked := false;
+    job.run_count := 0;
+    d := recurring._as_version(d, job, at);
+    job := recurring._set_cursor(
+        recurring._point_at_version(job, d), d.rule, d.start_at, true, recurring._lock_calendar(d.owner, d.except_calendar), at);
+
+    INSERT INTO recurring._jobs VALUES (job.*) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    INSERT INTO recurring._definitions VALUES (d.*);
+    IF job.paused THEN
+        PERFORM recurring._record_change(job, 'paused', at);
+    END IF;
+    IF job.disposable AND job.next_run_at <= at THEN
+        PERFORM recurring._skip_if_forgotten(job, d.grace, at);
+    END IF;
+    IF job.due_at <= at + interval '1 minute' THEN
+        NOTIFY pg_recurring;
+    END IF;
+    RETURN job.job_id;
+END $$;
+
+-- Replaces a locked job's definition.
+CREATE FUNCTION recurring._change(
+    locked recurring._jobs, old recurring._definitions, prepared recurring._definitions, holidays date[], at timestamptz
+) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    d recurring._definitions := prepared;
+    job recurring._jobs := locked;
+    new_start boolean := d.start_at IS DISTINCT FROM old.start_at OR (d.after IS NULL) <> (old.after IS NULL)
+        OR d.schedule IS DISTINCT FROM old.schedule
+           AND (((d.rule).timing).kind IS NOT NULL AND (d.rule).timing *= (old.rule).timing) IS NOT TRUE;
+    new_timing boolean := new_start
+        OR ((d.rule).zone, d.end_at, d.max_runs, d.except_calendar)
+           IS DISTINCT FROM ((old.rule).zone, old.end_at, old.max_runs, old.except_calendar);
+BEGIN
+    d.rule.anchor := CASE WHEN new_start THEN recurring._new_anchor(d, at) ELSE (old.rule).anchor END;
+    IF new_timing THEN
+        IF new_start OR NOT recurring._is_one_off(old.rule) THEN
+            job := recurring._close_timing(job, old.rule, at);
+        END IF;
+        -- Only a start_at that is itself new may lie behind us. A changed interval does not run at once.
+        job := recurring._set_cursor(
+            job, d.rule, d.start_at, d.start_at IS NOT NULL AND d.start_at IS DISTINCT FROM old.start_at, holidays, at);
+    END IF;
+    job.due_at := job.next_run_at + (d.rule).shift;
+    d := recurring._as_version(d, job, at);
+    job := recurring._point_at_version(job, d);
+
+    UPDATE recurring._definitions o SET in_force = false
+        WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
+    INSERT INTO recurring._definitions VALUES (d.*);
+    PERFORM recurring._store(job, at);
+    IF new_start AND job.disposable AND job.next_run_at <= at THEN
+        PERFORM recurring._skip_if_forgotten(job, d.grace, at);
+    END IF;
+END $$;
+
+-- Makes a job equal to a prepared definition. If it already is, this locks and writes nothing.
+-- The action is 'created', 'updated' or 'unchanged'. The caller checks the job's links.
+CREATE FUNCTION recurring._define(
+    d recurring._definitions, paused boolean, source text, at timestamptz, OUT job_id bigint, OUT action text
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    job recurring._jobs;
+    old recurring._definitions;
+    holidays date[];
+BEGIN
+    LOOP
+        SELECT * INTO job FROM recurring._jobs j WHERE j.name = d.name AND j.owner = d.owner;
+        IF NOT FOUND THEN
+            job_id := recurring._create(d, paused, source, at);
+            action := 'created';
+            EXIT WHEN job_id IS NOT NULL;
+            CONTINUE;
+        END IF;
+
+        IF source <> job.source OR source IS NOT NULL AND job.source IS NULL THEN
+            PERFORM recurring._refuse('name', d.name,
+                coalesce('the job belongs to the source ' || nullif(recurring._shown(job.source), 'NULL'),
+                         'the job exists and belongs to no source'),
+                format('Use another name, or hand it over: UPDATE recurring.jobs SET source = %L WHERE job_id = %s.',
+                       source, job.job_id));
+        END IF;
+        job_id := job.job_id;
+        action := 'unchanged';
+        IF recurring._same(d, recurring._definition(job)) AND job.paused = coalesce(paused, job.paused) THEN
+            RETURN;
+        END IF;
+
+        holidays := recurring._lock_calendar(d.owner, d.except_calendar);
+        SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = d.owner FOR NO KEY UPDATE;
+        CONTINUE WHEN NOT FOUND;
+        old := recurring._definition(job);
+        IF NOT recurring._same(d, old) THEN
+            PERFORM recurring._change(job, old, d, holidays, at);
+            action := 'updated';
+        END IF;
+        IF job.paused <> paused THEN
+            PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), paused, NULL, at);
+            action := 'updated';
+        END IF;
+        EXIT;
+    END LOOP;
+    IF action <> 'unchanged' AND current_setting('recurring.noticed', true) IS DISTINCT FROM 'on' THEN
+        PERFORM recurring._notice_if_unserved(d, at);
+    END IF;
+END $$;

@@ -1,0 +1,84 @@
+-- UPDATE and DELETE on recurring.jobs.
+
+-- Applies only the columns that the statement changed, to the job as it is now: two updates of different settings at
+-- once both hold.
+CREATE FUNCTION recurring._update_job() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fixed CONSTANT text[] :=
+        '{job_id, name, owner, state, description, next_run_at, run_count, last_run_at, last_state}'::text[];
+    at CONSTANT timestamptz := recurring._enter(OLD.owner);
+    edits jsonb := recurring._differing(to_jsonb(NEW) - 'args', to_jsonb(OLD));
+    refused text := (SELECT min(field) FROM unnest(fixed) field WHERE edits ? field);
+    job recurring._jobs;
+    d recurring._definitions;
+BEGIN
+    IF refused IS NOT NULL THEN
+        PERFORM recurring._refuse(refused, edits ->> refused, 'this column cannot be changed',
+            'Change the arguments of schedule, or source. To rename a job, schedule a new one and unschedule this.');
+    ELSIF NEW.paused IS NULL THEN
+        PERFORM recurring._refuse('paused', NULL, 'it must be true or false', 'Give true or false.');
+    END IF;
+    PERFORM recurring._lock_calendar(OLD.owner, NEW.except_calendar);
+    SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = OLD.job_id AND j.owner = OLD.owner FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    -- The definition holds time_zone and transactional as they were given, so what was derived is derived again.
+    d := jsonb_populate_record(recurring._definition(job), edits);
+    IF NEW.args IS DISTINCT FROM OLD.args THEN
+        d.args := NEW.args;
+    END IF;
+    -- A zone that stood in the old schedule's text stays, unless the new text names one.
+    IF edits ? 'schedule' AND d.time_zone IS NULL AND NOT edits ? 'time_zone' AND OLD.time_zone <> 'UTC'
+       AND ((recurring._prepare_job(d)).rule).zone = 'UTC' AND (d.schedule ~* 'UTC[[:space:]]*$') IS NOT TRUE THEN
+        d.time_zone := OLD.time_zone;
+    END IF;
+    d := recurring._prepare_job(d);
+    PERFORM recurring._define(d, (edits ->> 'paused')::boolean, NULL, at);
+    IF edits ?| '{after,on_failure}' THEN
+        PERFORM recurring._check_links(d.owner, d.name, d.after, d.on_failure);
+    END IF;
+    IF edits ? 'source' THEN
+        PERFORM recurring._check_name('source', NEW.source) WHERE NEW.source IS NOT NULL;
+        UPDATE recurring._jobs j SET source = NEW.source WHERE j.job_id = job.job_id AND j.owner = job.owner;
+        PERFORM recurring._record_change(job, 'updated', at,
+            jsonb_build_object('source', job.source), jsonb_build_object('source', NEW.source));
+    END IF;
+    SELECT * INTO NEW FROM recurring.jobs j WHERE j.job_id = job.job_id AND j.owner = job.owner;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER update_job INSTEAD OF UPDATE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._update_job();
+
+CREATE FUNCTION recurring._first_removals() RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('recurring.removed', true), ''), '{}')::jsonb;
+
+-- One statement may remove a whole chain, in any order, so links are checked when it ends. A setting holds the time
+-- of each owner's first removal until then.
+CREATE FUNCTION recurring._delete_job() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(OLD.owner);
+BEGIN
+    IF NOT recurring._remove(OLD.owner, OLD.job_id, false, at) THEN
+        RETURN NULL;
+    END IF;
+    PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text,
+        true);
+    RETURN OLD;
+END $$;
+CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._delete_job();
+
+CREATE FUNCTION recurring._check_deleted_jobs() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM recurring._check_not_named(f.key::name, removed)
+    FROM jsonb_each_text(recurring._first_removals()) f,
+         recurring._removed_but_named(f.key::name, f.value::timestamptz) removed;
+    PERFORM set_config('recurring.removed', '', true);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER check_deleted_jobs AFTER DELETE ON recurring.jobs
+FOR EACH STATEMENT EXECUTE FUNCTION recurring._check_deleted_jobs();
