@@ -1,0 +1,36 @@
+"""The only part of this folder that the agent's loop uses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pg_recurring.agent.attempt import Attempt, Outcome
+from pg_recurring.agent.db.target import Target
+from pg_recurring.agent.handlers.keeper import Keeper
+from pg_recurring.agent.handlers.launch import Launcher
+from pg_recurring.agent.handlers.work import HandlerWork
+from pg_recurring.agent.log import Log
+from pg_recurring.agent.settings import Settings
+from pg_recurring.config.model import Handler
+
+
+class HandlerRunner:
+    """Runs commands and Python functions for all the databases of one agent. Make it inside the agent's event loop."""
+
+    def __init__(self, targets: Sequence[Target], settings: Settings, log: Log) -> None:
+        self._settings = settings
+        self._keeper = Keeper(log)
+        self._launchers = {
+            target: Launcher(target, [other.given for other in targets if other is not target]) for target in targets
+        }
+
+    async def run(self, attempt: Attempt, handler: Handler, target: Target) -> Outcome:
+        """Returns once nothing of the attempt is running any more. Cancelling the call kills the handler."""
+        launch = self._launchers[target].prepare(handler, attempt)
+        return await HandlerWork(attempt, handler, launch, self._keeper, self._settings.kill_delay).run()
+
+    def reload(self) -> None:
+        """Make the attempts that start from now on import their code afresh."""
+
+    async def close(self) -> None:
+        await self._keeper.close()
