@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from pg_recurring.agent.output import Tail
 
 
 class Stop(enum.Enum):
@@ -20,11 +22,13 @@ class Stop(enum.Enum):
 
 class Ending(enum.Enum):
     EXECUTED = enum.auto()
-    """Succeeded, and `execute` has recorded that."""
+    """The work has recorded its own success, in the transaction that made its changes."""
     SUCCEEDED = enum.auto()
     FAILED = enum.auto()
     LOST = enum.auto()
+    """The work was interrupted, and may have been done in part."""
     UNSTARTED = enum.auto()
+    """None of the work has run, so the attempt is handed back and does not count."""
 
 
 @dataclass(slots=True)
@@ -33,6 +37,12 @@ class Outcome:
     output: str | None = None
     error: str = ""
     sqlstate: str | None = None
+    result: str | None = None
+    """What a successful handler returned, as JSON text."""
+    retry_after: float | None = None
+    """Seconds until the next attempt, in place of the job's retry delay."""
+    final: bool = False
+    """The run fails for good, even if it has attempts left."""
 
 
 @dataclass(slots=True, eq=False)
@@ -46,14 +56,18 @@ class Attempt:
     details: dict[str, Any] | None
     """The other columns of `claim`; None for transactional SQL, which `execute` finds by itself."""
     work_until: float
-    """On the monotonic clock, counted from when the lease was asked for: the database's lease ends later."""
+    """When the work must stop unless its lease is renewed, on the monotonic clock. The lease itself ends later."""
+    output: Tail = field(default_factory=Tail)
+    """The work appends what it prints."""
     stopped: Stop | None = None
     on_stop: Callable[[], None] | None = None
+    """Set by the work while it runs, and called once if it must stop."""
     on_renewal: Callable[[], None] | None = None
+    """Set by the work, and called whenever `work_until` has moved."""
 
     @property
     def application_name(self) -> str:
-        """The database takes a connection with this name for the attempt's own."""
+        """The database treats a connection with this name as part of the attempt."""
         return f"pg_recurring run {self.run_id}/{self.number}"
 
     def stop(self, reason: Stop) -> None:
@@ -63,13 +77,13 @@ class Attempt:
                 self.on_stop()
 
     def may_work(self) -> bool:
-        """Looks at the clock itself, because timers are late when the process has been frozen."""
+        """Whether the work may go on. It reads the clock, because timers are late after the process was frozen."""
         if time.monotonic() >= self.work_until:
             self.stop(Stop.LEASE)
         return self.stopped is None
 
     def stopped_outcome(self, output: str | None = None, *, started: bool = True) -> Outcome:
-        """`fail` itself tells a cancelled attempt from one that timed out."""
+        """The outcome of work that was stopped. A cancel is reported with `fail`, which knows about it."""
         assert self.stopped
         if self.stopped is Stop.TIMEOUT:
             return Outcome(Ending.FAILED, output, f"timed out after {self.timeout:g} s")
