@@ -20,18 +20,3 @@ CREATE TABLE recurring._sweeps (
     pruned_scheduled timestamptz,  -- the latest scheduled_for of one
     pruned_one_off   timestamptz   -- the latest start_at of a pruned one-off job
 );
-
-CREATE TABLE recurring._agents (
-    agent       text NOT NULL,
-    owner       name NOT NULL,
-    host        text,
-    pid         integer,
-    queues      text[],
-    handlers    text[],
-    lanes       text[] NOT NULL,
-    started_at  timestamptz NOT NULL,
-    seen_at     timestamptz NOT NULL,
-    alive_until timestamptz NOT NULL,
-
-    PRIMARY KEY (owner, agent)
-) WITH (fillfactor = 50);

@@ -55,9 +55,3 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN alive_until > recurring._now();
 END $$;
-
-CREATE VIEW recurring.agents WITH (security_invoker) AS
-SELECT a.agent, a.owner, a.host, a.pid, a.queues, a.handlers, a.started_at, a.seen_at,
-       recurring._alive(a.alive_until) AS alive
-FROM recurring._agents a;
-COMMENT ON VIEW recurring.agents IS 'The workers seen in the last day. NULL for queues or handlers means any.';

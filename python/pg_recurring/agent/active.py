@@ -1,4 +1,4 @@
-"""The attempts that a worker holds, from their claim until the database knows how they ended."""
+"""The attempts that a loop holds, from their claim until the database knows how they ended."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _Unrecorded:
     attempt: Attempt
     outcome: Outcome
     alone: bool = False
-    """Its batch was refused, and it may be the cause."""
+    """A batch that held it was refused. It may have been the cause, so it is now sent by itself."""
     not_before: float = 0
     first_refused: float | None = None
 
@@ -60,7 +60,7 @@ class ActiveAttempts:
         return len(self.running) + len(self._unrecorded)
 
     def add(self, attempt: Attempt) -> None:
-        """Its work must then call `end`, or be given to `follow`."""
+        """Count the attempt as running. Its work must then call `end`, or be given to `follow`."""
         self.running[attempt] = time.monotonic()
         if attempt.timeout is not None:
             self._timeouts[attempt] = self._loop.call_later(attempt.timeout, attempt.stop, Stop.TIMEOUT)
@@ -69,7 +69,7 @@ class ActiveAttempts:
             self._lease_timer = self._loop.call_at(attempt.work_until, self._check_leases)
 
     def follow(self, attempt: Attempt, work: Work) -> None:
-        task = self._loop.create_task(self._see_through(attempt, work))
+        task = self._loop.create_task(self._await_work(attempt, work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -82,7 +82,7 @@ class ActiveAttempts:
         self._on_ended(outcome)
 
     def hand_back(self, attempt: Attempt) -> None:
-        """One that was never added."""
+        """Give back an attempt that was claimed, but never started or added."""
         self._unrecorded[attempt.token] = _Unrecorded(attempt, Outcome(Ending.UNSTARTED))
 
     def stop_all(self, reason: Stop) -> None:
@@ -97,14 +97,14 @@ class ActiveAttempts:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def renew(self, control: Control) -> None:
-        """Outcomes that wait to be recorded keep their lease too."""
+        """Send a heartbeat. It also covers the attempts whose outcomes wait to be recorded."""
         held = [*self.running, *(entry.attempt for entry in self._unrecorded.values())]
         if not held:
             return
         work_until = time.monotonic() + self._settings.working_time
         revoked = await control.heartbeat([attempt.token for attempt in held])
         for attempt in held:
-            # First the old deadline: if that passed while the answer was on its way, the keeper may have killed.
+            # Check the old deadline first. If it passed during the call, the keeper may have killed the handler.
             attempt.may_work()
             if attempt.token in revoked:
                 attempt.stop(Stop.REVOKED)
@@ -148,7 +148,7 @@ class ActiveAttempts:
             entry.first_refused, entry.not_before = entry.first_refused or now, now + self._settings.heartbeat
             self._log.warning(f"cannot record {_title(attempt)} yet: {error}", run_id=attempt.run_id)
 
-    async def _see_through(self, attempt: Attempt, work: Work) -> None:
+    async def _await_work(self, attempt: Attempt, work: Work) -> None:
         try:
             outcome = await work()
         except RecurringError as error:

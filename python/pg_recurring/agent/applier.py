@@ -31,10 +31,10 @@ class Applier:
             if self._settings.apply and wanted.has_jobs:
                 self._log.info(f"applied the jobs: {await in_thread(lambda: wanted.apply(dsn))}")
             self.in_force = wanted
-            self._settle(wanted)
+            self._no_longer_want(wanted)
 
     def start(self, dsn: str, on_done: Callable[[], None]) -> None:
-        """Apply beside the worker's loop, which must go on with its heartbeats."""
+        """Apply beside the database's loop, which must go on with its heartbeats."""
         self._task = asyncio.create_task(self._reload(dsn, on_done))
 
     async def _reload(self, dsn: str, on_done: Callable[[], None]) -> None:
@@ -47,11 +47,11 @@ class Applier:
             await asyncio.sleep(self._settings.heartbeat)
         except Exception as error:
             self._log.error(f"keeping the old configuration: {with_hint(error)}")
-            self._settle(wanted)
+            self._no_longer_want(wanted)
         self._task = None
         on_done()
 
-    def _settle(self, definitions: Definitions | None) -> None:
-        """Another reload may have been asked for meanwhile."""
+    def _no_longer_want(self, definitions: Definitions | None) -> None:
+        """Leaves `wanted` alone if another reload has been asked for meanwhile."""
         if self.wanted is definitions:
             self.wanted = None

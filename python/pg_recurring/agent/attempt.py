@@ -54,7 +54,7 @@ class Attempt:
     """Empty for a run with no job."""
     timeout: float | None
     details: dict[str, Any] | None
-    """The other columns of `claim`; None for transactional SQL, which `execute` finds by itself."""
+    """The other columns of `claim`; None for SQL that `execute` runs, since it finds them by itself."""
     work_until: float
     """When the work must stop unless its lease is renewed, on the monotonic clock. The lease itself ends later."""
     output: Tail = field(default_factory=Tail)

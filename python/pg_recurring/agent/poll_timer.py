@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-# While runs wait for room, more ticking would only lengthen the queue.
+# The least time between ticks while runs wait for a free slot. More ticking would only lengthen the queue.
 _BUSY_TICK_GAP = 0.25
 _FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
 # A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
@@ -20,19 +20,19 @@ class PollTimer:
         self._due_at = 0.0
         self._ticked_at = -math.inf
         self._back_off = 0.0
-        self._stirred = False
+        self._work_expected = False
         self.backlog = False
         """The last claim took all that it had room for, so more may be waiting."""
         self.drained = False
         """The last tick and claim found nothing, nothing more is due, and nothing has happened since."""
 
-    def stir(self) -> None:
-        """Something happened that may have made work: a NOTIFY, or the end of a run that held others back."""
-        self._stirred = True
+    def expect_work(self) -> None:
+        """Something happened that may have made a run ready: a NOTIFY, or the end of a run that held others back."""
+        self._work_expected = True
         self.drained = False
 
     def tick_at(self) -> float:
-        if self._stirred:
+        if self._work_expected:
             return min(self._due_at, self._ticked_at + (_BUSY_TICK_GAP if self.backlog else 0))
         return self._due_at
 
@@ -47,7 +47,7 @@ class PollTimer:
         self._claimed_at = time.monotonic()
 
     def ticking(self) -> None:
-        self._stirred = self.drained = False
+        self._work_expected = self.drained = False
         self._ticked_at = time.monotonic()
         self._due_at = 0
 
@@ -64,4 +64,4 @@ class PollTimer:
             self._back_off = min(max(2 * self._back_off, _FIRST_BACK_OFF), _LAST_BACK_OFF, self._poll)
         self._due_at = time.monotonic() + max(next_wake, self._back_off)
         settled = next_wake > 0 or self._back_off == min(_LAST_BACK_OFF, self._poll)
-        self.drained = settled and not (found_work or self._stirred)
+        self.drained = settled and not (found_work or self._work_expected)

@@ -24,10 +24,10 @@ Handlers = Collection[str] | None
 
 _ISO = """'YYYY-MM-DD"T"HH24:MI:SS.US'"""
 _CLAIMED = f"""run_id, attempt, token, job, extract(epoch FROM timeout),
-CASE WHEN handler IS NOT NULL OR NOT transactional THEN json_build_object(
+CASE WHEN handler IS NOT NULL OR statements IS NOT NULL THEN json_build_object(
     'job_id', job_id, 'handler', handler, 'args', args::text, 'statements', statements, 'owner', owner,
     'queue', queue, 'time_zone', time_zone, 'scheduled_for', to_char(scheduled_for AT TIME ZONE 'UTC', {_ISO}),
-    'scheduled_local', to_char(scheduled_local, {_ISO})) END"""
+    'scheduled_local', to_char(scheduled_local, {_ISO}), 'transactional', transactional) END"""
 
 
 class Control:
