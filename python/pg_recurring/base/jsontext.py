@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from datetime import date, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any, NoReturn
+from uuid import UUID
 
 
 def integer(digits: str) -> int | Decimal:
@@ -41,3 +43,28 @@ def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
         return text(default(item))
 
     return text(value)
+
+
+def plain(value: object) -> object:
+    """The `default` of `dumps` for what Python programs pass as options and in args."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f} seconds"
+    if isinstance(value, tzinfo):
+        return _zone_name(value)
+    if isinstance(value, UUID):
+        return str(value)
+    from psycopg.types.json import Json, Jsonb
+
+    if isinstance(value, Json | Jsonb):
+        return value.obj
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+def _zone_name(zone: tzinfo) -> str:
+    if isinstance(zone, timezone):
+        # Without the label that it may have been given, it prints as "UTC" or "UTC+05:30".
+        return str(timezone(zone.utcoffset(None))).removeprefix("UTC") or "UTC"
+    # A ZoneInfo and pytz's zones print as their IANA names. The database refuses any other text.
+    return str(zone)

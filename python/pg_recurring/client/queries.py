@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pg_recurring.base.errors import NotFound
@@ -36,6 +36,15 @@ class Queries(Calls):
             [(instant,)] = cursor.execute("SELECT recurring.instant(%s, %s)", (value, time_zone))
         result: datetime = instant
         return result
+
+    def duration(self, value: str, field: str | None = None) -> timedelta:
+        """Read a duration, which must have a unit. An error calls it `field`."""
+        length: timedelta = self._value("duration", value=value, field=field)
+        return length
+
+    def schedule_zone(self, schedule: str | Mapping[str, Any] | None) -> str | None:
+        """The zone that the schedule itself names, if it names one."""
+        return None if schedule is None else self._value("schedule_zone", schedule=schedule_text(schedule))
 
     def occurrences(
         self,

@@ -25,6 +25,8 @@ class Handler:
     ok_exit: tuple[int, ...] = (0,)
     import_path: tuple[str, ...] = ()
     """Folders to put in front of sys.path before `python` is imported."""
+    reuse: bool = True
+    """False: each attempt of a `python` handler gets a new process."""
 
 
 Place = tuple[str, int | None]
