@@ -54,15 +54,6 @@ BEGIN
         SELECT r.rolname FROM pg_roles r WHERE NOT starts_with(r.rolname, 'pg_'));
 END $$;
 
--- NOTIFY takes a cluster-wide lock at commit, so it is sent only if no poll is sure to come first.
-CREATE FUNCTION recurring._wake_agents(due timestamptz, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF due <= at + interval '1 minute' THEN
-        NOTIFY pg_recurring;
-    END IF;
-END $$;
-
 -- Whether a live agent takes such work.
 CREATE FUNCTION recurring._served(who name, in_queue text, in_lane text, by_handler text, at timestamptz)
 RETURNS boolean

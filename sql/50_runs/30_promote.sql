@@ -8,28 +8,40 @@ BEGIN
     INSERT INTO recurring._wakeups (owner, job, run_id, wake_at) VALUES (run.owner, run.job, run.run_id, run.due_at);
 END $$;
 
--- Makes waiting runs claimable, with the given definition's action. One that is locked still has its own event.
+-- The columns that a run gets from a definition when it becomes ready. The tick uses this too.
+CREATE FUNCTION recurring._when_ready(
+    who name, of_definition bigint, run_origin text, attempts integer, run_for timestamptz
+) RETURNS TABLE (
+    queue text, lane text, priority integer, handler text, rerun_lost boolean, exclusive boolean, expires_at timestamptz
+)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT d.queue, d.lane, d.priority, d.handler, d.rerun_lost, d.name IS NOT NULL AND d.overlap <> 'allow',
+           CASE WHEN d.missed = 'skip' AND run_origin = 'schedule' AND attempts = 0
+                THEN run_for + (d.rule).shift + d.grace END
+    FROM recurring._definitions d WHERE d.definition_id = of_definition AND d.owner = who OFFSET 0;
+END;
+
+-- Makes waiting runs ready: a job's with its present definition, or with NULL each with its own. A run that another
+-- transaction has locked is passed over, and that transaction leaves a wake-up for it.
 CREATE FUNCTION recurring._make_ready(who name, run_ids bigint[], present_id bigint, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH ready AS (
         UPDATE recurring._runs r
-        SET stage = 'ready', ready_at = at, definition_id = present_id, queue = d.queue, lane = d.lane,
-            priority = d.priority, handler = d.handler, rerun_lost = d.rerun_lost,
-            exclusive = r.job IS NOT NULL AND d.overlap <> 'allow',
-            expires_at = CASE WHEN d.missed = 'skip' AND r.origin = 'schedule' AND r.attempt = 0
-                              THEN r.scheduled_for + (d.rule).shift + d.grace END
-        FROM recurring._definitions d
-        WHERE d.definition_id = present_id AND d.owner = who
-          AND r.owner = who AND r.run_id = ANY (ARRAY(
-              SELECT w.run_id FROM recurring._runs w
-              WHERE w.run_id = ANY (run_ids) AND w.owner = who AND w.lane IS NULL AND w.token IS NULL
-              FOR NO KEY UPDATE SKIP LOCKED))
+        SET stage = 'ready', ready_at = at, definition_id = coalesce(present_id, r.definition_id),
+            (queue, lane, priority, handler, rerun_lost, exclusive, expires_at) = (
+                SELECT * FROM recurring._when_ready(
+                    who, coalesce(present_id, r.definition_id), r.origin, r.attempt, r.scheduled_for))
+        WHERE r.owner = who AND r.run_id = ANY (ARRAY(
+            SELECT w.run_id FROM recurring._runs w
+            WHERE w.run_id = ANY (run_ids) AND w.owner = who AND w.lane IS NULL AND w.token IS NULL
+            FOR NO KEY UPDATE SKIP LOCKED))
         RETURNING r.run_id, r.job, r.expires_at
     )
     INSERT INTO recurring._wakeups (owner, job, run_id, wake_at)
     SELECT who, r.job, r.run_id, r.expires_at + interval '1 microsecond' FROM ready r WHERE r.expires_at IS NOT NULL;
-    NOTIFY pg_recurring;
+    PERFORM recurring._wake_agents();
 END $$;
 
 -- Takes a job's ready runs out of the claim index, for _promote_runs to decide anew.
@@ -37,8 +49,7 @@ CREATE FUNCTION recurring._demote_runs(who name, job_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE recurring._runs r
-    SET stage = CASE WHEN r.attempt = 0 THEN 'waiting' ELSE 'retrying' END, lane = NULL,
-        exclusive = false, expires_at = NULL
+    SET stage = recurring._waiting_stage(r.attempt), lane = NULL, exclusive = false, expires_at = NULL
     WHERE r.job = job_name AND r.owner = who AND r.stage = 'ready';
     INSERT INTO recurring._wakeups (owner, job) VALUES (who, job_name);
 END $$;

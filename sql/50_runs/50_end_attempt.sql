@@ -26,7 +26,7 @@ CREATE FUNCTION recurring._requeue(run recurring._runs, at timestamptz) RETURNS 
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE recurring._runs r
-    SET stage = CASE WHEN run.attempt = 0 THEN 'waiting' ELSE 'retrying' END, running_id = NULL, token = NULL,
+    SET stage = recurring._waiting_stage(run.attempt), running_id = NULL, token = NULL,
         exclusive = false, expires_at = NULL, due_at = run.due_at, attempt = run.attempt, started_at = run.started_at,
         agent = run.agent, failures = run.failures, losses = run.losses, conflicts = run.conflicts
     WHERE r.run_id = run.run_id AND r.owner = run.owner;

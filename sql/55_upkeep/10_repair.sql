@@ -36,9 +36,7 @@ BEGIN
     WHERE l.owner = target.owner AND l.token = ANY (ARRAY(
         SELECT r.token FROM recurring._runs r
         WHERE r.job = target.name AND r.owner = target.owner AND r.stage = 'running' AND r.started_at > at));
-    UPDATE recurring._runs r SET due_at = least(r.due_at, at)
-    WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('waiting', 'retrying')
-      AND greatest(r.enqueued_at, r.started_at) > at;
+    PERFORM recurring._rewind_job_runs(target, at);
 
     RETURN (SELECT array_agg(DISTINCT r.scheduled_for ORDER BY r.scheduled_for)
             FROM (SELECT r.scheduled_for, r.origin FROM recurring._runs r
@@ -117,12 +115,7 @@ BEGIN
     UPDATE recurring._agents a SET seen_at = at, alive_until = least(a.alive_until, at + interval '2 minutes')
     WHERE a.owner = who AND a.seen_at > future;
     IF went_back THEN
-        WITH loose AS (
-            UPDATE recurring._runs r SET due_at = at
-            WHERE r.owner = who AND r.job IS NULL AND r.stage = 'retrying' AND r.started_at > future
-            RETURNING r.run_id
-        )
-        INSERT INTO recurring._wakeups (owner, run_id) SELECT who, l.run_id FROM loose l;
+        PERFORM recurring._rewind_standalone_runs(who, future, at);
         UPDATE recurring._leases l SET expires_at = at + interval '2 minutes'
         WHERE l.owner = who AND l.expires_at > future
           AND (SELECT r.started_at > future FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who);

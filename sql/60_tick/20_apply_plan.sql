@@ -45,19 +45,17 @@ BEGIN
         INSERT INTO recurring._runs AS r (
             owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, tick_id,
             stage, ready_at, queue, lane, priority, handler, rerun_lost, exclusive, expires_at)
-        SELECT who, s.job_id, s.job, s.definition_id, 'schedule', o.instant,
-               least(o.instant + s.shift, (places ->> s.job_id::text)::timestamptz), at,
-               coalesce(by_agent, current_user), by_tick, CASE WHEN o.ready THEN 'ready' ELSE 'waiting' END, at, o.queue,
-               CASE WHEN o.ready THEN o.lane END, o.priority, o.handler, o.rerun_lost,
-               o.ready AND o.overlap <> 'allow',
-               CASE WHEN o.ready AND o.missed = 'skip' THEN o.instant + s.shift + o.grace END
-        FROM step s,
-             LATERAL (SELECT instant, d.queue, d.lane, d.priority, d.handler, d.rerun_lost, d.overlap, d.missed,
-                             d.grace,
-                             by_tick IS NOT NULL AND (d.overlap = 'allow' OR NOT s.has_runs AND instant = s.runs[1])
+        SELECT who, s.job_id, s.job, s.definition_id, 'schedule', instant,
+               least(instant + s.shift, (places ->> s.job_id::text)::timestamptz), at,
+               coalesce(by_agent, current_user), by_tick, CASE WHEN o.ready THEN 'ready' ELSE 'waiting' END, at,
+               o.queue, CASE WHEN o.ready THEN o.lane END, o.priority, o.handler, o.rerun_lost,
+               o.ready AND o.exclusive, CASE WHEN o.ready THEN o.expires_at END
+        FROM (SELECT s.job_id, s.job, s.definition_id, s.shift, s.has_runs, s.runs[1] AS first,
+                     unnest(s.runs) AS instant
+              FROM step s) s,
+             LATERAL (SELECT w.*, by_tick IS NOT NULL AND (NOT w.exclusive OR NOT s.has_runs AND instant = s.first)
                              AS ready
-                      FROM (SELECT d.*, unnest(s.runs) AS instant FROM recurring._definitions d
-                            WHERE d.definition_id = s.definition_id AND d.owner = who) d OFFSET 0) o
+                      FROM recurring._when_ready(who, s.definition_id, 'schedule', 0, instant) w) o
         RETURNING r.run_id, r.job, r.due_at, r.expires_at
     ), noted AS (
         INSERT INTO recurring._wakeups (owner, job, run_id, wake_at)

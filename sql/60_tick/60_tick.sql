@@ -98,7 +98,7 @@ BEGIN
        AND EXISTS (SELECT FROM unnest(steps) s WHERE (s.advance).last_at IS NOT NULL) THEN
         INSERT INTO recurring._ticks (tick_id, owner, ticked_at, agent, enqueued)
         VALUES (coalesce(this_tick, nextval('recurring._tick_ids')), who, at, tick.agent, enqueued);
-        NOTIFY pg_recurring;
+        PERFORM recurring._wake_agents();
     END IF;
 
     -- Runs that were just enqueued wait for this commit, so the sweep leaves it to a later tick unless it is long due.

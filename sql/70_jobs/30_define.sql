@@ -66,7 +66,7 @@ BEGIN
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
     IF EXISTS (SELECT FROM recurring._runs r WHERE r.job = job.name AND r.owner = job.owner) THEN
-        NOTIFY pg_recurring;
+        PERFORM recurring._wake_agents();
     END IF;
     PERFORM recurring._wake_agents(job.due_at, at);
 END $$;
@@ -142,7 +142,7 @@ BEGIN
         PERFORM recurring._skip_if_forgotten(job, d.grace, at);
     END IF;
     IF job.due_at <= at + interval '1 minute' THEN
-        NOTIFY pg_recurring;
+        PERFORM recurring._wake_agents();
     END IF;
     RETURN job.job_id;
 END $$;

@@ -78,20 +78,7 @@ BEGIN
     DELETE FROM recurring._skips s
     WHERE s.job = job_name AND s.owner = who AND s.last_occurrence >= job.next_run_at AND s.job_id = job.job_id
       AND s.reason = 'removed';
-    WITH revived AS (
-        DELETE FROM recurring._history h
-        WHERE h.run_id = ANY (removal.closed_runs) AND h.owner = who AND h.state = 'cancelled' AND h.token IS NULL
-        RETURNING h.*
-    )
-    INSERT INTO recurring._runs (
-        run_id, owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, tick_id,
-        retry_of, started_at, agent, attempt, is_backfill, no_followups, args, stage, failures)
-    SELECT h.run_id, who, h.job_id, h.job, h.definition_id, h.origin, h.scheduled_for, least(h.scheduled_for, at),
-           h.enqueued_at, h.enqueued_by, h.tick_id, h.retry_of, h.started_at, h.agent, h.attempt, h.is_backfill, h.no_followups,
-           h.args, CASE WHEN h.attempt = 0 THEN 'waiting' ELSE 'retrying' END,
-           (SELECT count(*) FROM recurring._attempts a
-               WHERE a.run_id = h.run_id AND a.owner = who AND a.outcome <> 'lost')
-    FROM revived h;
+    PERFORM recurring._revive_runs(who, removal.closed_runs, at);
     UPDATE recurring._history h SET unresolved = true
     WHERE h.run_id = ANY (removal.closed_runs) AND h.owner = who AND h.state = 'failed';
     PERFORM recurring._add_run(removal.remains, 'after', h.scheduled_for, at, backfilled => h.is_backfill)
@@ -102,6 +89,6 @@ BEGIN
       AND recurring._run_for(who, job_name, h.scheduled_for, removal.changed_at) IS NULL;
     INSERT INTO recurring._wakeups (owner, job) VALUES (who, job_name);
     PERFORM recurring._record_change(job, 'restored', at);
-    NOTIFY pg_recurring;
+    PERFORM recurring._wake_agents();
     RETURN true;
 END $$;

@@ -21,7 +21,7 @@ BEGIN
     PERFORM recurring._demote_runs(job.owner, job.name);
     PERFORM recurring._record_change(job, CASE WHEN pausing THEN 'paused' ELSE 'resumed' END, at,
         jsonb_build_object('paused', job.paused), jsonb_build_object('paused', pausing));
-    NOTIFY pg_recurring;
+    PERFORM recurring._wake_agents();
 END $$;
 
 CREATE FUNCTION recurring.pause(name text, owner name DEFAULT current_user) RETURNS void
@@ -66,7 +66,7 @@ BEGIN
         UPDATE recurring._owners o SET paused = pausing WHERE o.owner = who;
         INSERT INTO recurring._changes (owner, action, changed_at)
         VALUES (who, CASE WHEN pausing THEN 'paused_all' ELSE 'resumed_all' END, at);
-        NOTIFY pg_recurring;
+        PERFORM recurring._wake_agents();
     END IF;
 END $$;
 

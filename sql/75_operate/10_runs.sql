@@ -11,43 +11,6 @@ END $$;
 COMMENT ON FUNCTION recurring.run_now IS
     'Enqueues one extra run of a job, also of a paused one, and returns its id. args replaces the job''s for this run.';
 
--- Stores a run that has no job, with its own prepared definition. Returns its id, or that of the run with its key.
-CREATE FUNCTION recurring._add_standalone_run(
-    prepared recurring._definitions, run_origin text, run_for timestamptz, retried bigint, at timestamptz
-) RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-    d recurring._definitions := prepared;
-    existing bigint;
-BEGIN
-    d.definition_id := nextval('recurring._change_ids');
-    d.run_id := nextval('recurring._run_ids');
-    d.in_force := false;
-    d.changed_at := at;
-    d.changed_by := current_user;
-    LOOP
-        INSERT INTO recurring._definitions VALUES (d.*) ON CONFLICT DO NOTHING;
-        EXIT WHEN FOUND;
-        SELECT k.run_id INTO existing FROM recurring._definitions k WHERE k.key = d.key AND k.owner = d.owner;
-        IF FOUND THEN
-            RETURN existing;
-        END IF;
-        d.definition_id := nextval('recurring._change_ids');
-    END LOOP;
-
-    INSERT INTO recurring._runs (
-        run_id, owner, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, retry_of)
-    VALUES (d.run_id, d.owner, d.definition_id, run_origin, run_for,
-            CASE WHEN retried IS NULL THEN run_for ELSE at END, at, current_user, retried);
-    IF run_for <= at OR retried IS NOT NULL THEN
-        PERFORM recurring._make_ready(d.owner, ARRAY[d.run_id], d.definition_id, at);
-    ELSE
-        INSERT INTO recurring._wakeups (owner, run_id, wake_at) VALUES (d.owner, d.run_id, run_for);
-        PERFORM recurring._wake_agents(run_for, at);
-    END IF;
-    RETURN d.run_id;
-END $$;
-
 CREATE FUNCTION recurring.enqueue(
     sql text DEFAULT NULL,
     handler text DEFAULT NULL,
@@ -127,7 +90,7 @@ BEGIN
     ELSE
         INSERT INTO recurring._cancel_requests (run_id, owner) VALUES (wanted, who) ON CONFLICT DO NOTHING;
     END IF;
-    NOTIFY pg_recurring;
+    PERFORM recurring._wake_agents();
     RETURN true;
 END $$;
 COMMENT ON FUNCTION recurring.cancel IS

@@ -69,17 +69,12 @@ BEGIN
             EXCEPT SELECT h.scheduled_for FROM recurring._history h
                    WHERE h.job = target.name AND h.owner = who AND h.state = 'succeeded' AND h.scheduled_for >= since);
     END IF;
-    INSERT INTO recurring._runs (
-        owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, is_backfill)
-    SELECT who, target.job_id, target.name, target.definition_id, 'backfill', instant, instant, at, current_user, true
-    FROM (SELECT unnest(instants) AS instant ORDER BY 1) o;
+    PERFORM recurring._add_backfill_runs(target, instants, at);
     UPDATE recurring._history h SET unresolved = false
     WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = target.name
       AND h.scheduled_for BETWEEN since AND until AND h.origin <> 'manual' AND cardinality(instants) > 0;
     -- A backfill with an older snapshot then fails, where it would have added the same runs.
     UPDATE recurring._jobs j SET blocked = false WHERE j.job_id = target.job_id AND j.owner = who;
-    INSERT INTO recurring._wakeups (owner, job) VALUES (who, target.name);
-    NOTIFY pg_recurring;
     RETURN cardinality(instants);
 END $$;
 COMMENT ON FUNCTION recurring.backfill IS

@@ -1,20 +1,22 @@
 -- The tables swing between empty and full faster than their statistics follow, and a plan made for an empty table is
--- ruinous for a full one. Every query here has an index that fits, so each way in pins its plans to index scans and
--- nested loops. The private functions inherit this. execute and work() have none of it, or jobs would inherit it.
+-- ruinous for a full one. Every query here has an index that fits, so plans are pinned to index scans and nested loops.
+--
+-- Each way in is pinned: that is each function that sets its search_path. The functions that it calls inherit the
+-- settings. Those that run a job's SQL set nothing, or the job would inherit it too.
 DO $$
 DECLARE
+    -- These read whole tables or the system catalogs, or are called for each row and read no table.
+    exempt CONSTANT name[] := '{upcoming, export, grant_access, revoke_access, instant, _description, _alive,
+                                _split_sql}';
     entry regprocedure;
 BEGIN
-    FOREACH entry IN ARRAY '{"recurring.unschedule(text, name)", recurring.unschedule(bigint)}'::regprocedure[]
-    || ARRAY(
-        SELECT ('recurring.' || name)::regproc::regprocedure FROM unnest('{
-            schedule, pause, resume, run_now, backfill, enqueue, cancel, retry, apply, check_jobs, set_calendar,
-            drop_calendar, prune, pending, tick, next_wake, claim, heartbeat, _complete, fail, release, add_output,
-            _begin_sql, _inline_round, _fail_inline, _current_run, _update_job, _delete_job, _check_deleted_jobs,
-            _last_run, _waiting_for, _last_attempt, _difference, _health}'::text[]) name)
+    FOR entry IN
+        SELECT p.oid FROM pg_proc p
+        WHERE p.pronamespace = 'recurring'::regnamespace AND 'search_path=pg_catalog, pg_temp' = ANY (p.proconfig)
+          AND p.proparallel <> 's' AND p.proname <> ALL (exempt)  -- PARALLEL SAFE marks those that read no table
     LOOP
         EXECUTE format(
-            'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+            'ALTER ROUTINE %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
              SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan', entry);
     END LOOP;
 END $$;
