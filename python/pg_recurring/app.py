@@ -6,7 +6,7 @@ import atexit
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pg_recurring import run
@@ -50,9 +50,7 @@ class App:
 
         def declare(function: Function) -> Function:
             job = self._add_function(function, name)
-            self._jobs[job] = {**self._defaults, **arguments, "handler": job}
-            if schedule is not None:
-                self._jobs[job]["schedule"] = schedule
+            self._jobs[job] = arguments if schedule is None else {"schedule": schedule, **arguments}
             return function
 
         return declare
@@ -77,7 +75,7 @@ class App:
         return Config(
             handlers={name: Handler(python=targets.name_of(function)) for name, function in self._functions.items()},
             source=self.source,
-            jobs={name: _as_json(name, job) for name, job in self._jobs.items()},
+            jobs={name: self._arguments(name) for name in self._jobs},
             origin=f"App({self.source!r})",
         )
 
@@ -116,6 +114,16 @@ class App:
             self._agent.stop()
             atexit.unregister(self.stop)
 
+    def _arguments(self, name: str) -> dict[str, Any]:
+        """A job's arguments for `recurring.apply`, with the defaults merged in as they are in a file."""
+        from pg_recurring.base.options import as_arguments
+        from pg_recurring.config.defaults import merged
+
+        try:
+            return merged(name, as_arguments(self._jobs[name]), as_arguments(self._defaults)) | {"handler": name}
+        except (TypeError, ValueError) as error:
+            raise RecurringError(f'job "{name}": {error}') from error
+
     def _add_function(self, function: Function, name: str | None) -> str:
         if "<" in getattr(function, "__qualname__", "<"):
             raise RecurringError(f"{function!r} cannot be a job", _CHILD_HINT)
@@ -138,19 +146,3 @@ def _check_importable(function: Callable[..., object]) -> None:
 
 def _seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
-
-
-def _as_json(name: str, job: dict[str, Any]) -> dict[str, Any]:
-    from pg_recurring.base import jsontext
-
-    def plain(value: object) -> str:
-        if isinstance(value, timedelta):
-            return f"{value.total_seconds():f} seconds"
-        if isinstance(value, date):
-            return value.isoformat()
-        raise TypeError(f"JSON has no {type(value).__name__}")
-
-    try:
-        return dict(jsontext.loads(jsontext.dumps(job, plain)))
-    except (TypeError, ValueError) as error:
-        raise RecurringError(f'job "{name}": {error}') from error

@@ -112,3 +112,19 @@ def test_what_a_child_process_could_not_find_is_refused(monkeypatch):
     monkeypatch.setitem(globals(), "nothing", print)
     with pytest.raises(RecurringError, match="does not lead to"):
         app.config()
+
+
+def page(run):
+    pass
+
+
+def test_defaults_give_way_as_in_a_file(db, dsn):
+    app = App("shop", time_zone="Europe/Berlin", on_failure="page")
+    app.job("0 7 * * * Asia/Tokyo")(nothing)
+    app.job("@manual")(page)
+    app.start(dsn)
+    app.stop()
+    assert rows(db, "SELECT name, time_zone, on_failure FROM recurring.jobs ORDER BY 1") == [
+        ("nothing", "Asia/Tokyo", "page"),
+        ("page", "Europe/Berlin", None),
+    ]
