@@ -1,18 +1,18 @@
 CREATE SEQUENCE recurring._run_ids;
 
--- Unfinished runs. A finished one moves to _history.
+-- Unfinished runs. A finished one moves to _history. 50_runs/00_states.sql explains the stages.
 CREATE TABLE recurring._runs (
     run_id        bigint NOT NULL DEFAULT nextval('recurring._run_ids'),
     running_id    bigint,                -- run_id again, while it is running
     job_id        bigint,
     definition_id bigint NOT NULL,
     scheduled_for timestamptz NOT NULL,
-    due_at        timestamptz NOT NULL,  -- not before this; also its place in line
+    due_at        timestamptz NOT NULL,  -- it starts no sooner; of equal priorities, the earliest goes first
     enqueued_at   timestamptz NOT NULL,
     tick_id       bigint,
     retry_of      bigint,
     ready_at      timestamptz,
-    expires_at    timestamptz,           -- the end of the grace of a missed => 'skip' run
+    expires_at    timestamptz,           -- while ready: it may not start later than this
     started_at    timestamptz,
     attempt       integer NOT NULL DEFAULT 0,
     failures      integer NOT NULL DEFAULT 0,
@@ -20,14 +20,14 @@ CREATE TABLE recurring._runs (
     conflicts     integer NOT NULL DEFAULT 0,  -- serialization failures and deadlocks
     priority      integer,
     rerun_lost    boolean,
-    is_backfill        boolean NOT NULL DEFAULT false,  -- backfilled: it goes after scheduled runs
-    no_followups         boolean NOT NULL DEFAULT false,  -- made by on_failure: it sets off no other run
-    exclusive          boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running
+    is_backfill   boolean NOT NULL DEFAULT false,  -- it goes after the scheduled runs
+    no_followups  boolean NOT NULL DEFAULT false,  -- it reports a failure, and sets off no other run
+    exclusive     boolean NOT NULL DEFAULT false,  -- the one run of its job that may be ready or running
     token         uuid,
     owner         name NOT NULL,
     job           text COLLATE "C",
     origin        text NOT NULL,
-    stage         text COLLATE "C" NOT NULL DEFAULT 'waiting',  -- held or retrying, then ready, then running
+    stage         text COLLATE "C" NOT NULL DEFAULT 'waiting',
     queue         text COLLATE "C",
     lane          text COLLATE "C",      -- set only while ready: this is what puts a run in the claim index
     handler       text COLLATE "C",
@@ -35,6 +35,10 @@ CREATE TABLE recurring._runs (
     agent         text,
     args          jsonb,                 -- in place of the definition's
 
+    CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
+        OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),
+    CONSTRAINT a_known_origin CHECK (
+        origin = ANY ('{schedule,manual,backfill,enqueue,retry,after,on_failure,on_problem}')),
     CONSTRAINT only_a_running_run_has_a_token CHECK ((stage = 'running') = (token IS NOT NULL)),
     CONSTRAINT only_a_ready_run_can_be_claimed CHECK ((stage = 'ready') = (lane IS NOT NULL))
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
@@ -43,10 +47,10 @@ ALTER TABLE recurring._runs REPLICA IDENTITY USING INDEX _runs_key;
 CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, is_backfill, due_at, run_id)
     WHERE lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, due_at, run_id) WHERE job IS NOT NULL;
--- How a job's own transaction finds its run. Reading the key, into which its followers' runs go, would make
--- serializable jobs abort each other.
+-- How a job's own transaction finds its run. It must not read _runs_key: other jobs insert their followers' runs into
+-- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
--- By name, not by id: a job that is unscheduled and scheduled again still waits for its earlier self.
+-- By name, not by id: a job that is unscheduled and scheduled again still waits for the old job's last run.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive;
 
 -- Leases and cancel requests stand apart from their runs. Were the run's row updated while its job is at work, a job
@@ -69,8 +73,8 @@ CREATE TABLE recurring._cancel_requests (
     PRIMARY KEY (run_id, owner)
 );
 
--- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so any transaction at any
--- isolation level can leave the rest to _process_wakeups. An event too many is harmless.
+-- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so a transaction at any
+-- isolation level can do so, and leave the rest to _process_wakeups. A wake-up too many is harmless.
 CREATE TABLE recurring._wakeups (
     wake_at timestamptz NOT NULL DEFAULT '-infinity',
     run_id  bigint,

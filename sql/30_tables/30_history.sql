@@ -13,8 +13,8 @@ CREATE TABLE recurring._history (
     retry_of      bigint,
     retried_as    bigint,
     attempt       integer NOT NULL,
-    is_backfill        boolean NOT NULL,
-    no_followups         boolean NOT NULL,
+    is_backfill   boolean NOT NULL,
+    no_followups  boolean NOT NULL,
     unresolved    boolean NOT NULL,  -- a job's failure that health reports and pruning keeps
     token         uuid,
     owner         name NOT NULL,
@@ -25,7 +25,9 @@ CREATE TABLE recurring._history (
     agent         text,
     args          jsonb,
     output        text,
-    error         text
+    error         text,
+
+    CONSTRAINT a_known_state CHECK (state = ANY ('{succeeded,failed,cancelled}'))
 );
 CREATE UNIQUE INDEX _history_key ON recurring._history (run_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._history REPLICA IDENTITY USING INDEX _history_key;
@@ -47,7 +49,9 @@ CREATE TABLE recurring._attempts (
     agent         text,
     outcome       text NOT NULL,
     output        text,
-    error         text
+    error         text,
+
+    CONSTRAINT a_known_outcome CHECK (outcome = ANY ('{failed,timed_out,lost,cancelled}'))
 );
 CREATE UNIQUE INDEX _attempts_key ON recurring._attempts (run_id, owner COLLATE "POSIX", attempt);
 ALTER TABLE recurring._attempts REPLICA IDENTITY USING INDEX _attempts_key;

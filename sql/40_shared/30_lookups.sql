@@ -1,6 +1,6 @@
 -- Small questions about one job or run, each answered from an index.
 
--- A job's runs at some stages. Given "stage IN (...)", PostgreSQL 15 and 16 may read the job's whole line instead.
+-- A job's runs at some stages. Given "stage IN (...)", PostgreSQL 15 and 16 may read all of its runs instead.
 CREATE FUNCTION recurring._runs_at(
     who name, job_name text, stages text[], backfills boolean[] DEFAULT '{false,true}',
     due_by timestamptz DEFAULT 'infinity'

@@ -1,7 +1,11 @@
--- Which of a job's runs may start. Runs become ready only under the job's lock: here, and in a tick.
+-- When a run may start. It becomes ready once all of these hold:
+--   * its due_at has come;
+--   * its job is not paused, unless the run is a manual one;
+--   * unless the job allows overlap, no other run of it is ready or running, and this one is first in line: a retry
+--     comes first, then the earliest due, and backfills last.
+-- A job's runs become ready only under that job's lock: here, or in the tick that makes them.
 
--- Leaves an event for a run that is not due by this transaction's clock. The event that brought us here may be its
--- only one, from a transaction that read the clock later.
+-- Leaves a wake-up for a run that is not due yet. The wake-up that is being processed may have been its only one.
 CREATE FUNCTION recurring._wake_when_due(run recurring._runs) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -32,7 +36,8 @@ BEGIN
         SET stage = 'ready', ready_at = at, definition_id = coalesce(present_id, r.definition_id),
             (queue, lane, priority, handler, rerun_lost, exclusive, expires_at) = (
                 SELECT * FROM recurring._when_ready(
-                    who, coalesce(present_id, r.definition_id), r.origin, r.attempt, r.scheduled_for))
+                    who, CASE WHEN present_id IS NULL THEN r.definition_id ELSE present_id END, r.origin, r.attempt,
+                    r.scheduled_for))
         WHERE r.owner = who AND r.run_id = ANY (ARRAY(
             SELECT w.run_id FROM recurring._runs w
             WHERE w.run_id = ANY (run_ids) AND w.owner = who AND w.lane IS NULL AND w.token IS NULL
@@ -44,7 +49,7 @@ BEGIN
     PERFORM recurring._wake_agents();
 END $$;
 
--- Takes a job's ready runs out of the claim index, for _promote_runs to decide anew.
+-- Takes a job's ready runs out of the claim index, so that _promote_runs decides anew which may start.
 CREATE FUNCTION recurring._demote_runs(who name, job_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -54,8 +59,9 @@ BEGIN
     INSERT INTO recurring._wakeups (owner, job) VALUES (who, job_name);
 END $$;
 
--- When the run that holds a job's occurrences back was enqueued, or NULL if none does. That is a run that has started.
--- One that has not gives way to a newer occurrence, unless every occurrence must run. A backfill gives infinity.
+-- Whether a run blocks its job's next occurrences: the time at which that run was enqueued, or NULL if there is none.
+-- A run that has started blocks them. One that has not started blocks them only under missed => 'all'; otherwise a
+-- newer occurrence replaces it. For a backfill the time is infinity, so that overlap => 'skip' drops nothing for it.
 CREATE FUNCTION recurring._blocked_since(who name, job_name text, missed text) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -79,7 +85,8 @@ BEGIN
     RETURN first;
 END $$;
 
--- Lets the next run of a job with no overlap go: one that is retrying, else the earliest, with backfills last.
+-- Promotes the first in line of a job that allows no overlap. A backfill that is ready but has not started yields its
+-- place to a scheduled run.
 CREATE FUNCTION recurring._promote_next(target recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -118,13 +125,14 @@ BEGIN
     PERFORM recurring._make_ready(target.owner, ARRAY[first.run_id], target.definition_id, at);
 END $$;
 
--- Brings one locked job up to date with its runs. The cost does not grow with the length of its line.
+-- Unblocks a locked job, and promotes those of its runs that may start. The cost does not grow with their number.
 CREATE FUNCTION recurring._promote_runs(target recurring._jobs, overlap text, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     due bigint[];
 BEGIN
-    -- Also if it is not held: a change with an older snapshot then fails, where it would have missed these runs.
+    -- The row is written even if it is not blocked. A transaction with an older snapshot that changes the job then gets
+    -- a serialization failure, where it would have overlooked these runs.
     UPDATE recurring._jobs j SET blocked = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
     IF overlap <> 'allow' THEN
         PERFORM recurring._promote_next(target, at);

@@ -46,8 +46,8 @@ DECLARE
     max_losses CONSTANT integer := 5;
     max_conflicts CONSTANT integer := 5;
     cancelled boolean := recurring._cancel_requested(run.owner, run.run_id);
-    used record;
-    present record;  -- all NULL if the job is gone
+    used record;     -- of the definition that the attempt ran with
+    present record;  -- of the job's present definition; all NULL if the job is gone
     ending text;
     again boolean;
 BEGIN

@@ -1,6 +1,6 @@
--- Works off events. Ticks and claims both do so, which is why nobody has to scan for runs or jobs that may go on.
+-- Processing wake-ups. Ticks and claims both do so, which is why nothing has to scan for runs or jobs that may go on.
 
--- What has become of a waiting run since it was left.
+-- Looks at one run that is not running: it may have been cancelled, have fallen due, have lost its job, or be too late.
 CREATE FUNCTION recurring._wake_run(run recurring._runs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -33,8 +33,10 @@ BEGIN
     RETURN run_ids;
 END $$;
 
--- It waits for nobody: an event whose job or run is locked stays for the next call. The job's lock is what keeps a
--- tick from holding a job back for a run whose event has just been dealt with. Returns whether there may be more.
+-- Processes a batch of the wake-ups that are due, and returns whether there may be more.
+--
+-- It waits for no lock: a wake-up whose job or run is locked stays for the next call. Without the job's lock, a tick
+-- could mark the job as blocked just after the wake-up that would have unblocked it.
 CREATE FUNCTION recurring._process_wakeups(who name, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -49,6 +51,7 @@ BEGIN
         WHERE t.ctid = ANY (ARRAY(
             SELECT e.ctid FROM recurring._wakeups e
             WHERE e.owner = who AND e.wake_at <= at
+              -- Each pair of subqueries tells "now locked by us" from "locked by another" and from "gone".
               AND CASE WHEN e.job IS NOT NULL AND coalesce(
                       (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
                        FOR NO KEY UPDATE SKIP LOCKED),

@@ -1,4 +1,5 @@
--- Attempts whose lease has run out.
+-- What happens when a lease ends: a tick stops whatever still works for the attempt, and then records it as lost.
+-- _end_attempt decides whether the run is tried again.
 
 -- execute holds this advisory lock while an attempt's SQL runs. Job SQL cannot give it up.
 CREATE FUNCTION recurring._attempt_key(token uuid) RETURNS bigint
@@ -60,7 +61,7 @@ DECLARE
     busy uuid[] := '{}'::uuid[];
     lost integer := 0;
 BEGIN
-    -- Each takes an advisory lock, and the server has room for some thousands.
+    -- At most 500, because each takes an advisory lock and the server has room for only some thousands.
     SELECT array_agg(l.token), array_agg(l.run) FILTER (WHERE (l.run).run_id IS NOT NULL),
            array_agg(l.run) FILTER (WHERE (l.run).run_id IS NOT NULL AND NOT l.inline)
     INTO tokens, attempts, abandoned
@@ -76,8 +77,8 @@ BEGIN
         PERFORM FROM recurring._runs r
         WHERE r.running_id = run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
         FOR UPDATE SKIP LOCKED;
-        -- With the advisory lock taken, a late execute cannot start either. Taken without the run's lock, it would make
-        -- release end this backend.
+        -- Holding the attempt's advisory lock keeps a late execute from starting. The run is locked first: a release
+        -- that held the run would take this backend for the attempt's, and end it.
         IF (CASE WHEN FOUND THEN pg_try_advisory_xact_lock(recurring._attempt_key(run.token)) END) THEN
             PERFORM recurring._end_attempt(run, 'lost', format('the lease of agent %s ran out', run.agent), NULL, at);
             lost := lost + 1;

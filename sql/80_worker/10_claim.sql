@@ -16,8 +16,8 @@ BEGIN ATOMIC
     SELECT f.queue FROM found f WHERE f.queue <> '';
 END;
 
--- Locks the best ready runs, and returns their ids in order. Spare ones follow for as long as the next in line may be
--- claimed before there is room: it needs no agent's attention, has no deadline, and is tried again if lost.
+-- Locks the best ready runs, and returns their ids in order. Up to "spare" more follow, for as long as the next in
+-- line can be prefetched: it is a first attempt of transactional SQL with no deadline, and is rerun if lost.
 CREATE FUNCTION recurring._pick_runs(
     who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
 ) RETURNS bigint[]

@@ -1,6 +1,6 @@
 -- Rules that hold for every object in the schema. Each query lists the objects that break one.
 BEGIN;
-SELECT plan(11);
+SELECT plan(12);
 
 CREATE TEMP VIEW relations AS SELECT * FROM pg_class WHERE relnamespace = 'recurring'::regnamespace;
 CREATE TEMP VIEW functions AS
@@ -28,6 +28,17 @@ SELECT is_empty($$
     WHERE NOT starts_with(proname, '_') AND prosqlbody IS NULL AND proname NOT IN ('execute', 'execute_each', 'work')
         AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false)
 $$, 'no public function looks names up in its caller''s search_path');
+
+-- PARALLEL SAFE marks the functions that read no table.
+SELECT is_empty($$
+    SELECT proname FROM functions
+    WHERE NOT starts_with(proname, '_') AND proparallel <> 's'
+        AND NOT coalesce('enable_seqscan=off' = ANY (proconfig), false)
+    EXCEPT SELECT unnest('{execute, execute_each, work}'::name[])                     -- a job would inherit the settings
+    EXCEPT SELECT unnest('{complete, args, scheduled_for, scheduled_local}'::name[])  -- they only call a pinned one
+    EXCEPT SELECT unnest('{upcoming, export, grant_access, revoke_access}'::name[])   -- they read whole tables
+    EXCEPT SELECT 'instant'
+$$, 'each public function has pinned plans, or is known not to need them');
 
 SELECT is_empty($$
     SELECT relname FROM relations WHERE relkind IN ('r', 'p') AND NOT relrowsecurity
