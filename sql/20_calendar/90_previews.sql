@@ -52,3 +52,17 @@ BEGIN
     END;
 END $$;
 COMMENT ON FUNCTION recurring.describe IS 'A schedule in English.';
+
+CREATE FUNCTION recurring.schedule_zone(schedule text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    zone text;
+BEGIN
+    IF recurring._names_no_instant(schedule) THEN
+        RETURN NULL;
+    END IF;
+    zone := (recurring._parse(schedule, NULL, NULL)).zone;
+    -- UTC is also what a schedule gets that names no zone.
+    RETURN CASE WHEN zone <> 'UTC' OR schedule COLLATE "C" ~* 'utc[[:space:]]*$' THEN zone END;
+END $$;
+COMMENT ON FUNCTION recurring.schedule_zone IS 'The time zone that a schedule itself names, or NULL if it names none.';

@@ -13,9 +13,9 @@ from typing import Any
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.base.text import counted, visible
 from pg_recurring.config import dump
-from pg_recurring.config.fields import JOB_FIELDS
 
 LONGEST_NAME = 500
 # Of `sql` and of `args`.
@@ -101,7 +101,7 @@ class Conversion:
         if handler:
             job = job | {"handler": job.get("handler", free)}
             self.handlers[job["handler"]] = handler
-        self.jobs[free] = {key: job[key] for key in JOB_FIELDS if key in job}
+        self.jobs[free] = {key: job[key] for key in OPTIONS if key in job}
 
     def document(self, source: str | None = None) -> dict[str, Any]:
         defaults = self._defaults()
