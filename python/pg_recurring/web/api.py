@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.web import listings, parameters
 from pg_recurring.web.database import Row, Session
 from pg_recurring.web.endpoints import route
@@ -21,7 +22,7 @@ def _in_seconds(alias: str, *intervals: str) -> str:
     return f"to_jsonb({alias}) || jsonb_build_object({pairs})"
 
 
-JOB = _in_seconds("j", "grace", "retry_delay", "timeout", "jitter")
+JOB = _in_seconds("j", *(name for name, option in OPTIONS.items() if option.kind == "interval"))
 RUN = _in_seconds("r", "duration")
 ATTEMPTS = """jsonb_build_object('attempts', ARRAY(
     SELECT to_jsonb(a) FROM recurring.attempts a WHERE a.run_id = r.run_id ORDER BY a.attempt))"""

@@ -20,11 +20,11 @@ from pg_recurring.web.problems import Problem
 Row = dict[str, Any]
 
 MAX_CONNECTIONS = 6
-PATIENCE_SECONDS = 15
+TIMEOUT_SECONDS = 15
 UNREACHABLE = "The database cannot be reached"
 TOO_SLOW = "The database is too slow to answer"
 # A server that vanishes in the middle of a query would otherwise hold one of the few connections for hours.
-GIVE_UP = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 2, "tcp_user_timeout": 20_000}
+KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 2, "tcp_user_timeout": 20_000}
 STATUS_OF: dict[type[errors.RecurringError], int] = {
     errors.InvalidValue: 400,
     errors.NotAllowed: 403,
@@ -50,7 +50,7 @@ class Session(Client):
 
     def __init__(self, conn: psycopg.Connection[Any]) -> None:
         super().__init__(conn)
-        conn.execute(PREPARE.format(PATIENCE_SECONDS))
+        conn.execute(PREPARE.format(TIMEOUT_SECONDS))
         [self.context] = self._fetch(CONTEXT, {})
         self.now: datetime = self.context["now"]
         check_version(self.context["version"])
@@ -74,7 +74,8 @@ class Session(Client):
         return found
 
     def _fetch(self, query: str, parameters: Row) -> list[Row]:
-        with self._cursor() as cursor:
+        # Binary results do not depend on the role's DateStyle or IntervalStyle.
+        with refusals(), self.conn.cursor(binary=True) as cursor:
             cursor.execute(query, parameters)
             names = [column.name for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor]
@@ -88,10 +89,10 @@ class Database:
     @contextmanager
     def session(self, *, writing: bool) -> Iterator[Session]:
         """A reader sees one snapshot, so that the numbers on a page agree."""
-        if not self._free.acquire(timeout=PATIENCE_SECONDS):
+        if not self._free.acquire(timeout=TIMEOUT_SECONDS):
             raise Problem(503, TOO_SLOW, "All of the dashboard's connections are in use.")
         try:
-            with refusals(), connect(self._dsn, autocommit=False, **GIVE_UP) as conn:
+            with refusals(), connect(self._dsn, autocommit=False, **KEEPALIVES) as conn:
                 levels = psycopg.IsolationLevel
                 conn.isolation_level = levels.READ_COMMITTED if writing else levels.REPEATABLE_READ
                 conn.read_only = None if writing else True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.web import durations, listings
 from pg_recurring.web.database import Session
 from pg_recurring.web.rendering import render
@@ -12,14 +13,13 @@ from pg_recurring.web.run_pages import RUN_COLUMNS, readable
 from pg_recurring.web.timeline import Timeline
 
 PLOTTED, LISTED = 60, 10
-SETTINGS = (
-    *("time_zone", "start_at", "end_at", "max_runs", "except_calendar", "jitter", "missed", "grace", "overlap"),
-    *("queue", "priority", "max_attempts", "retry_delay", "timeout", "rerun_lost", "transactional", "owner", "source"),
+# These options have a place of their own on the page. Every other is listed under the definition.
+SHOWN_APART = ("schedule", "sql", "handler", "args", "comment", "paused", "after", "on_failure")
+SETTINGS = (*(name for name in OPTIONS if name not in SHOWN_APART), "owner", "source")
+COLUMNS = ", ".join(
+    f"{readable(name)} AS {name}" if name == "args" else name
+    for name in ("job_id", "name", "state", "description", "next_run_at", *SHOWN_APART, *SETTINGS)
 )
-COLUMNS = f"""
-    job_id, name, state, paused, description, next_run_at, comment, schedule, sql, handler, after, on_failure,
-    {readable("args")} AS args, {", ".join(SETTINGS)}
-"""
 
 RELATIONS = {
     "Runs after": "name = %(after)s",

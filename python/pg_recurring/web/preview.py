@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pg_recurring.base.errors import InvalidValue
-from pg_recurring.config.defaults import zone_in
 from pg_recurring.web import parameters
 from pg_recurring.web.database import Session
 from pg_recurring.web.rendering import render
@@ -38,7 +37,7 @@ def preview(request: Request, db: Session) -> Response:
 
 def _outcome(db: Session, schedule: str, zone: str | None, after: str | None) -> dict[str, object]:
     description = db.describe(schedule, time_zone=zone)
-    shown_in = zone or zone_in(schedule) or "UTC"
+    shown_in = zone or db.schedule_zone(schedule) or "UTC"
     instants = db.occurrences(schedule, db.instant(after, shown_in) if after else db.now, COUNT, time_zone=zone)
     gaps: list[timedelta | None] = [None, *(later - earlier for earlier, later in pairwise(instants))]
     return {"description": description, "zone": shown_in, "occurrences": list(zip(instants, gaps, strict=False))}

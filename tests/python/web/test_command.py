@@ -61,7 +61,7 @@ def test_a_database_without_the_extension(cluster):
 
 def test_a_database_that_does_not_answer_in_time(scene, actor, dsn, monkeypatch):
     scene.schedule("report", "@daily", "SELECT 1")
-    monkeypatch.setattr(database, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(database, "TIMEOUT_SECONDS", 1)
     with psycopg.connect(dsn) as holder:
         holder.execute("SELECT recurring.pause('report')")
         assert "too slow" in actor.post("/api/jobs/1/unschedule").json()["error"]

@@ -152,7 +152,7 @@ def test_trying_a_schedule(reader):
     [(0.0123, "12 ms"), (0.9999, "1 s"), (2.54, "2.5 s"), (59.7, "1 min"), (3605, "1 h"), (90061, "1 d 1 h")],
 )
 def test_spans(seconds, said):
-    assert formats.span(timedelta(seconds=seconds)) == said
+    assert formats.duration(timedelta(seconds=seconds)) == said
 
 
 @pytest.mark.parametrize(("seconds", "said"), [(0.2, "now"), (45, "in 45 s"), (-200, "3 min ago"), (4e5, "in 4 d")])
