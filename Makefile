@@ -1,8 +1,15 @@
 EXTENSION = pg_recurring
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 SOURCES := $(sort $(wildcard sql/[0-9]*/*.sql))
-DATA_built = build/$(EXTENSION)--$(EXTVERSION).sql
-DATA = $(wildcard sql/upgrade/$(EXTENSION)--*--*.sql)
+# The last release is the one that names a folder of steps.
+RELEASE := $(notdir $(filter-out %.sql,$(wildcard sql/upgrade/[0-9]*)))
+UPGRADE := $(sort $(wildcard sql/upgrade/*.sql))
+STEPS := $(sort $(wildcard sql/upgrade/$(RELEASE)/*.sql))
+STEPS_AFTER := $(sort $(wildcard sql/upgrade/$(RELEASE)/after/*.sql))
+FRESH_SQL = build/$(EXTENSION)--$(EXTVERSION).sql
+UPGRADE_SQL = build/$(EXTENSION)--$(RELEASE)--$(EXTVERSION).sql
+DATA_built = $(FRESH_SQL) $(UPGRADE_SQL)
+DATA = $(wildcard sql/releases/*.sql)
 
 PG_CONFIG ?= pg_config
 export PG_CONFIG
@@ -17,9 +24,19 @@ all install uninstall:
 endif
 
 # Renamed into place, because test servers that start together each build it. The folders change when a file is removed.
-$(DATA_built): $(SOURCES) $(wildcard sql/[0-9]*) sql $(EXTENSION).control
+$(FRESH_SQL): $(SOURCES) $(wildcard sql/[0-9]*) sql $(EXTENSION).control
 	@mkdir -p build
 	@sed 's/@VERSION@/$(EXTVERSION)/' $(SOURCES) > $@.$$$$ && mv $@.$$$$ $@
+
+# python/pg_recurring/install/scripts.py builds the same two scripts.
+$(UPGRADE_SQL): $(FRESH_SQL) $(shell find sql/upgrade sql/releases)
+	@cat $(UPGRADE) | while IFS= read -r line; do case $$line in \
+		@RELEASED@) grep 'CREATE ' sql/releases/$(EXTENSION)--$(RELEASE).sql ;; \
+		@STEPS@) cat /dev/null $(STEPS) ;; \
+		@SOURCES@) cat $(FRESH_SQL) ;; \
+		@STEPS_AFTER@) cat /dev/null $(STEPS_AFTER) ;; \
+		*) printf '%s\n' "$$line" ;; \
+	esac; done | sed 's/@VERSION@/$(EXTVERSION)/' > $@.$$$$ && mv $@.$$$$ $@
 
 PY = .venv/bin/python
 export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin

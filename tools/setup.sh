@@ -46,6 +46,7 @@ find_missing() {
     need git git has git
     need systemd systemd-analyze has systemd-analyze
     need chromium Chromium has_chromium
+    need prometheus "promtool, from Prometheus" has promtool
 }
 
 installed_major() { "$pg_config" --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/'; }
@@ -83,9 +84,13 @@ install_packages() {
     if grep -qs '^ID=ubuntu' /etc/os-release; then
         packages=$(echo "$packages" | sed 's/chromium/chromium-browser/')
     fi
+    # Newer releases have promtool as a package of its own, without the server.
+    if apt-cache pkgnames promtool | grep -qx promtool; then
+        packages=$(echo "$packages" | sed 's/prometheus/promtool/')
+    fi
     echo "Installing with apt-get:$packages"
 
-    # Left to themselves, the packages would create a cluster "main", and start it and PgBouncer.
+    # Left to themselves, the packages would create a cluster "main", and start it, PgBouncer and Prometheus.
     lent=''
     trap 'as_root rm -f $lent' EXIT
     trap 'exit 130' INT TERM HUP
@@ -95,7 +100,9 @@ exit 101'
     apt_install $packages
     as_root rm -f $lent
     trap - EXIT
-    case $packages in *pgbouncer*) as_root update-rc.d pgbouncer disable ;; esac
+    for service in pgbouncer prometheus; do
+        case "$packages " in *" $service "*) as_root update-rc.d $service disable ;; esac
+    done
 }
 
 install_python_packages() {

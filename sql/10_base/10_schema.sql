@@ -1,6 +1,6 @@
 -- Whoever owns the schema can replace anything in it, and so act as every role that uses it. Hence only a new schema
 -- will do, or an empty one of the installer's own.
-DO $$
+DO $$  -- only when installing
 DECLARE
     existing constant oid := to_regnamespace('recurring');
     owner constant name := (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE oid = existing);
@@ -30,8 +30,3 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON SCHEMA recurring IS 'Recurring jobs. Names that start with an underscore are private.';
-
-CREATE FUNCTION recurring.version() RETURNS text
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN '@VERSION@';
-COMMENT ON FUNCTION recurring.version IS 'The installed version of pg_recurring.';

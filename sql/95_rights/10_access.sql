@@ -1,22 +1,27 @@
 -- Letting roles in and out. Every function has its caller's rights, so a role needs the tables themselves; row-level
 -- security then keeps it to its own rows. TRUNCATE would get past that, and is never granted.
 
-CREATE FUNCTION recurring._privileges() RETURNS TABLE (privileges text, target text)
+CREATE FUNCTION recurring._privileges() RETURNS TABLE (privileges text[], target text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    VALUES ('USAGE', 'SCHEMA recurring'), ('EXECUTE', 'ALL ROUTINES IN SCHEMA recurring')
+    VALUES ('{USAGE}'::text[], 'SCHEMA recurring'), ('{EXECUTE}', 'ALL ROUTINES IN SCHEMA recurring')
     UNION ALL
     SELECT
         CASE
-            WHEN relkind = 'S' THEN 'SELECT, USAGE'
-            WHEN relkind = 'v' AND relname = 'jobs' THEN 'SELECT, UPDATE, DELETE'
-            WHEN relkind = 'v' THEN 'SELECT'
-            ELSE 'SELECT, INSERT, UPDATE, DELETE'
-        END,
+            WHEN relname = 'jobs' THEN '{SELECT, UPDATE, DELETE}'
+            WHEN relkind = 'v' OR relname = '_refused_dumps' THEN '{SELECT}'
+            WHEN relkind = 'S' THEN '{SELECT, USAGE}'
+            ELSE '{SELECT, INSERT, UPDATE, DELETE}'
+        END::text[],
         format('recurring.%I', relname)
     FROM pg_class
     WHERE relnamespace = 'recurring'::regnamespace AND relkind IN ('r', 'p', 'S', 'v') AND relname <> '_installers';
 END;
+
+-- A grantee of an access control list, as GRANT and REVOKE name it.
+CREATE FUNCTION recurring._grantee(role oid) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
 
 CREATE FUNCTION recurring._grant(role name, may_grant boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -25,7 +30,8 @@ DECLARE
 BEGIN
     FOR allowed IN SELECT * FROM recurring._privileges() LOOP
         EXECUTE format('GRANT %s ON %s TO %I %s',
-            allowed.privileges, allowed.target, role, CASE WHEN may_grant THEN 'WITH GRANT OPTION' END);
+            array_to_string(allowed.privileges, ', '), allowed.target, role,
+            CASE WHEN may_grant THEN 'WITH GRANT OPTION' END);
     END LOOP;
 END $$;
 

@@ -1,11 +1,11 @@
 -- Takes back whatever ALTER DEFAULT PRIVILEGES, or an adopted schema, gave away. Functions stay executable: they have
 -- their caller's rights, and a role that may read everything needs them to read the views.
-DO $$
+DO $$  -- only when installing
 DECLARE
     stray record;
 BEGIN
     FOR stray IN
-        SELECT DISTINCT target, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
+        SELECT DISTINCT target, recurring._grantee(grantee) AS role
         FROM (
             SELECT 'SCHEMA recurring', nspowner, nspacl FROM pg_namespace WHERE nspname = 'recurring'
             UNION ALL

@@ -6,10 +6,12 @@ DECLARE
 BEGIN
     -- A statement for each, because each call updates the extension's row.
     FOR dumped IN
-        SELECT oid FROM pg_class
-        WHERE relnamespace = 'recurring'::regnamespace AND relkind IN ('r', 'S')
-            AND EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_recurring')
-        ORDER BY relname
+        SELECT c.oid
+        FROM pg_extension e
+        JOIN pg_depend d ON (d.refclassid, d.refobjid) = (e.tableoid, e.oid) AND d.deptype = 'e'
+        JOIN pg_class c ON (c.tableoid, c.oid) = (d.classid, d.objid)
+        WHERE e.extname = 'pg_recurring' AND c.relkind IN ('r', 'S')
+        ORDER BY c.relname
     LOOP
         PERFORM pg_extension_config_dump(dumped, '');
     END LOOP;

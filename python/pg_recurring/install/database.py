@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.install import check_version, not_installed
+from pg_recurring.install import check_version, is_older, not_installed
 from pg_recurring.install.scripts import Scripts
 from pg_recurring.install.statements import PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql
 
@@ -50,7 +50,7 @@ def require(conn: Connection) -> Installation:
 
 
 def install(conn: Connection, scripts: Scripts, *, plain: bool = False) -> bool:
-    """Install unless this version is there already. Returns whether it did."""
+    """Install unless this version, or a newer one, is there already. Returns whether it did."""
     with _exclusively(conn):
         if found := find(conn):
             check_version(found.version, scripts)
@@ -63,8 +63,8 @@ def install(conn: Connection, scripts: Scripts, *, plain: bool = False) -> bool:
 
 
 def upgrade_statement(found: Installation, scripts: Scripts) -> str | None:
-    """None if there is nothing to do."""
-    if not scripts.upgrade_chain(found.version):
+    """None if the database has this version or a newer one."""
+    if not is_older(found.version, scripts.version):
         return None
     if found.is_extension:
         return f"ALTER EXTENSION pg_recurring UPDATE TO '{scripts.version}';\n"
@@ -78,9 +78,6 @@ def upgrade(conn: Connection, scripts: Scripts) -> bool:
         statement = upgrade_statement(found, scripts)
         if statement is None:
             return False
-        # New objects belong to whoever makes them, and the scripts call functions that the owner can replace.
-        if conn.execute("SELECT current_user").fetchone() != (found.owner,):
-            raise RecurringError(f"only its owner can upgrade {found}", f"Connect as {found.owner}.")
         if found.is_extension and not _server_has_files(conn, scripts.version):
             raise RecurringError(
                 f"the server lacks the files of pg_recurring {scripts.version}",

@@ -1,8 +1,8 @@
-"""The extension's SQL: the same files that the Makefile joins."""
+"""The extension's SQL: the same scripts that the Makefile builds."""
 
 from __future__ import annotations
 
-from collections import deque
+import glob
 from pathlib import Path
 
 from pg_recurring.base.errors import RecurringError
@@ -19,36 +19,41 @@ class Scripts:
         self.version = control.partition("default_version = '")[2].partition("'")[0]
 
     def install(self) -> str:
-        return self._joined(sorted(self._root.glob("sql/[0-9]*/*.sql"))).replace("@VERSION@", self.version)
+        return self._joined("sql/[0-9]*/*.sql").replace("@VERSION@", self.version)
 
     def upgrade(self, installed: str) -> str:
-        return self._joined(self.upgrade_chain(installed))
-
-    def upgrade_chain(self, installed: str) -> list[Path]:
-        """The fewest scripts that lead from that version to this one, as ALTER EXTENSION chooses them."""
-        chains: dict[str, list[Path]] = {installed: []}
-        reached = deque([installed])
-        while reached:
-            version = reached.popleft()
-            for path in self._upgrades():
-                _, source, target = path.stem.split("--")
-                if source == version and target not in chains:
-                    chains[target] = [*chains[version], path]
-                    reached.append(target)
-        if self.version not in chains:
-            raise RecurringError(
-                f"the database has pg_recurring {installed}, which this program ({self.version}) does not know",
-                f"Run pip install --upgrade with the path or git URL of pg_recurring {installed} or newer.",
-            )
-        return chains[self.version]
+        """The scripts that lead from that version to this one, one release after the other."""
+        version, scripts = installed, []
+        while version != self._last_release():
+            released = next(self._root.glob(f"sql/releases/pg_recurring--{glob.escape(version)}--*.sql"), None)
+            if released is None:
+                raise RecurringError(
+                    f"there is no upgrade from pg_recurring {installed} to {self.version}",
+                    "Only released versions can be upgraded.",
+                )
+            scripts.append(released.read_text("utf-8"))
+            version = released.stem.rpartition("--")[2]
+        return "".join(scripts) + self._upgrade_from_last_release()
 
     def everything(self) -> str:
         """Every script, so every name that any known version has."""
-        return self.install() + self._joined(self._upgrades())
+        return self.install() + self._joined("sql/releases/*.sql")
 
-    def _upgrades(self) -> list[Path]:
-        return sorted(self._root.glob("sql/upgrade/pg_recurring--*--*.sql"))
+    def _last_release(self) -> str:
+        """It is the one that names a folder of steps."""
+        return next(path.name for path in self._root.glob("sql/upgrade/*") if path.is_dir())
 
-    @staticmethod
-    def _joined(paths: list[Path]) -> str:
-        return "".join(path.read_text("utf-8") for path in paths)
+    def _upgrade_from_last_release(self) -> str:
+        release = self._last_release()
+        released = self._joined(f"sql/releases/pg_recurring--{release}.sql").splitlines(keepends=True)
+        parts = {
+            "@RELEASED@\n": "".join(line for line in released if "CREATE " in line),
+            "@STEPS@\n": self._joined(f"sql/upgrade/{release}/*.sql"),
+            "@SOURCES@\n": self.install(),
+            "@STEPS_AFTER@\n": self._joined(f"sql/upgrade/{release}/after/*.sql"),
+        }
+        lines = self._joined("sql/upgrade/*.sql").splitlines(keepends=True)
+        return "".join(parts.get(line, line) for line in lines).replace("@VERSION@", self.version)
+
+    def _joined(self, pattern: str) -> str:
+        return "".join(path.read_text("utf-8") for path in sorted(self._root.glob(pattern)))

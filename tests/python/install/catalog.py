@@ -10,15 +10,17 @@ _OBJECTS = """
     FROM pg_proc WHERE pronamespace = 'recurring'::regnamespace AND prokind <> 'a'
     UNION ALL
     SELECT 'relation', relname, concat_ws(' ', pg_get_userbyid(relowner), relkind, relpersistence, relrowsecurity,
-        relforcerowsecurity, reloptions, pg_get_viewdef(oid), pg_get_indexdef(oid), obj_description(oid, 'pg_class'))
+        relforcerowsecurity, ARRAY(SELECT unnest(reloptions) ORDER BY 1), pg_get_viewdef(oid), pg_get_indexdef(oid),
+        relreplident, (SELECT indisreplident FROM pg_index WHERE indexrelid = oid), obj_description(oid, 'pg_class'))
     FROM relations
     UNION ALL
     SELECT 'column', relname || '.' || attname, concat_ws(' ', rank() OVER (PARTITION BY r.oid ORDER BY attnum),
-        format_type(atttypid, atttypmod), attnotnull, attidentity, attstorage, attcollation::regcollation,
+        format_type(atttypid, atttypmod), attnotnull, attidentity, attgenerated, attstorage, attcollation::regcollation,
         pg_get_expr(adbin, adrelid), col_description(r.oid, attnum))
     FROM relations r
     JOIN pg_attribute ON attrelid = r.oid AND attnum > 0 AND NOT attisdropped
     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE relkind <> 'i'  -- An index keeps the names that its columns had when it was made.
     UNION ALL
     SELECT 'type', typname, concat_ws(' ', typtype, typbasetype::regtype, obj_description(oid, 'pg_type'),
         ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder))
@@ -47,6 +49,10 @@ _GRANTS = """
     ) AS objects (name, acl, owner, kind), aclexplode(coalesce(acl, acldefault(kind::"char", owner)))
     WHERE grantee <> owner
 """
+_MEMBERS = """
+    SELECT pg_describe_object(classid, objid, 0) FROM pg_depend JOIN pg_extension e ON refobjid = e.oid
+    WHERE refclassid = e.tableoid AND extname = 'pg_recurring' AND deptype = 'e'
+"""
 _DUMPED = "SELECT unnest(extconfig)::regclass::text FROM pg_extension WHERE extname = 'pg_recurring'"
 
 
@@ -61,3 +67,7 @@ def grants(conn, role=None):
 
 def dumped(conn):
     return {name for (name,) in conn.execute(_DUMPED)}
+
+
+def members(conn):
+    return {name for (name,) in conn.execute(_MEMBERS)}

@@ -7,7 +7,7 @@ import pytest
 from psycopg import errors
 
 from pg_recurring.base.errors import NotInstalled, RecurringError
-from pg_recurring.install import check_version, database
+from pg_recurring.install import UpgradeNeeded, check_version, database
 from pg_recurring.install.scripts import Scripts
 from support import rows, value
 from tests.python.install import catalog
@@ -42,9 +42,10 @@ def test_both_forms_are_equal(empty, managed):
     assert catalog.grants(plain) == catalog.grants(extension)
 
 
-def test_make_and_python_join_the_same_script(server):
+def test_make_and_python_build_the_same_scripts(server):
     share = server.root / pg_config("sharedir").relative_to("/")
     assert (share / f"extension/pg_recurring--{VERSION}.sql").read_text() == Scripts().install()
+    assert (share / f"extension/pg_recurring--0.1.0--{VERSION}.sql").read_text() == Scripts().upgrade("0.1.0")
 
 
 def test_printed_sql_runs_in_psql(empty, managed, tmp_path):
@@ -169,9 +170,10 @@ def test_check_version():
     check_version(VERSION)
     with pytest.raises(NotInstalled):
         check_version(None)
-    with pytest.raises(RecurringError, match=r"has pg_recurring 99\.0\.0") as refusal:
-        check_version("99.0.0")
-    assert "pip install --upgrade" in refusal.value.hint
+    check_version("0.10.0")
+    with pytest.raises(UpgradeNeeded, match=rf"has pg_recurring 0\.1\.0, and this program needs {VERSION}") as refusal:
+        check_version("0.1.0")
+    assert refusal.value.hint == "Run: pg-recurring upgrade"
 
 
 def test_pgxn_metadata_names_this_version():

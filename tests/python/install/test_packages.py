@@ -66,7 +66,9 @@ def test_the_wheel_holds_the_whole_package_and_the_same_sql(sources, tmp_path):
     package = PROJECT / "python"
     files = [path.relative_to(package) for path in package.rglob("*") if "__pycache__" not in path.parts]
     assert [file for file in files if not (tmp_path / file).exists()] == []
-    assert Scripts(tmp_path / "pg_recurring/install/extension").everything() == Scripts().everything()
+    packaged = Scripts(tmp_path / "pg_recurring/install/extension")
+    assert packaged.everything() == Scripts().everything()
+    assert packaged.upgrade("0.1.0") == Scripts().upgrade("0.1.0")
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])

@@ -1,0 +1,51 @@
+-- A dump of the extension names no version, so a server loads it into whichever it has. Into another version some
+-- tables load and others do not. Such a restore fails with the remedy, and from then on version() does too. Every
+-- program calls that first, so none works on what was loaded.
+
+CREATE FUNCTION recurring._restore_steps(version text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('In a new database run "CREATE EXTENSION pg_recurring VERSION %L", restore the dump there, and then '
+              'run "pg-recurring upgrade".', version);
+
+CREATE FUNCTION recurring._refuse_dump(version text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM nextval('recurring._refused_dumps');
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = format('a dump of pg_recurring %s cannot be restored into version @VERSION@', version),
+        HINT = recurring._restore_steps(version);
+END $$;
+
+-- Returns its argument, unless a restore has left the tables half loaded.
+CREATE FUNCTION recurring._if_whole(version text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    used name[];
+BEGIN
+    IF NOT (has_table_privilege('recurring._definitions', 'SELECT')
+            AND has_sequence_privilege('recurring._change_ids', 'SELECT')) THEN
+        RETURN version;
+    END IF;
+    used := ARRAY(SELECT sequencename FROM pg_sequences WHERE schemaname = 'recurring' AND last_value IS NOT NULL);
+    -- The grants in an older dump do not cover that sequence.
+    IF '_refused_dumps' = ANY (used) OR NOT has_sequence_privilege('recurring._refused_dumps', 'SELECT') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the tables of pg_recurring are half loaded, from a dump of another version',
+            HINT = recurring._restore_steps('0.1.0') || ' Give the version that the dump was made from.';
+    -- A restore sets the sequences after it has loaded every table.
+    ELSIF '_change_ids' <> ALL (used) AND (EXISTS (TABLE recurring._definitions) OR EXISTS (TABLE recurring._changes))
+       OR '_run_ids' <> ALL (used) AND EXISTS (TABLE recurring._attempts)
+       OR '_tick_ids' <> ALL (used) AND EXISTS (TABLE recurring._ticks) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the tables of pg_recurring are half loaded: a restore has not finished',
+            HINT = 'If it has failed, and the dump is of an older version: ' || recurring._restore_steps('0.1.0');
+    END IF;
+    RETURN version;
+END $$;
+
+-- "pg-recurring install" reads the version from this function's definition, so that it runs none of the owner's code.
+CREATE FUNCTION recurring.version() RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN recurring._if_whole('@VERSION@');
+COMMENT ON FUNCTION recurring.version IS
+    'The installed version of pg_recurring. It raises an error if a restore has left the tables half loaded.';

@@ -1,0 +1,1 @@
+ALTER TABLE recurring._installers ADD version text;
