@@ -70,3 +70,14 @@ END $$;
 CREATE FUNCTION recurring._lock_key(purpose text, who name) RETURNS bigint
 LANGUAGE sql IMMUTABLE
 RETURN hashtextextended('pg_recurring ' || purpose || ' ' || who::text, 0);
+
+-- How to start an agent for an owner's work. Nobody can log in as some roles, so a member has to act as them.
+CREATE FUNCTION recurring._start_agent_hint(who name, queue text DEFAULT NULL, handler text DEFAULT NULL) RETURNS text
+LANGUAGE sql STABLE
+RETURN concat(
+    CASE WHEN EXISTS (SELECT FROM pg_roles r WHERE r.rolname = who AND NOT r.rolcanlogin)
+         THEN format('Start "pg-recurring agent --role %I" as a member of that role', who)
+         ELSE format('Start "pg-recurring agent" as the role %I', who) END,
+    ', serving the queue ' || nullif(recurring._shown(queue), 'NULL'),
+    ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file',
+    '.');
