@@ -12,7 +12,7 @@
 CREATE TYPE recurring._rule AS (
     timing   recurring._timing,  -- NULL for one-off, manual and "after" jobs
     zone     text,
-    anchor   timestamptz,        -- of an interval; the instant of a one-off job
+    anchor   timestamptz,        -- where an interval counts from; the instant of a one-off job
     end_at   timestamptz,
     calendar text,
     missed   text,
@@ -34,7 +34,7 @@ CREATE TABLE recurring._definitions (
     changed_at      timestamptz NOT NULL,
     changed_by      name NOT NULL,
 
-    -- As given.
+    -- The options, as they were given. _options lists them.
     schedule        text,
     sql             text,
     handler         text COLLATE "C",
@@ -61,9 +61,9 @@ CREATE TABLE recurring._definitions (
     key             text COLLATE "C",
     run_id          bigint,  -- the run that the key stands for
 
-    -- Derived.
+    -- Derived from the options when the row is stored.
     rule            recurring._rule,
-    rule_hash       integer,  -- only brings equal rules together in a sort
+    rule_hash       integer,  -- a tick sorts by this, to evaluate each distinct rule once
     in_transaction  boolean NOT NULL,
     shape           text,     -- of a single statement, see _shape; NULL for several
     lane            text COLLATE "C" NOT NULL,  -- who can run it: 'handler', 'sql' (an agent) or 'inline' (work() too)
@@ -75,21 +75,22 @@ CREATE INDEX _definitions_by_name ON recurring._definitions (name, owner) WHERE 
 CREATE INDEX _definitions_by_route ON recurring._definitions (owner, route) WHERE in_force;
 CREATE UNIQUE INDEX _definitions_by_key ON recurring._definitions (key, owner) WHERE key IS NOT NULL;
 
--- A job's narrow, changing part. The cursor, next_run_at, is what keeps an occurrence from running twice; history
--- plays no part in that. The lock on this row guards the cursor and the order of the job's runs.
+-- The small part of a job that ticks update. Its cursor, next_run_at, moves over an occurrence only in the transaction
+-- that enqueues or skips it. That keeps an occurrence from running twice, with no help from the history.
+-- The lock on this row guards the cursor and the order of the job's runs.
 CREATE TABLE recurring._jobs (
     job_id        bigint NOT NULL,
     definition_id bigint NOT NULL,
     next_run_at   timestamptz,           -- the first occurrence after "since"
     due_at        timestamptz,           -- when a tick should look: next_run_at plus jitter
-    since         timestamptz NOT NULL,
+    since         timestamptz NOT NULL,  -- everything up to this instant has been dealt with
     last_at       timestamptz,           -- the last occurrence that was enqueued or skipped
     run_count     bigint NOT NULL,
     max_runs      bigint NOT NULL,       -- the largest bigint when there is no limit
     since_offset  integer NOT NULL,      -- the zone's offset at "since" when it was stored, see _expected_next
-    plain_for     integer NOT NULL,      -- for these seconds after due_at, what is due is just next_run_at
+    plain_for     integer NOT NULL,      -- until this many seconds after due_at, only next_run_at can be due
     paused        boolean NOT NULL,
-    blocked          boolean NOT NULL,      -- due, but behind an unfinished run; that run's event lets it go
+    blocked       boolean NOT NULL,      -- due, but waiting for an unfinished run, whose wake-up will clear this
     disposable    boolean NOT NULL,      -- a one-off job with a start_at, which pruning removes in the end
     passive       boolean NOT NULL,      -- manual, or "after" another: it has no cursor, and never finishes
     owner         name NOT NULL,
@@ -98,8 +99,8 @@ CREATE TABLE recurring._jobs (
     after         text COLLATE "C",
     on_failure    text COLLATE "C",
     calendar      text COLLATE "C",
-    ran_ahead     timestamptz[],         -- sorted; run early, under a wrong clock or an older calendar
-    tick_error    text
+    ran_ahead     timestamptz[],         -- sorted; occurrences that ran early, under a wrong clock or an older calendar
+    tick_error    text                   -- why the last tick could not evaluate the schedule
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;

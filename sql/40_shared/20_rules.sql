@@ -1,4 +1,5 @@
--- A job's rule as a series of instants: the calendar, plus one-off jobs, end_at and the "missed" policy.
+-- The occurrences of a stored job. The calendar folder knows only schedules; a job's rule adds one-off jobs, end_at
+-- and the "missed" policy. "holidays" is always the dates of the job's except_calendar, or NULL.
 
 CREATE FUNCTION recurring._holidays(who name, calendar text) RETURNS date[]
 LANGUAGE plpgsql STABLE STRICT AS $$
@@ -34,7 +35,7 @@ CREATE FUNCTION recurring._is_occurrence(rule recurring._rule, instant timestamp
 LANGUAGE sql STABLE
 RETURN recurring._first_after(rule, instant - interval '1 microsecond', holidays) IS NOT DISTINCT FROM instant;
 
--- Up to max_count occurrences, from "first", which is one, to "until".
+-- Up to max_count occurrences in a closed range. "first" must itself be an occurrence.
 CREATE FUNCTION recurring._starting_with(
     rule recurring._rule, first timestamptz, until timestamptz, max_count integer, holidays date[]
 ) RETURNS timestamptz[]
@@ -49,17 +50,18 @@ BEGIN
         SELECT recurring._series(rule.timing, first, least(until, rule.end_at), max_count - 1, rule.anchor, holidays));
 END $$;
 
--- What becomes of the occurrences from a cursor up to a horizon.
+-- What becomes of the occurrences that are due, and where that leaves the job's cursor.
 CREATE TYPE recurring._advance AS (
-    runs        timestamptz[],
-    skip_first  timestamptz,
+    runs        timestamptz[],  -- those that get a run
+    skip_first  timestamptz,    -- the closed range of those that are skipped
     skip_last   timestamptz,
-    last_at     timestamptz,
-    last_offset integer,
-    following   timestamptz
+    last_at     timestamptz,    -- the newest of either kind
+    last_offset integer,        -- the zone's offset from UTC at last_at, in seconds
+    following   timestamptz     -- the new cursor: the first occurrence after last_at
 );
 
--- The policy is one of those of "missed", or 'none' to skip them all. Only 'all' walks, and no further than max_count.
+-- Applies a policy to the occurrences from "first" to "horizon". The policy is a value of "missed", or 'none' to skip
+-- them all. Only 'all' lists the occurrences, at most max_count of them; the others search for the newest.
 CREATE FUNCTION recurring._advance_over(
     rule recurring._rule, policy text, first timestamptz, horizon timestamptz, at timestamptz, max_count integer,
     holidays date[]
@@ -93,8 +95,9 @@ BEGIN
     RETURN result;
 END $$;
 
--- Where a cursor belongs under the zone rules of today. If they have changed so that the wall-clock time last dealt
--- with now lies later, the search starts there: 07:00 must not run again an hour after it ran.
+-- Where a job's cursor should be under the server's present time zone data. An update of that data can move the
+-- wall-clock time of the last run to a later instant. The search then starts there, so that a job of 07:00 does not run
+-- again an hour after it ran. Occurrences in ran_ahead are passed over.
 CREATE FUNCTION recurring._expected_next(job recurring._jobs, rule recurring._rule, holidays date[]) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -1,4 +1,5 @@
--- Jobs by name, and the names that one job gives of others.
+-- Finding and locking jobs by name, and checking links. A link is a name in another job's "after" or "on_failure".
+-- A job with "after" is called a follower, and the job that it names is its leader.
 
 CREATE FUNCTION recurring._refuse_job(field text, job_name text, who name) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
@@ -65,8 +66,9 @@ BEGIN
       AND (SELECT true FROM recurring._jobs j WHERE j.name = c.job AND j.owner = who) IS NULL;
 END $$;
 
--- The followers that no chain leads to from a first job, found in one pass however long the chains are.
-CREATE FUNCTION recurring._unreachable(who name) RETURNS SETOF text
+-- The followers that are in a cycle or behind one: those that no chain leads to from a job without a leader.
+-- One pass finds them all, however long the chains are.
+CREATE FUNCTION recurring._followers_in_cycles(who name) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(recurring._lock_key('links', who));
@@ -82,7 +84,8 @@ BEGIN
     SELECT f.name COLLATE "default" FROM follower f EXCEPT SELECT r.name COLLATE "default" FROM reached r;
 END $$;
 
--- Checks a stored job's "after" and "on_failure". The walk looks for a cycle.
+-- Checks that the jobs named by a stored job exist, and keeps them from being removed until this transaction ends.
+-- With "walk", it also follows the chain of leaders to look for a cycle.
 CREATE FUNCTION recurring._check_links(who name, job_name text, leader text, reporter text, walk boolean DEFAULT true)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -107,7 +110,7 @@ BEGIN
     END IF;
 
     -- Two transactions could each add half of a cycle; the locks make one wait for the other, or fail. The marker
-    -- moves at each power of two, which ends the walk in a cycle further up, for its own members to report.
+    -- (Brent's algorithm) ends a walk that has run into a cycle of other jobs, which their own checks report.
     PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('links', who));
     WHILE walker IS NOT NULL AND walker <> marker AND walker <> job_name LOOP
         steps := steps + 1;
@@ -120,7 +123,7 @@ BEGIN
     END IF;
 END $$;
 
--- A calendar's dates, locked so that they do not change before the caller's job is visible.
+-- A calendar's dates. The lock makes set_calendar wait until it can see the job that the caller is storing.
 CREATE FUNCTION recurring._lock_calendar(who name, calendar text) RETURNS date[]
 LANGUAGE plpgsql STRICT AS $$
 DECLARE

@@ -1,7 +1,7 @@
 -- Creating and changing a job. schedule, apply and UPDATE recurring.jobs all come here.
 -- Lock order: calendar, job, run.
 
--- Makes a definition the next version of a job, ready to be stored.
+-- Fills in what a prepared definition needs to be stored as the next version of a job.
 CREATE FUNCTION recurring._as_version(INOUT d recurring._definitions, job recurring._jobs, at timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -15,7 +15,7 @@ BEGIN
     d.rule_hash := hashtext(concat(d.schedule, (d.rule).zone, d.missed, d.except_calendar, (d.rule).anchor));
 END $$;
 
--- Points a job's row at a version, and copies what must be indexed there.
+-- Points a job's row at a version, and copies into the row what its indexes and the tick need from the definition.
 CREATE FUNCTION recurring._point_at_version(INOUT job recurring._jobs, d recurring._definitions)
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
@@ -36,8 +36,8 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN ((d.rule).timing).kind = 'interval' THEN coalesce(d.start_at, date_trunc('second', at))
             WHEN d.schedule IS NULL AND d.after IS NULL THEN coalesce(d.start_at, at) END;
 
--- Sets a job's cursor to its first occurrence from now on. With a new start, that start counts even if it has just
--- passed; a one-off job's always does. Nothing that the job has already dealt with comes again.
+-- Sets a job's cursor to its first occurrence from now on. With new_start, a start_at that is at most "grace" in the
+-- past still counts, and a one-off job's always does. An occurrence that was enqueued or skipped never comes again.
 CREATE FUNCTION recurring._set_cursor(
     INOUT job recurring._jobs, rule recurring._rule, start_at timestamptz, new_start boolean, holidays date[],
     at timestamptz
@@ -54,8 +54,8 @@ BEGIN
     job.due_at := job.next_run_at + rule.shift;
 END $$;
 
--- Writes a locked job's row, and has its waiting runs lined up anew.
-CREATE FUNCTION recurring._store(job recurring._jobs, at timestamptz) RETURNS void
+-- Writes a locked job's row. Its ready runs go back to waiting, so that the new definition decides when they start.
+CREATE FUNCTION recurring._save_job(job recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE recurring._jobs j
@@ -71,7 +71,7 @@ BEGIN
     PERFORM recurring._wake_agents(job.due_at, at);
 END $$;
 
--- Deals with what is due under a locked job's old timing, and returns the job as it then is.
+-- Before a locked job's timing changes: enqueues or skips what is due under the old one, and returns the job's new row.
 CREATE FUNCTION recurring._close_timing(INOUT job recurring._jobs, rule recurring._rule, at timestamptz)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -83,7 +83,7 @@ BEGIN
     job := recurring._lock_job(job.owner, job.name);
 END $$;
 
--- A one-off job from before the kept history may have run and been pruned, so it must not run now.
+-- Skips a new one-off job whose start_at lies before the kept history: it may have run already, and been pruned.
 CREATE FUNCTION recurring._skip_if_forgotten(job recurring._jobs, grace interval, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -95,6 +95,7 @@ BEGIN
     END IF;
 END $$;
 
+-- Tells the caller that no agent would run a job. The setting keeps that to one notice for each transaction.
 CREATE FUNCTION recurring._notice_if_unserved(d recurring._definitions, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -110,8 +111,8 @@ LANGUAGE sql STABLE
 RETURN format('Start "pg-recurring agent" as the role %I, serving the queue %s%s.', who, recurring._shown(queue),
               ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file');
 
--- Returns the new job's id, or NULL if another transaction was first.
-CREATE FUNCTION recurring._create(prepared recurring._definitions, paused boolean, source text, at timestamptz)
+-- Stores a new job and returns its id, or NULL if another transaction has just created one of that name.
+CREATE FUNCTION recurring._create_job(prepared recurring._definitions, paused boolean, source text, at timestamptz)
 RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -127,8 +128,8 @@ BEGIN
     job.blocked := false;
     job.run_count := 0;
     d := recurring._as_version(d, job, at);
-    job := recurring._set_cursor(
-        recurring._point_at_version(job, d), d.rule, d.start_at, true, recurring._lock_calendar(d.owner, d.except_calendar), at);
+    job := recurring._set_cursor(recurring._point_at_version(job, d), d.rule, d.start_at, true,
+                                 recurring._lock_calendar(d.owner, d.except_calendar), at);
 
     INSERT INTO recurring._jobs VALUES (job.*) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
@@ -147,8 +148,8 @@ BEGIN
     RETURN job.job_id;
 END $$;
 
--- Replaces a locked job's definition.
-CREATE FUNCTION recurring._change(
+-- Replaces a locked job's definition. A new start moves the anchor, and any new timing moves the cursor.
+CREATE FUNCTION recurring._change_job(
     locked recurring._jobs, old recurring._definitions, prepared recurring._definitions, holidays date[], at timestamptz
 ) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -176,9 +177,9 @@ BEGIN
     job := recurring._point_at_version(job, d);
 
     UPDATE recurring._definitions o SET in_force = false
-        WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
+    WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
     INSERT INTO recurring._definitions VALUES (d.*);
-    PERFORM recurring._store(job, at);
+    PERFORM recurring._save_job(job, at);
     IF new_start AND job.disposable AND job.next_run_at <= at THEN
         PERFORM recurring._skip_if_forgotten(job, d.grace, at);
     END IF;
@@ -198,7 +199,7 @@ BEGIN
     LOOP
         SELECT * INTO job FROM recurring._jobs j WHERE j.name = d.name AND j.owner = d.owner;
         IF NOT FOUND THEN
-            job_id := recurring._create(d, paused, source, at);
+            job_id := recurring._create_job(d, paused, source, at);
             action := 'created';
             EXIT WHEN job_id IS NOT NULL;
             CONTINUE;
@@ -213,7 +214,7 @@ BEGIN
         END IF;
         job_id := job.job_id;
         action := 'unchanged';
-        IF recurring._same(d, recurring._definition(job)) AND job.paused = coalesce(paused, job.paused) THEN
+        IF recurring._same_definition(d, recurring._definition(job)) AND job.paused = coalesce(paused, job.paused) THEN
             RETURN;
         END IF;
 
@@ -221,8 +222,8 @@ BEGIN
         SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = d.owner FOR NO KEY UPDATE;
         CONTINUE WHEN NOT FOUND;
         old := recurring._definition(job);
-        IF NOT recurring._same(d, old) THEN
-            PERFORM recurring._change(job, old, d, holidays, at);
+        IF NOT recurring._same_definition(d, old) THEN
+            PERFORM recurring._change_job(job, old, d, holidays, at);
             action := 'updated';
         END IF;
         IF job.paused <> paused THEN

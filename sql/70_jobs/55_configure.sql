@@ -1,3 +1,6 @@
+-- An owner's settings.
+
+-- The settings in the words that configure takes, for the record of changes.
 CREATE FUNCTION recurring._settings_json(settings recurring._owners) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN jsonb_build_object(
@@ -5,7 +8,7 @@ RETURN jsonb_build_object(
     'keep_history', CASE WHEN settings.keep_forever THEN 'forever'
                          ELSE coalesce(recurring._duration_text(settings.keep_history), '90 days') END);
 
--- It works on the real clock, or the test clock could not be switched on once it is set.
+-- This does not call _enter, which would refuse to switch the test clock on in a session that has set recurring.now.
 CREATE FUNCTION recurring.configure(setting text, value text, owner name DEFAULT current_user) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -24,7 +27,7 @@ BEGIN
     ELSIF setting = 'keep_history' THEN
         new.keep_forever := word IS NOT DISTINCT FROM 'forever';
         new.keep_history := CASE WHEN NOT new.keep_forever
-            THEN recurring._duration('keep_history', recurring._read_duration('keep_history', value), true) END;
+            THEN recurring._duration('keep_history', recurring.duration(value, 'keep_history'), true) END;
     ELSE
         PERFORM recurring._refuse('setting', setting, 'there is no such setting',
             'Use ''keep_history'' or ''test_clock''.');

@@ -1,5 +1,8 @@
--- Points a locked job's cursor at the new dates. With LW or FW, they move a month's occurrence and do not add or remove
--- one: if it has moved into the past it is due, and if it has run it does not run again on its new day.
+-- Calendars: named sets of dates on which jobs do not run.
+
+-- Sets a locked job's cursor after its calendar has changed. For the last or first business day of a month (LW, FW),
+-- a change moves that month's occurrence to another day, and must neither add nor remove one. So an occurrence that
+-- has moved into the past is due, and one that has already run does not run again on its new day.
 CREATE FUNCTION recurring._follow_calendar(locked recurring._jobs, old date[], holidays date[], at timestamptz)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -12,7 +15,8 @@ BEGIN
         IF NOT recurring._is_occurrence(d.rule, locked.next_run_at, holidays) THEN
             job := recurring._set_cursor(locked, d.rule, d.start_at, false, holidays, locked.since);
         END IF;
-        IF NOT recurring._is_occurrence(d.rule, job.last_at, holidays) AND NOT recurring._is_occurrence(d.rule, job.next_run_at, old)
+        IF NOT recurring._is_occurrence(d.rule, job.last_at, holidays)
+           AND NOT recurring._is_occurrence(d.rule, job.next_run_at, old)
            AND date_trunc('month', recurring._local(job.last_at, (d.rule).zone))
                = date_trunc('month', recurring._local(job.next_run_at, (d.rule).zone)) THEN
             moved := recurring._starting_with(d.rule, job.next_run_at, recurring._instant(
@@ -24,7 +28,7 @@ BEGIN
             VALUES (job.owner, job.job_id, job.name, moved[1], moved[cardinality(moved)], 'changed', at);
         END IF;
     END IF;
-    PERFORM recurring._store(job, at);
+    PERFORM recurring._save_job(job, at);
 END $$;
 
 CREATE FUNCTION recurring.set_calendar(name text, dates date[], owner name DEFAULT current_user) RETURNS void
@@ -50,7 +54,7 @@ BEGIN
 
     INSERT INTO recurring._calendars (owner, name, dates) VALUES (who, calendar_name, '{}') ON CONFLICT DO NOTHING;
     SELECT c.dates INTO old FROM recurring._calendars c WHERE c.name = calendar_name AND c.owner = who FOR UPDATE;
-    -- A change of timing for each job: what is due goes by the old dates, and the cursor by the new.
+    -- This changes the timing of each job: what is already due follows the old dates, and the cursor the new ones.
     users := ARRAY(SELECT j FROM recurring._jobs j WHERE j.calendar = calendar_name AND j.owner IS NOT DISTINCT FROM who
                    ORDER BY j.job_id FOR NO KEY UPDATE);
     users := ARRAY(

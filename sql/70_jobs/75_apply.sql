@@ -1,10 +1,12 @@
--- Schedules as code.
+-- Schedules as code: a "source" is a named set of jobs, such as those of one file, that is applied as a whole.
+-- apply and check_jobs work through the same list of tasks. The first stops at an error, and the second collects them.
 
+-- Creates, restores or changes one job, and says what it did: 'created', 'updated' or 'unchanged'.
 CREATE FUNCTION recurring._apply_job(who name, source text, job_name text, arguments jsonb, at timestamptz) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     d recurring._definitions := recurring._from_json(who, job_name, arguments);
-    paused boolean := recurring._json_boolean(arguments, 'paused');
+    paused boolean := recurring._read_option('paused', 'boolean', arguments -> 'paused') #>> '{}';
     restored boolean := NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who)
                         AND recurring._bring_back(who, job_name, source, at);
     action text := (recurring._define(d, paused, source, at)).action;
@@ -16,8 +18,10 @@ BEGIN
     RETURN action;
 END $$;
 
--- Does one thing to one job: 'define', 'remove', or once all are in place, check its 'links', that it is in no
--- 'cycle', or that it is 'unnamed'.
+-- Carries out one task on one job. 'define' and 'remove' change it, and return the action. The others check that:
+--   'links'    the jobs that it names exist
+--   'cycle'    it does not follow itself, however indirectly
+--   'unnamed'  no other job names this removed one
 CREATE FUNCTION recurring._apply_one(
     who name, source text, job_name text, arguments jsonb, task text, at timestamptz
 ) RETURNS text
@@ -28,7 +32,7 @@ BEGIN
         RETURN recurring._apply_job(who, source, job_name, arguments, at);
     WHEN 'remove' THEN
         PERFORM recurring._remove(who, j.job_id, true, at) FROM recurring._jobs j
-            WHERE j.name = job_name AND j.owner = who;
+        WHERE j.name = job_name AND j.owner = who;
         RETURN 'removed';
     WHEN 'links', 'cycle' THEN
         PERFORM recurring._check_links(who, job_name, j.after, j.on_failure, walk => task = 'cycle')
@@ -39,7 +43,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- What to do in each phase: first all changes, so that jobs may name each other in any order; then the checks.
+-- The tasks of a phase, 'change' or 'check'. All changes come first, so that jobs may name each other in any order.
 CREATE FUNCTION recurring._apply_tasks(who name, from_source text, jobs jsonb, phase text, at timestamptz)
 RETURNS TABLE (job_name text, arguments jsonb, task text)
 LANGUAGE plpgsql AS $$
@@ -47,7 +51,8 @@ BEGIN
     IF phase = 'check' THEN
         RETURN QUERY SELECT e.key, e.value, 'links' FROM jsonb_each(jobs) e WHERE e.value ?| '{after,on_failure}';
         IF FOUND THEN
-            RETURN QUERY SELECT u, jobs -> u, 'cycle' FROM recurring._unreachable(who) u WHERE jobs ? u ORDER BY u;
+            RETURN QUERY
+            SELECT u, jobs -> u, 'cycle' FROM recurring._followers_in_cycles(who) u WHERE jobs ? u ORDER BY u;
         END IF;
         RETURN QUERY SELECT r, NULL::jsonb, 'unnamed' FROM recurring._removed_but_named(who, at) r;
         RETURN;
@@ -83,7 +88,7 @@ BEGIN
         changed := changed OR action <> 'unchanged';
         RETURN NEXT;
     END LOOP;
-    -- Checking takes locks.
+    -- The checks lock jobs, so an apply that changed nothing leaves them out.
     FOR todo IN SELECT * FROM recurring._apply_tasks(who, source, jobs, 'check', at) WHERE changed LOOP
         name := todo.job_name;
         PERFORM recurring._apply_one(who, source, name, todo.arguments, todo.task, at);

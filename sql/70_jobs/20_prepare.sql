@@ -1,6 +1,7 @@
--- From a caller's arguments to a checked definition, and back.
+-- Checking a definition, and deriving from its options what ticks and workers need. The result is called "prepared".
+-- Every call of schedule comes through here, so a check is called only if its option is given or looks wrong.
 
--- Checks and completes the part that jobs and enqueued runs share.
+-- Prepares the options that jobs and enqueued runs share: what to run, where, and how often to try.
 CREATE FUNCTION recurring._prepare_action(INOUT d recurring._definitions)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -117,63 +118,4 @@ BEGIN
     rule.missed := d.missed;
     rule.grace := d.grace;
     d.rule := rule;
-END $$;
-
--- Whether two prepared definitions mean the same.
-CREATE FUNCTION recurring._same(a recurring._definitions, b recurring._definitions) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN (a.schedule, a.sql, a.handler, a.args, (a.rule).zone, a.start_at, a.end_at, a.max_runs, a.missed, a.grace,
-        a.overlap, a.queue, a.priority, a.max_attempts, a.retry_delay, a.timeout, a.rerun_lost, a.in_transaction,
-        a.jitter, a.except_calendar, a.after, a.on_failure, a.comment)
-       IS NOT DISTINCT FROM
-       (b.schedule, b.sql, b.handler, b.args, (b.rule).zone, b.start_at, b.end_at, b.max_runs, b.missed, b.grace,
-        b.overlap, b.queue, b.priority, b.max_attempts, b.retry_delay, b.timeout, b.rerun_lost, b.in_transaction,
-        b.jitter, b.except_calendar, b.after, b.on_failure, b.comment);
-
--- The arguments of schedule that are not NULL by default. A test keeps this equal to its signature.
-CREATE FUNCTION recurring._defaults() RETURNS jsonb
-LANGUAGE sql IMMUTABLE
-RETURN '{"missed": "latest", "grace": "5 minutes", "overlap": "wait", "queue": "default", "priority": 100,
-         "max_attempts": 1, "rerun_lost": true}'::jsonb;
-
--- A definition as the arguments that made it, in a form that no setting of the connection changes.
-CREATE FUNCTION recurring._arguments(d recurring._definitions) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN jsonb_strip_nulls(jsonb_build_object(
-        'schedule', d.schedule, 'sql', d.sql, 'handler', d.handler, 'time_zone', d.time_zone,
-        'start_at', recurring._instant_text(d.start_at), 'end_at', recurring._instant_text(d.end_at),
-        'max_runs', d.max_runs, 'missed', d.missed, 'grace', recurring._duration_text(d.grace), 'overlap', d.overlap,
-        'queue', d.queue, 'priority', d.priority, 'max_attempts', d.max_attempts,
-        'retry_delay', recurring._duration_text(d.retry_delay), 'timeout', recurring._duration_text(d.timeout),
-        'rerun_lost', d.rerun_lost, 'transactional', d.transactional, 'jitter', recurring._duration_text(d.jitter),
-        'except_calendar', d.except_calendar, 'after', d.after, 'on_failure', d.on_failure, 'comment', d.comment))
-        || CASE WHEN d.args IS NULL THEN '{}' ELSE jsonb_build_object('args', d.args) END;
-END $$;
-
--- The entries of one object that another lacks or has otherwise.
-CREATE FUNCTION recurring._differing(these jsonb, others jsonb) RETURNS jsonb
-LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    RETURN (SELECT coalesce(jsonb_object_agg(e.key, e.value), '{}') FROM jsonb_each(these) e
-            WHERE e.value IS DISTINCT FROM others -> e.key);
-END $$;
-
-CREATE FUNCTION recurring._definition(job recurring._jobs) RETURNS recurring._definitions
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    found_one recurring._definitions;
-BEGIN
-    SELECT * INTO found_one FROM recurring._definitions d
-    WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
-    RETURN found_one;
-END $$;
-
-CREATE FUNCTION recurring._record_change(
-    job recurring._jobs, what text, at timestamptz, was jsonb DEFAULT NULL, now_is jsonb DEFAULT NULL
-) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)
-    VALUES (job.owner, job.job_id, job.name, what, at, was, now_is);
 END $$;

@@ -1,0 +1,20 @@
+-- A job's present definition, and the record of what was done to the job.
+
+CREATE FUNCTION recurring._definition(job recurring._jobs) RETURNS recurring._definitions
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    present recurring._definitions;
+BEGIN
+    SELECT * INTO present FROM recurring._definitions d
+    WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
+    RETURN present;
+END $$;
+
+CREATE FUNCTION recurring._record_change(
+    job recurring._jobs, what text, at timestamptz, was jsonb DEFAULT NULL, now_is jsonb DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)
+    VALUES (job.owner, job.job_id, job.name, what, at, was, now_is);
+END $$;
