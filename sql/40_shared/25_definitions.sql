@@ -18,3 +18,7 @@ BEGIN
     INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)
     VALUES (job.owner, job.job_id, job.name, what, at, was, now_is);
 END $$;
+
+CREATE FUNCTION recurring._next_run_json(next_run_at timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN jsonb_build_object('next_run_at', recurring._instant_text(next_run_at));

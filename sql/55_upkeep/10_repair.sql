@@ -1,6 +1,8 @@
--- Cursors that have gone stale, because the server's zone rules changed or its clock was ahead.
+-- This folder holds the upkeep that ticks do in the background, a batch at a time. This file repairs cursors that have
+-- gone stale, because the server's time zone data changed or its clock was ahead.
 
--- Whether a job has dealt with time that has not come yet. After a smaller step back it simply waits.
+-- Whether a job's cursor has passed instants that are still more than five minutes away. If the clock is set back by
+-- less than that, the job simply waits.
 CREATE FUNCTION recurring._is_ahead(since timestamptz, start_at timestamptz, at timestamptz) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN since > at + interval '5 minutes' AND (start_at IS NULL OR since >= start_at);
@@ -18,9 +20,9 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN false;  -- the tick reports it when the job falls due
 END $$;
 
--- Undoes what a clock that was ahead did to a locked job's future. What has run stays, and will not run again.
--- Returns those occurrences.
-CREATE FUNCTION recurring._rewind(target recurring._jobs, rule recurring._rule, at timestamptz) RETURNS timestamptz[]
+-- Takes back the runs and skips that a clock that was ahead gave a locked job for future occurrences. Runs that have
+-- started stay. Their occurrences are returned, so that they do not run again.
+CREATE FUNCTION recurring._rewind_job(target recurring._jobs, rule recurring._rule, at timestamptz) RETURNS timestamptz[]
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM recurring._withdraw(target.owner, target.name, at + interval '1 microsecond', 'infinity', NULL, at);
@@ -49,8 +51,10 @@ BEGIN
             WHERE r.origin = 'schedule' AND r.scheduled_for > at);
 END $$;
 
-CREATE FUNCTION recurring._repair_cursor(job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz)
-RETURNS void
+-- Puts a locked job's stale cursor where it belongs, and records that.
+CREATE FUNCTION recurring._repair_cursor(
+    job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz
+) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     mended recurring._jobs := job;
@@ -62,7 +66,7 @@ BEGIN
             UPDATE recurring._definitions d SET rule = present
             WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
         END IF;
-        mended.ran_ahead := recurring._rewind(job, present, at);
+        mended.ran_ahead := recurring._rewind_job(job, present, at);
         mended.since := greatest(at, start_at - interval '1 microsecond');
         mended.since_offset := recurring._utc_offset(mended.since, rule.zone);
         mended.last_at := least(job.last_at, at);
@@ -78,14 +82,14 @@ BEGIN
         recurring._next_run_json(job.next_run_at), recurring._next_run_json(mended.next_run_at));
 END $$;
 
--- Checks the next batch of an owner's jobs. Returns the id to go on from, or 0 after the last.
-CREATE FUNCTION recurring._review(who name, after_id bigint, at timestamptz) RETURNS bigint
+-- Checks and repairs the next batch of an owner's jobs. Returns the id to go on from, or 0 after the last.
+CREATE FUNCTION recurring._repair_cursors(who name, after_id bigint, at timestamptz) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     batch CONSTANT integer := 500;
     job_ids bigint[] := ARRAY(
         SELECT j.job_id FROM recurring._jobs j
-            WHERE j.job_id > after_id AND j.owner = who ORDER BY j.job_id LIMIT batch);
+        WHERE j.job_id > after_id AND j.owner = who ORDER BY j.job_id LIMIT batch);
     suspect record;
 BEGIN
     FOR suspect IN
@@ -104,8 +108,8 @@ BEGIN
     RETURN coalesce(job_ids[batch], 0);
 END $$;
 
--- Brings records that a wrong clock dated in the future back to the present. They would pass for the last run, or for
--- a live agent, until then. Returns whether there may be more.
+-- Brings records that a wrong clock dated in the future back to the present. Otherwise they would count as a job's
+-- last run, or as a live agent, until that date. Returns whether there may be more.
 CREATE FUNCTION recurring._clamp_times(who name, went_back boolean, batch integer, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

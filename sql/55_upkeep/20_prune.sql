@@ -1,4 +1,4 @@
--- Retention. Each step removes at most "batch" rows and returns whether there may be more.
+-- Pruning history. Each function removes at most "batch" rows and returns whether there may be more.
 
 -- History from before this instant is not kept. NULL: it is kept for ever.
 CREATE FUNCTION recurring._kept_since(who name, at timestamptz) RETURNS timestamptz
@@ -11,7 +11,7 @@ BEGIN
                 ELSE at - coalesce(settings.keep_history, interval '2160 hours') END;  -- 90 days
 END $$;
 
--- Finished one-off jobs. One without a start_at stays: declared again, it would run again.
+-- Removes finished one-off jobs. One without a start_at stays: declared again, it would run again.
 CREATE FUNCTION recurring._prune_one_offs(who name, cutoff timestamptz, batch integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,8 +45,8 @@ BEGIN
     RETURN removed = batch;
 END $$;
 
--- Looks at the next finished runs after a position, up to a bound, and says how far it came. The position spares it
--- from reading the runs that it keeps again and again: each job's last, and its unresolved failures.
+-- Prunes the next finished runs between a position and a cutoff, and returns the new position. Each job's last run and
+-- its unresolved failures are kept, and going on from a position avoids reading those again in every batch.
 CREATE FUNCTION recurring._prune_runs(
     who name, INOUT passed_at timestamptz, INOUT passed_run_id bigint, cutoff timestamptz, cutoff_run_id bigint,
     batch integer, OUT removed integer, OUT more boolean
@@ -97,7 +97,7 @@ BEGIN
     END IF;
 END $$;
 
--- Skipped ranges, ticks, and the changes of jobs that are gone and have no run left.
+-- Prunes skips and ticks, and the definitions and changes of jobs that were removed and have no run left.
 CREATE FUNCTION recurring._prune_records(who name, cutoff timestamptz, batch integer, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

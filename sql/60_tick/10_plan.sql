@@ -1,22 +1,25 @@
--- What due jobs should do. This writes nothing: pending() shows the plan, and a tick carries it out.
+-- This folder turns due occurrences into runs. A tick first plans a step for each due job, and then applies them all.
+-- Planning writes nothing, so pending() can show the same plan.
 
+-- What one due job should do.
 CREATE TYPE recurring._step AS (
     job_id        bigint,
     definition_id bigint,
     job           text,
-    job_row       tid,
+    job_row       tid,          -- the address of its row in _jobs
     advance       recurring._advance,
-    overlap_first timestamptz,
+    overlap_first timestamptz,  -- the closed range of occurrences that overlap => 'skip' drops
     overlap_last  timestamptz,
-    shift         interval,
-    has_runs       boolean,      -- the job has unfinished runs
-    blocked       boolean,      -- and one of them holds its occurrences back
-    stale         timestamptz,  -- the stored cursor, if the schedule no longer names it
-    error         text
+    shift         interval,     -- its share of its jitter
+    has_runs      boolean,      -- it has unfinished runs
+    blocked       boolean,      -- its occurrences must wait for one of them
+    stale         timestamptz,  -- the stored cursor, if that is no longer an occurrence of the schedule
+    error         text          -- why the schedule cannot be evaluated
 );
 
--- Up to when overlap => 'skip' drops occurrences: while a run is unfinished, also if it ended before any tick came.
--- What was already due when that run was enqueued was missed, and did not overlap. Nor does a backfill drop any.
+-- The instant up to which overlap => 'skip' drops occurrences, or NULL if it drops none. It drops those that fall due
+-- while a run is unfinished, even if that run ends before the next tick. An occurrence that was already due when the
+-- run was enqueued counts as missed instead, and a backfill's runs drop nothing.
 CREATE FUNCTION recurring._overlapped_until(who name, job_name text, due timestamptz, blocked_since timestamptz)
 RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
@@ -30,9 +33,11 @@ BEGIN
             WHERE h.attempt > 0 AND NOT h.is_backfill AND h.enqueued_at <= due);
 END $$;
 
--- One job's step, with every special case. The purpose is 'tick'; 'flush', before a change of timing, which waits
--- neither for jitter nor for an earlier run; 'resume', which skips all that is due; or 'drop', which also skips what
--- still waits for its jitter.
+-- Plans one job's step. The purpose says who is asking:
+--   'tick'    a tick, or pending()
+--   'flush'   a change of timing: what is due is enqueued now, without waiting for jitter or for an earlier run
+--   'resume'  the end of a pause: all that is due is skipped
+--   'drop'    a removal: the same, and also what only waits for its jitter
 CREATE FUNCTION recurring._plan_job(
     job recurring._jobs, rule recurring._rule, overlap text, has_runs boolean, purpose text, at timestamptz,
     max_count integer
@@ -61,6 +66,7 @@ BEGIN
     IF overlap = 'skip' AND policy <> 'none' THEN
         overlapped := recurring._overlapped_until(job.owner, job.name, first + rule.shift, blocked_since) - rule.shift;
     END IF;
+    -- A step ends before an occurrence that has already run. The next step passes over just that one.
     IF job.ran_ahead IS NOT NULL THEN
         ran := (SELECT min(a) FROM unnest(job.ran_ahead) a WHERE a >= first);
         IF ran = first AND first <= horizon THEN
@@ -85,13 +91,14 @@ BEGIN
     step.blocked := blocked_since IS NOT NULL;
     RETURN step;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
-    -- Such as a zone that the server no longer knows. One job's trouble must not stop the others.
+    -- The server may no longer know the job's zone, for example. That must not stop the other jobs.
     step := NULL;
     step.error := format('%s (SQLSTATE %s)', SQLERRM, SQLSTATE);
     RETURN step;
 END $$;
 
--- The steps of some jobs. Those that differ only by name share one evaluation of their schedule.
+-- Plans the steps of some jobs. Jobs with the same rule and cursor, and nothing special about them, share one step,
+-- so that their schedule is evaluated only once.
 CREATE FUNCTION recurring._plan(who name, job_ids bigint[], purpose text, at timestamptz, max_count integer)
 RETURNS SETOF recurring._step
 LANGUAGE plpgsql STABLE AS $$
@@ -128,38 +135,3 @@ BEGIN
         RETURN NEXT step;
     END LOOP;
 END $$;
-
--- A job that has only just fallen due and has no runs needs no plan: its cursor is the answer.
-CREATE FUNCTION recurring.pending(as_of timestamptz DEFAULT recurring._now())
-RETURNS TABLE (job_id bigint, job text, scheduled_for timestamptz)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM recurring._check_instant('as_of', as_of);
-    RETURN QUERY
-    WITH due AS MATERIALIZED (
-        SELECT who, j.* FROM unnest(recurring._visible_owners()) who, LATERAL (
-            SELECT j.job_id, j.name, j.next_run_at,
-                   as_of < j.due_at + make_interval(secs => j.plain_for)
-                   AND j.tick_error IS NULL AND j.ran_ahead IS NULL
-                   AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
-                       IS NULL AS plain
-            FROM recurring._jobs j
-            WHERE j.owner = who AND j.due_at <= as_of AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
-            UNION ALL
-            -- Held jobs that the next tick lets go.
-            SELECT j.job_id, j.name, j.next_run_at, false FROM recurring._wakeups e,
-                 LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who OFFSET 0) j
-            WHERE e.owner = who AND e.wake_at <= as_of
-              AND j.blocked AND j.due_at <= as_of AND NOT j.paused AND j.run_count < j.max_runs
-            OFFSET 0) j
-        WHERE (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
-    )
-    SELECT d.job_id, d.name COLLATE "default", d.next_run_at FROM due d WHERE d.plain
-    UNION ALL
-    SELECT s.job_id, s.job, instant
-    FROM (SELECT d.who, array_agg(d.job_id) AS ids FROM due d WHERE NOT d.plain GROUP BY d.who) jobs,
-         recurring._plan(jobs.who, jobs.ids, 'tick', as_of, 100000) s, unnest((s.advance).runs) instant
-    ORDER BY 3, 1;
-END $$;
-COMMENT ON FUNCTION recurring.pending IS
-    'The occurrences that ticks would enqueue at an instant, at most 100,000 for each job. Changes nothing.';

@@ -1,16 +1,18 @@
--- Carries out the steps of locked jobs, in one statement, and returns the number of runs enqueued.
+-- Applies the steps of locked jobs: one statement moves their cursors, inserts their runs and records their skips.
+-- Returns the number of runs enqueued. by_tick is NULL when the caller is not a tick.
 CREATE FUNCTION recurring._apply_plan(
     who name, steps recurring._step[], skip_reason text, by_tick bigint, by_agent text, at timestamptz
 ) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- An older snapshot may show a run whose event is long gone, and nothing would let such a job go again.
+    -- Above READ COMMITTED, the snapshot may show a run that has ended and whose wake-up has been processed. A job
+    -- marked as blocked by that run would never be unblocked.
     may_block CONSTANT boolean := current_setting('transaction_isolation') = 'read committed';
     places jsonb;
     enqueued integer;
 BEGIN
-    -- A newer occurrence replaces a run that has not started, and takes its place in line. Sent to the back, the same
-    -- jobs would never run while the agents are overloaded.
+    -- A newer occurrence replaces a run that has not started, and takes its place in the queue. If it went to the back
+    -- instead, the same jobs would lose their turn again and again while the agents are overloaded.
     SELECT jsonb_object_agg(s.job_id, recurring._withdraw(who, s.job, '-infinity', 'infinity', skip_reason, at))
     INTO places
     FROM unnest(steps) s
@@ -21,7 +23,7 @@ BEGIN
     WITH step AS (
         SELECT s.job_id, s.definition_id, s.job, s.overlap_first, s.overlap_last, s.shift, s.has_runs, s.blocked,
                s.stale, s.error, (s.advance).*,
-               -- By row and not by id, a join that cannot be planned the wrong way round. _withdraw moves the row.
+               -- Joining by row address leaves the planner no bad choice. _withdraw may have moved the row.
                CASE WHEN s.has_runs
                     THEN (SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
                     ELSE s.job_row END AS job_row
@@ -41,7 +43,7 @@ BEGIN
         FROM step s
         WHERE j.ctid = s.job_row
     ), added AS (
-        -- The usual run has nothing before it and is ready at once. The others are left to _process_wakeups.
+        -- A run with no other before it is ready at once. The rest wait until _process_wakeups promotes them.
         INSERT INTO recurring._runs AS r (
             owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, tick_id,
             stage, ready_at, queue, lane, priority, handler, rerun_lost, exclusive, expires_at)
@@ -57,12 +59,13 @@ BEGIN
                              AS ready
                       FROM recurring._when_ready(who, s.definition_id, 'schedule', 0, instant) w) o
         RETURNING r.run_id, r.job, r.due_at, r.expires_at
-    ), noted AS (
+    ), wakeups AS (
         INSERT INTO recurring._wakeups (owner, job, run_id, wake_at)
         SELECT who, a.job, a.run_id, coalesce(a.expires_at + interval '1 microsecond', a.due_at)
         FROM added a WHERE a.expires_at IS NOT NULL OR a.due_at > at
         UNION ALL
-        SELECT who, s.job, NULL, '-infinity' FROM unusual s WHERE s.has_runs AND s.blocked IS NOT TRUE OR by_tick IS NULL
+        SELECT who, s.job, NULL, '-infinity' FROM unusual s
+        WHERE s.has_runs AND s.blocked IS NOT TRUE OR by_tick IS NULL
     ), skipped AS (
         INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
         SELECT who, s.job_id, s.job, s.overlap_first, s.overlap_last, 'overlap', at
@@ -70,7 +73,7 @@ BEGIN
         UNION ALL
         SELECT who, s.job_id, s.job, s.skip_first, s.skip_last, skip_reason, at
         FROM unusual s WHERE s.skip_first IS NOT NULL
-    ), mended AS (
+    ), repaired AS (
         INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)
         SELECT who, s.job_id, s.job, 'mended', at, recurring._next_run_json(s.stale),
                recurring._next_run_json(coalesce(s.overlap_first, s.skip_first, s.runs[1], s.following))
@@ -78,37 +81,4 @@ BEGIN
     )
     SELECT count(*) INTO enqueued FROM added;
     RETURN enqueued;
-END $$;
-
-CREATE FUNCTION recurring._next_run_json(next_run_at timestamptz) RETURNS jsonb
-LANGUAGE sql STABLE
-RETURN jsonb_build_object('next_run_at', recurring._instant_text(next_run_at));
-
--- Brings one locked job's cursor up to the present, outside a tick. See _plan_job for the purposes.
-CREATE FUNCTION recurring._catch_up(job recurring._jobs, purpose text, skip_reason text, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    max_count CONSTANT integer := 10000;
-    step recurring._step;
-    cursor_at timestamptz := CASE WHEN job.run_count < job.max_runs THEN job.next_run_at END;
-BEGIN
-    -- More than one round only where a wrong clock left occurrences that have already run.
-    WHILE cursor_at <= at LOOP
-        SELECT * INTO step FROM recurring._plan(job.owner, ARRAY[job.job_id], purpose, at, max_count + 1);
-        IF step.error IS NOT NULL THEN
-            -- A schedule that cannot be evaluated must still be possible to change or remove.
-            INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
-            VALUES (job.owner, job.job_id, job.name, cursor_at, at, skip_reason, at);
-            RETURN;
-        ELSIF cardinality((step.advance).runs) > max_count THEN
-            PERFORM recurring._refuse('name', job.name,
-                'more than 10,000 missed occurrences would have to be enqueued before its timing changes',
-                'Let the agents catch up first, or skip them: pause the job, then resume it with catch_up => false.',
-                '55000');
-        END IF;
-        PERFORM recurring._apply_plan(job.owner, ARRAY[step], skip_reason, NULL, NULL, at);
-        EXIT WHEN job.ran_ahead IS NULL OR (step.advance).last_at IS NULL;
-        cursor_at := (SELECT j.next_run_at FROM recurring._jobs j
-                      WHERE j.job_id = job.job_id AND j.owner = job.owner AND j.run_count < j.max_runs);
-    END LOOP;
 END $$;

@@ -1,48 +1,4 @@
--- A little background work: once a minute, or sooner while there is more of it.
-CREATE FUNCTION recurring._sweep(who name, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    batch CONSTANT integer := 1000;
-    sweep recurring._sweeps;
-    cutoff timestamptz := recurring._kept_since(who, at);
-    pass record;
-    more boolean := false;
-BEGIN
-    IF NOT pg_try_advisory_xact_lock(recurring._lock_key('sweep', who)) THEN
-        RETURN;
-    END IF;
-    INSERT INTO recurring._sweeps (owner) VALUES (who) ON CONFLICT DO NOTHING;
-    SELECT * INTO sweep FROM recurring._sweeps s WHERE s.owner = who;
-
-    IF cutoff IS NOT NULL THEN
-        more := recurring._prune_one_offs(who, cutoff, batch);
-        pass := recurring._prune_runs(who, sweep.passed_at, sweep.passed_run_id, cutoff, 9223372036854775807, batch);
-        more := recurring._prune_records(who, cutoff, batch, at) OR more OR pass.more;
-        sweep.passed_at := pass.passed_at;
-        sweep.passed_run_id := pass.passed_run_id;
-        -- Runs that an earlier pass kept may be free to go by now.
-        IF NOT pass.more AND at NOT BETWEEN sweep.pass_started_at AND sweep.pass_started_at + interval '24 hours' THEN
-            more := more OR sweep.passed_at > '-infinity';
-            sweep.pass_started_at := at;
-            sweep.passed_at := '-infinity'::timestamptz;
-        END IF;
-    END IF;
-    more := recurring._clamp_times(who, sweep.swept_at > at, batch, at) OR more;
-    sweep.reviewed_job_id := recurring._review(who, sweep.reviewed_job_id, at);
-
-    DELETE FROM recurring._agents a WHERE a.owner = who AND a.alive_until < at - interval '24 hours';
-    DELETE FROM recurring._cancel_requests c
-    WHERE c.owner = who AND (SELECT true FROM recurring._runs r WHERE r.run_id = c.run_id AND r.owner = who) IS NULL;
-    UPDATE recurring._sweeps s
-    SET swept_at = at, reviewed_job_id = sweep.reviewed_job_id, pass_started_at = sweep.pass_started_at,
-        passed_at = sweep.passed_at, passed_run_id = sweep.passed_run_id,
-        next_sweep_at = at + CASE WHEN more THEN interval '0'
-                                  WHEN sweep.reviewed_job_id > 0 THEN interval '5 seconds'
-                                  ELSE interval '1 minute' END
-    WHERE s.owner = who;
-END $$;
-
--- When each kind of work for a tick falls due.
+-- When each kind of a tick's work next falls due. An idle tick costs only this one query.
 CREATE FUNCTION recurring._agenda(
     who name, OUT lease_at timestamptz, OUT wakeup_at timestamptz, OUT job_at timestamptz, OUT paused boolean,
     OUT swept_at timestamptz, OUT sweep_at timestamptz
@@ -82,7 +38,8 @@ BEGIN
     END IF;
 
     IF NOT agenda.paused AND least(agenda.job_at, agenda.wakeup_at, agenda.lease_at) <= at THEN
-        -- Locked in one statement and planned in the next, whose snapshot shows all that earlier holders did.
+        -- The jobs are locked in one statement and planned in the next. Only a snapshot that is taken after the lock
+        -- shows everything that the lock's last holder did.
         job_ids := ARRAY(
             SELECT j.job_id FROM recurring._jobs j
             WHERE j.owner = who AND j.due_at <= at AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
@@ -101,7 +58,7 @@ BEGIN
         PERFORM recurring._wake_agents();
     END IF;
 
-    -- Runs that were just enqueued wait for this commit, so the sweep leaves it to a later tick unless it is long due.
+    -- A sweep would delay the runs that were just enqueued, so it is left to a later tick unless it is a minute late.
     IF agenda.swept_at > at + interval '1 minute'
        OR agenda.sweep_at <= at - interval '1 minute' OR agenda.sweep_at <= at AND enqueued = 0 THEN
         PERFORM recurring._sweep(who, at);

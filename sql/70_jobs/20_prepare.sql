@@ -53,8 +53,8 @@ BEGIN
     d.lane := CASE WHEN d.in_transaction AND d.timeout IS NULL THEN 'inline' ELSE 'sql' END;
 END $$;
 
--- Checks and completes a job's definition. What passes once passes at any later time, so that declaring a job again
--- never fails. The anchor is left to _define, which knows the earlier one.
+-- Prepares a job's definition. No check depends on the present time, so declaring a job again never fails.
+-- The rule's anchor is left to _define, because a job that exists may keep the one that it has.
 CREATE FUNCTION recurring._prepare_job(INOUT d recurring._definitions)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

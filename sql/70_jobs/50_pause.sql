@@ -1,4 +1,4 @@
--- Pauses or resumes a locked job.
+-- Pauses or resumes a locked job. catch_up is the argument of resume.
 CREATE FUNCTION recurring._set_paused(job recurring._jobs, pausing boolean, catch_up boolean, at timestamptz)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -13,7 +13,7 @@ BEGIN
         PERFORM recurring._catch_up(job, 'resume', 'paused', at);
     END IF;
     IF NOT catch_up THEN
-        -- Said in so many words, it also goes for the runs that have gathered.
+        -- An explicit false also drops the runs that were already waiting.
         PERFORM recurring._withdraw(job.owner, job.name, '-infinity', 'infinity', 'paused', at);
         PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
         FROM recurring._runs_at(job.owner, job.name, '{waiting}') r WHERE r.origin IN ('after', 'on_failure');

@@ -8,7 +8,7 @@ DECLARE
     d recurring._definitions := recurring._from_json(who, job_name, arguments);
     paused boolean := recurring._read_option('paused', 'boolean', arguments -> 'paused') #>> '{}';
     restored boolean := NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who)
-                        AND recurring._bring_back(who, job_name, source, at);
+                        AND recurring._restore_job(who, job_name, source, at);
     action text := (recurring._define(d, paused, source, at)).action;
 BEGIN
     IF restored THEN
@@ -31,7 +31,7 @@ BEGIN
     WHEN 'define' THEN
         RETURN recurring._apply_job(who, source, job_name, arguments, at);
     WHEN 'remove' THEN
-        PERFORM recurring._remove(who, j.job_id, true, at) FROM recurring._jobs j
+        PERFORM recurring._remove_job(who, j.job_id, true, at) FROM recurring._jobs j
         WHERE j.name = job_name AND j.owner = who;
         RETURN 'removed';
     WHEN 'links', 'cycle' THEN

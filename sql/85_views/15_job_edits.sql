@@ -62,7 +62,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(OLD.owner);
 BEGIN
-    IF NOT recurring._remove(OLD.owner, OLD.job_id, false, at) THEN
+    IF NOT recurring._remove_job(OLD.owner, OLD.job_id, false, at) THEN
         RETURN NULL;
     END IF;
     PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text,
