@@ -40,7 +40,8 @@ DECLARE
     assignment text := format('%I = %s', edit.option, t.literal(edit.value));
     title text := format('%s through %s: ', edit.option, way);
 BEGIN
-    PERFORM recurring.unschedule('j'), recurring.apply(NULL, jsonb_build_object('j', before));
+    PERFORM recurring.unschedule('j');
+    PERFORM recurring.apply(NULL, jsonb_build_object('j', before));
     CASE way
     WHEN 'apply' THEN
         PERFORM recurring.apply(NULL, jsonb_build_object('j', before || change));
