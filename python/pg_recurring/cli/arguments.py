@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from psycopg.types.json import Jsonb
 
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.client import Client
-from pg_recurring.config.fields import CHOICES, JOB_FIELDS
 from pg_recurring.config.values import BadValue, parse_json
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 RUN_ID = click.IntRange(1, 2**63 - 1)
 
-_HELP = {
-    "sql": ("SQL", "The SQL to run."),
-    "handler": ("NAME", "The handler to run, by its name in the agent's file."),
-    "args": ("JSON", "A JSON value for the action."),
-    "time_zone": ("ZONE", "The schedule's zone. Default: the one at its end, else UTC."),
-    "start_at": ("TIME", "The first instant that may run."),
-    "end_at": ("TIME", "The last instant that may run."),
-    "max_runs": ("N", "Finish after this many scheduled runs."),
-    "missed": (None, "Which of several due occurrences run. Default: latest."),
-    "grace": ("INTERVAL", "How late a run may start under --missed skip. Default: 5 minutes."),
-    "overlap": (None, "What happens while an earlier run is unfinished. Default: wait."),
-    "queue": ("NAME", "Default: default."),
-    "priority": ("N", "Lower starts first. Default: 100."),
-    "max_attempts": ("N", "Failed attempts before the run fails. Default: 1."),
-    "retry_delay": ("INTERVAL", "The wait between attempts. Default: it grows with each."),
-    "timeout": ("INTERVAL", "Stop an attempt after this long."),
-    "rerun_lost": (None, "Try again when the agent is lost. Default: yes."),
-    "transactional": (None, "Run the SQL in one transaction. Default: decided from its text."),
-    "jitter": ("INTERVAL", "Start later by a fixed share of this."),
-    "except_calendar": ("NAME", "No occurrences on this calendar's dates."),
-    "after": ("JOB", "In place of a schedule: run when that job succeeds."),
-    "on_failure": ("JOB", "The job to run when a run fails for good."),
-    "paused": (None, "Default: leave it as it is."),
-    "comment": ("TEXT", "For people."),
-}
+_DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
 
 
 def _json(text: str) -> Jsonb:
@@ -53,14 +31,14 @@ def _json(text: str) -> Jsonb:
 
 def _option(key: str) -> Callable[[Command], Command]:
     flag = key.replace("_", "-")
-    metavar, text = _HELP[key]
-    kind = JOB_FIELDS[key]
-    if kind == "boolean":
+    option = OPTIONS[key]
+    text = option.help if option.default is None else f"{option.help} Default: {str(option.default).lower()}."
+    if option.kind == "boolean":
         return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
-    if key in CHOICES:
-        return click.option(f"--{flag}", type=click.Choice(CHOICES[key], case_sensitive=False), help=text)
+    if option.choices:
+        return click.option(f"--{flag}", type=click.Choice(option.choices, case_sensitive=False), help=text)
     types: dict[str, Any] = {"json": _json, "integer": int}
-    return click.option(f"--{flag}", type=types.get(kind, str), metavar=metavar, help=text)
+    return click.option(f"--{flag}", type=types.get(option.kind, str), metavar=option.metavar, help=text)
 
 
 def setting_options(*keys: str) -> Callable[[Command], Command]:
@@ -97,8 +75,16 @@ def chosen_sql(ways: Mapping[str, str | Path | None]) -> str | None:
 def read_durations(client: Client, settings: dict[str, Any]) -> None:
     """Read them as apply does, so that a number without a unit is refused here too."""
     for key, text in settings.items():
-        if JOB_FIELDS.get(key) == "interval" and text is not None:
-            [(settings[key],)] = client.conn.execute("SELECT recurring._read_duration(%s, %s)::text", (key, text))
+        if key in OPTIONS and OPTIONS[key].kind == "interval" and text is not None:
+            settings[key] = client.duration(text, key)
+
+
+def end_of(client: Client, text: str, zone: str | None) -> datetime:
+    """The end of a closed range: a bare date stands for the whole of that day."""
+    if _DATE.fullmatch(text.strip()):
+        client.instant(text, zone)  # so that an error quotes what was typed
+        return client.instant(f"{text.strip()} 24:00", zone) - timedelta(microseconds=1)
+    return client.instant(text, zone)
 
 
 def refuse_unquoted(extra: Sequence[str], example: str) -> None:

@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 import click
 
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.base.text import visible
 from pg_recurring.cli import terminal
 from pg_recurring.client import Client
 from pg_recurring.config import Config
 from pg_recurring.config.exported import as_written
-from pg_recurring.config.fields import JOB_FIELDS
 from pg_recurring.config.yaml_writer import inline
 
 Definition = Mapping[str, Any]
@@ -104,7 +104,7 @@ def _details(difference: Difference) -> Iterator[str]:
                 more = f" and {len(dates) - _DATES_SHOWN:,} more" if len(dates) > _DATES_SHOWN else ""
                 yield _marked(f"{mark} {', '.join(dates[:_DATES_SHOWN])}{more}")
     elif difference.action in ("updated", "adopted"):
-        for key in JOB_FIELDS:
+        for key in OPTIONS:
             if key in difference.old or key in difference.new:
                 yield from _change(key, difference.old, difference.new)
 

@@ -11,6 +11,7 @@ import click
 import psycopg
 
 from pg_recurring.base.errors import NotFound
+from pg_recurring.base.options import jobs_named
 from pg_recurring.cli import terminal
 from pg_recurring.cli.options import dsn_option, examples
 from pg_recurring.cli.session import connected
@@ -80,7 +81,7 @@ def _in_order_of_need(by_source: Mapping[str | None, Jobs], source_of: Mapping[s
     sources = sorted(by_source, key=lambda source: (source is None, source))
     sorter: TopologicalSorter[str | None] = TopologicalSorter(dict.fromkeys(sources, ()))
     for source in sources:
-        named = {job[key] for job in by_source[source].values() for key in ("after", "on_failure") if key in job}
+        named = {name for job in by_source[source].values() for name in jobs_named(job)}
         sorter.add(source, *{source_of[name] for name in named} & by_source.keys() - {source})
     with suppress(CycleError):
         sources = list(sorter.static_order())

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pg_recurring.base.errors import NotFound
+from pg_recurring.base.options import OPTIONS, jobs_named
+from pg_recurring.base.times import moment
 from pg_recurring.cli import terminal
 from pg_recurring.cli.arguments import chosen_sql, read_durations, refuse_unquoted, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
 from pg_recurring.cli.session import connected
-from pg_recurring.cli.times import moment
 from pg_recurring.client.rows import Job
-from pg_recurring.config.defaults import zone_in
-from pg_recurring.config.fields import JOB_FIELDS
 
 
 def _outlook(job: Job) -> str:
@@ -44,7 +44,7 @@ def _warn_of_source(job: Job, consequence: str) -> None:
 @click.argument("when", metavar="[SCHEDULE]", required=False)
 @click.argument("statement", metavar="[SQL]", required=False)
 @sql_file_option
-@setting_options(*(key for key in JOB_FIELDS if key != "schedule"))
+@setting_options(*(key for key in OPTIONS if key != "schedule"))
 @owner_option
 @dsn_option
 @json_option
@@ -68,9 +68,9 @@ def schedule(
     refuse_unquoted(ctx.args, "pg-recurring schedule NAME '*/5 * * * *' 'SELECT 1'")
     settings["sql"] = chosen_sql({"SQL": statement, "--sql": settings["sql"], "--sql-file": sql_file})
     with connected(dsn) as client, client.conn.transaction():
-        for key in ("start_at", "end_at"):
-            if settings[key] is not None:
-                settings[key] = client.instant(settings[key], settings["time_zone"] or zone_in(when))
+        for key, option in OPTIONS.items():
+            if option.kind == "instant" and settings[key] is not None:
+                settings[key] = client.instant(settings[key], settings["time_zone"] or client.schedule_zone(when))
         read_durations(client, settings)
         client.schedule(name, when, **settings)
         job = client.job(name, owner=settings["owner"])
@@ -116,7 +116,7 @@ def _followers_first(jobs: Sequence[Job]) -> list[Job]:
     from graphlib import CycleError, TopologicalSorter
 
     by_name = {job.name: job for job in jobs}
-    named = {job.name: {job.after, job.on_failure} - {job.name} for job in jobs}
+    named = {job.name: jobs_named(asdict(job)) - {job.name} for job in jobs}
     try:
         return [by_name[name] for name in TopologicalSorter(named).static_order() if name in by_name][::-1]
     except CycleError:

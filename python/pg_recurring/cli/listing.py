@@ -10,16 +10,15 @@ from typing import Any, get_args
 import click
 
 from pg_recurring.base.errors import InvalidValue, NotFound
+from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import tables, terminal
-from pg_recurring.cli.arguments import refuse_unquoted
+from pg_recurring.cli.arguments import end_of, refuse_unquoted
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
 from pg_recurring.cli.tables import Column
-from pg_recurring.cli.times import duration, end_of, moment
 from pg_recurring.client import Client
 from pg_recurring.client.rows import Job, JobState, RunRecord, RunState
-from pg_recurring.config.defaults import zone_in
 
 Fetch = Callable[..., Sequence[Any]]
 
@@ -46,7 +45,7 @@ RUN_COLUMNS = (
     Column("JOB", lambda run: run.job or f"({run.handler or _one_line(run.sql)})", cut_to=16),
     Column("SCHEDULED FOR", lambda run: moment(run.scheduled_for)),
     Column("STATE", lambda run: run.state, coloured=True),
-    Column("TOOK", lambda run: duration(run.duration), drop=2),
+    Column("TOOK", lambda run: None if run.duration is None else duration(run.duration), drop=2),
     Column("ATTEMPT", lambda run: run.attempt or None, drop=4),
     Column("ORIGIN", lambda run: run.origin, drop=3),
     Column("NOTE", lambda run: _remark(run), cut_to=14, drop=1),
@@ -251,7 +250,7 @@ def _preview(
     start_at: str | None,
     name: str | None,
 ) -> None:
-    zone = time_zone or zone_in(schedule) or "UTC"
+    zone = time_zone or client.schedule_zone(schedule) or "UTC"
     with terminal.progress("Working out occurrences"):
         since, anchor = (None if text is None else client.instant(text, zone) for text in (after, start_at))
         instants = client.occurrences(schedule, since, count, time_zone=time_zone, start_at=anchor, name=name)

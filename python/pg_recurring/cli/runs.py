@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pg_recurring.base.options import RunOptions
 from pg_recurring.base.text import counted, visible
+from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import RUN_ID, chosen_sql, read_durations, setting_options, sql_file_option
+from pg_recurring.cli.arguments import RUN_ID, chosen_sql, end_of, read_durations, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
 from pg_recurring.cli.session import connected
-from pg_recurring.cli.times import duration, end_of, moment
 from pg_recurring.client import Client
 from pg_recurring.client.rows import RunRecord
 
@@ -83,7 +85,7 @@ def _print_outcome(run: RunRecord) -> None:
     if run.output:
         click.echo(visible(run.output, multiline=True).rstrip("\n"))
     if run.state == "succeeded":
-        terminal.note(f"Run {run.run_id} succeeded in {duration(run.duration)}.")
+        terminal.note(f"Run {run.run_id} succeeded in {duration(run.duration or timedelta())}.")
     elif run.state == "failed":
         complain(f"run {run.run_id} failed: {run.error}", f"pg-recurring show --run {run.run_id}", multiline=True)
     else:
@@ -125,7 +127,7 @@ def run(
 @click.option("--run-at", metavar="TIME", help="When to run. Default: now.")
 @click.option("--time-zone", metavar="ZONE", help="The zone of a --run-at that has no offset. Default: UTC.")
 @click.option("--key", metavar="TEXT", help="If a run with this key is on record, give that run and add none.")
-@setting_options("queue", "priority", "max_attempts", "retry_delay", "timeout", "rerun_lost", "transactional")
+@setting_options(*RunOptions.__annotations__)
 @wait_option
 @wait_timeout_option
 @owner_option

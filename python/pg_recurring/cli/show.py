@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from pg_recurring.base.options import OPTIONS
+from pg_recurring.base.times import duration, moment, setting_text
 from pg_recurring.cli import tables, terminal
 from pg_recurring.cli.arguments import RUN_ID
 from pg_recurring.cli.completion import job_names
@@ -15,7 +17,6 @@ from pg_recurring.cli.listing import FAR_AHEAD, RUN_COLUMNS
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
 from pg_recurring.cli.session import connected
 from pg_recurring.cli.tables import Column
-from pg_recurring.cli.times import duration, moment, setting_interval
 from pg_recurring.client import Client
 from pg_recurring.client.rows import Attempt, Change, Job, RunRecord
 
@@ -42,8 +43,8 @@ def show(name: str | None, run_id: int | None, owner: str | None, dsn: str | Non
             _show_run(client.run(run_id), client.attempts(run_id), as_json)
 
 
-def _args(args: object) -> str | None:
-    return None if args is None else terminal.json_text(args)
+def _json(value: object) -> str | None:
+    return None if value is None else terminal.json_text(value)
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:
@@ -96,43 +97,23 @@ def _changed_keys(change: Change) -> str:
 
 
 def _job_fields(job: Job, upcoming: str) -> list[tuple[str, object]]:
+    # The state already says whether the job is paused.
+    options = {name: getattr(job, name) for name in OPTIONS if name != "paused"}
     return [
         ("name", job.name),
-        ("comment", job.comment),
         ("state", job.state),
-        ("schedule", job.schedule),
         ("description", job.description),
-        ("time_zone", job.time_zone),
         ("next", upcoming),
-        ("sql", job.sql),
-        ("transactional", _flag(job.transactional) if job.sql else None),
-        ("handler", job.handler),
-        ("args", _args(job.args)),
-        ("after", job.after),
-        ("on_failure", job.on_failure),
-        ("start_at", moment(job.start_at, job.time_zone)),
-        ("end_at", moment(job.end_at, job.time_zone)),
-        ("except_calendar", job.except_calendar),
-        ("jitter", setting_interval(job.jitter)),
-        ("missed", job.missed),
-        ("grace", setting_interval(job.grace)),
-        ("overlap", job.overlap),
-        ("queue", job.queue),
-        ("priority", job.priority),
-        ("max_attempts", job.max_attempts),
-        ("retry_delay", setting_interval(job.retry_delay)),
-        ("timeout", setting_interval(job.timeout)),
-        ("rerun_lost", _flag(job.rerun_lost)),
+        *(
+            (name, _json(value) if OPTIONS[name].kind == "json" else setting_text(value, job.time_zone))
+            for name, value in options.items()
+            if value is not None
+        ),
         ("run_count", job.run_count),
-        ("max_runs", job.max_runs),
         ("source", job.source),
         ("owner", job.owner),
         ("job_id", job.job_id),
     ]
-
-
-def _flag(value: bool | None) -> str | None:
-    return None if value is None else str(value).lower()
 
 
 def _show_run(run: RunRecord, attempts: Sequence[Attempt], as_json: bool) -> None:
@@ -152,7 +133,7 @@ def _show_run(run: RunRecord, attempts: Sequence[Attempt], as_json: bool) -> Non
             ("key", run.key),
             ("sql", run.sql),
             ("handler", run.handler),
-            ("args", _args(run.args)),
+            ("args", _json(run.args)),
             ("queue", run.queue),
             ("priority", run.priority),
             ("owner", run.owner),

@@ -15,6 +15,9 @@ from pg_recurring.config.model import Config
 
 Connection = psycopg.Connection[Any]
 
+_OF_OTHER_SOURCES = "SELECT name FROM recurring.jobs WHERE owner = current_user AND source IS DISTINCT FROM %s"
+_ADOPT_HINT = "Use another name, or take it over: pg-recurring apply --adopt."
+
 
 def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> list[tuple[str, str]]:
     """Apply the calendars and the jobs, all or nothing; returns (name, action) for each job.
@@ -91,8 +94,9 @@ def _job_problems(conn: Connection, config: Config) -> list[Problem]:
         raise
     except Refused as error:
         found = [(error.job, error.field, error.message, error.hint)]
+    foreign = {name for (name,) in _ask(conn, _OF_OTHER_SOURCES, (config.source,))} if found else set()
     return [
-        _problem(config, name, field, message, hint)
+        _problem(config, name, field, message, _ADOPT_HINT if field == "name" and name in foreign else hint)
         for name, field, message, hint in found
         # A key that could not be read has been reported; that it is now missing is no news.
         if name not in config.incomplete or field in config.jobs[name]
@@ -102,6 +106,4 @@ def _job_problems(conn: Connection, config: Config) -> list[Problem]:
 def _problem(config: Config, name: str | None, field: str | None, message: str, hint: str | None) -> Problem:
     if not name:
         return config.problem(("source",) if field == "source" else ("jobs",), message, hint)
-    if field == "name" and "SET source" in (hint or ""):
-        hint = "Use another name, or take it over: pg-recurring apply --adopt."
     return config.problem(("jobs", name, field or ""), f'job "{name}": {message}', hint)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pg_recurring.base.errors import Problem
-from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
+from pg_recurring.base.options import OPTIONS
+from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.config.values import (
@@ -79,7 +80,7 @@ class DocumentReader:
             hint = NO_BREAK_SPACE
         elif mapping.written.get(key) == "" and mapping.lines[key] == mapping.line and len(mapping) > 1:
             hint += " Between { and }, quote a value that holds a comma."
-        elif valid is JOB_FIELDS and key in _NOT_KEYS:
+        elif valid is OPTIONS and key in _NOT_KEYS:
             hint = _NOT_KEYS[key]
         elif valid is TOP_KEYS and isinstance(mapping[key], Map) and mapping[key].keys() & {"schedule", "sql"}:
             hint = "If this is a job, indent it under  jobs:"
@@ -126,7 +127,7 @@ class DocumentReader:
 
     def fields(self, entry: Map, path: tuple[str, ...], where: str) -> dict[str, Any]:
         result = {}
-        for key in self.known_keys(entry, JOB_FIELDS, where):
+        for key in self.known_keys(entry, OPTIONS, where):
             self.place((*path, key), entry.lines[key])
             if key == "schedule" and not self.window_keys_known(entry[key], where):
                 continue
@@ -175,6 +176,9 @@ class DocumentReader:
                 self.note(entry.lines[key], f"{where}{key} {bad.problem}", bad.hint)
         if (entry.get("command") is None) == (entry.get("python") is None):
             self.problems.append(self.config.problem(("handlers", name), f"{where}give either command or python"))
+        if "reuse" in settings and "command" in settings:
+            hint = "A command is started anew for each attempt. Remove the key."
+            self.note(entry.lines["reuse"], f"{where}reuse is only for a python handler", hint)
         if "python" in settings:
             settings["import_path"] = tuple(dict.fromkeys((settings["cwd"], str(self.folder), os.getcwd())))
         self.config.handlers[name] = Handler(**settings)
@@ -188,7 +192,7 @@ class DocumentReader:
             if any(not name or "=" in name or "\0" in name for name in variables):
                 raise BadValue("has a name that is empty or holds =", "Write each variable as  NAME: value")
             return {name: self.word(variables, name, f"{where}env {name}") for name in variables}
-        if key == "database":
+        if key in ("database", "reuse"):
             return as_boolean(value)
         if key == "ok_exit":
             codes = tuple(map(as_integer, value if isinstance(value, Seq) else [value]))

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from pg_recurring.base.errors import ConfigError, Problem
-from pg_recurring.config.fields import JOB_FIELDS, nearest
+from pg_recurring.base.options import OPTIONS
+from pg_recurring.config.fields import nearest
 from pg_recurring.config.model import Config
 from pg_recurring.config.values import BadValue, field_value, parse_json
 
 PREFIX = "PG_RECURRING_SCHEDULE_"
 _VARIABLE = re.compile(rf"{PREFIX}(0|[1-9][0-9]{{0,8}})_(.+?)(_FILE)?")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_KEYS = {"CRON": "schedule", "NAME": "name"} | {key.upper(): key for key in JOB_FIELDS}
+_KEYS = {"CRON": "schedule", "NAME": "name"} | {key.upper(): key for key in OPTIONS}
 
 _Entry = dict[str, tuple[str, str]]
 """Key -> the variable's name and its text."""

@@ -1,46 +1,13 @@
-"""The keys of the file, and the kind of value that each takes."""
+"""The keys of the file. Those of a job are in base/options.py."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Literal
-
-Kind = Literal["text", "schedule", "json", "integer", "boolean", "interval", "instant"]
 
 TOP_KEYS = ("handlers", "source", "defaults", "calendars", "jobs")
-HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit")
+HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit", "reuse")
 WINDOW_KEYS = ("mon", "day", "dow", "time", "repeat")
 REPEAT_KEYS = ("from", "till", "every")
-
-# The arguments of recurring.schedule, in its order, except the name and the owner.
-JOB_FIELDS: dict[str, Kind] = {
-    "schedule": "schedule",
-    "sql": "text",
-    "handler": "text",
-    "args": "json",
-    "time_zone": "text",
-    "start_at": "instant",
-    "end_at": "instant",
-    "max_runs": "integer",
-    "missed": "text",
-    "grace": "interval",
-    "overlap": "text",
-    "queue": "text",
-    "priority": "integer",
-    "max_attempts": "integer",
-    "retry_delay": "interval",
-    "timeout": "interval",
-    "rerun_lost": "boolean",
-    "transactional": "boolean",
-    "jitter": "interval",
-    "except_calendar": "text",
-    "after": "text",
-    "on_failure": "text",
-    "paused": "boolean",
-    "comment": "text",
-}
-
-CHOICES = {"missed": ("latest", "all", "skip"), "overlap": ("wait", "skip", "allow")}
 
 # Other schedulers' words for our keys, which no spelling distance would find.
 _SYNONYMS = {

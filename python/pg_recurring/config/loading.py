@@ -76,7 +76,7 @@ def _finish_jobs(reader: DocumentReader, problems: list[Problem]) -> None:
         problems.append(config.problem(("jobs",), "a file with jobs needs a source", hint))
     for name, job in config.jobs.items():
         config.jobs[name] = defaults.merged(name, job, reader.defaults)
-        for key in config.jobs[name].keys() - job.keys():
+        for key in reader.defaults.keys() - job.keys():
             config.places.setdefault(("jobs", name, key), config.places["defaults", key])
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from pg_recurring.base import jsontext
-from pg_recurring.config.fields import CHOICES, JOB_FIELDS
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.config.yaml_writer import inline
 
 NO_BREAK_SPACE = "There is a no-break space (U+00A0) here, as in text copied from a web page. Type a plain one."
@@ -29,7 +29,7 @@ class BadValue(Exception):
 
 def field_value(key: str, value: Any, written: str | None = None) -> Any:
     """A job's value as recurring.apply takes it. `written` is the source text of a number or a boolean."""
-    kind = JOB_FIELDS[key]
+    kind, choices = OPTIONS[key].kind, OPTIONS[key].choices
     if _holds_nul(value):
         raise BadValue("holds a NUL character, which PostgreSQL cannot store")
     if key in ("schedule", "start_at", "after") and value is None and written == "":
@@ -42,10 +42,10 @@ def field_value(key: str, value: Any, written: str | None = None) -> Any:
     if kind == "integer":
         return as_integer(value)
     text = as_text(value, written)
-    if key in CHOICES and text.lower() in CHOICES[key]:
+    if text.lower() in choices:
         return text.lower()
-    if key in CHOICES:
-        raise BadValue(f"cannot be {shown(text)}", f"Use one of: {', '.join(CHOICES[key])}.")
+    if choices:
+        raise BadValue(f"cannot be {shown(text)}", f"Use one of: {', '.join(choices)}.")
     return text
 
 
