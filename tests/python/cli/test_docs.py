@@ -13,9 +13,10 @@ import click
 import jsonschema
 import pytest
 
+from pg_recurring.base.options import OPTIONS
 from pg_recurring.cli import COMMANDS
 from pg_recurring.cli import cli as root
-from pg_recurring.config.fields import HANDLER_KEYS, JOB_FIELDS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
+from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
 from pg_recurring.config.yaml_reader import parse_yaml
 from support import rows, value
 
@@ -46,15 +47,15 @@ def test_the_reference_lists_every_command_and_option():
         if not cell.strip().startswith("["):
             documented = {"--dsn", "--json", *re.findall(r"`(--[\w-]+)`", cell)}
             if name == "schedule":
-                documented |= {f"--{key.replace('_', '-')}" for key in JOB_FIELDS if key != "schedule"}
+                documented |= {f"--{key.replace('_', '-')}" for key in OPTIONS if key != "schedule"}
             assert documented == {o for param in command(name).params for o in param.opts if o.startswith("--")}, name
 
 
 def test_the_reference_the_schema_the_reader_and_sql_have_the_same_keys(db):
     arguments = value(db, "SELECT proargnames FROM pg_proc WHERE oid = 'recurring.schedule'::regproc")
-    assert set(arguments) - {"name", "owner"} == set(JOB_FIELDS)
+    assert set(arguments) - {"name", "owner"} == set(OPTIONS)
     parts = {name: part["properties"] for name, part in SCHEMA["definitions"].items()}
-    assert list(table_rows("### Jobs")) == list(JOB_FIELDS) == list(parts["settings"])
+    assert list(table_rows("### Jobs")) == list(OPTIONS) == list(parts["settings"])
     assert tuple(table_rows("### Handlers")) == HANDLER_KEYS == tuple(parts["handler"])
     assert tuple(table_rows("## The file")) == TOP_KEYS == tuple(SCHEMA["properties"])[1:]
     assert (tuple(parts["window"]), tuple(parts["window"]["repeat"]["properties"])) == (WINDOW_KEYS, REPEAT_KEYS)

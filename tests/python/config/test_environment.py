@@ -51,7 +51,7 @@ def test_they_replace_the_jobs_of_the_file_and_keep_the_rest(load):
         variables(_0_CRON="@hourly", _0_NAME="new"),
     )
     assert (config.source, list(config.handlers)) == ("shop", ["sync"])
-    assert config.jobs == {"new": {"schedule": "@hourly", "time_zone": "Asia/Tokyo", "handler": "sync"}}
+    assert config.jobs == {"new": {"schedule": "@hourly", "default_time_zone": "Asia/Tokyo", "handler": "sync"}}
 
 
 @pytest.mark.parametrize(

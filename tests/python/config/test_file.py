@@ -5,9 +5,7 @@ from pathlib import Path
 import pytest
 
 from pg_recurring import ConfigError
-from pg_recurring.config import Handler, load_configs
-from pg_recurring.config.defaults import zone_in
-from support import value
+from pg_recurring.config import Handler, apply_config, dump, load_configs
 
 CLEAN = """\
 source: café
@@ -180,24 +178,21 @@ def test_what_a_job_says_wins_over_defaults(load):
           follower: {after: plain, sql: SELECT 1, time_zone: UTC}
           alert: {schedule: "@manual"}
     """).jobs
+    zone = {"default_time_zone": "Europe/Berlin"}
     assert jobs == {
-        "plain": {"time_zone": "Europe/Berlin", "handler": "h", "on_failure": "alert", "schedule": "@daily"},
-        "zoned": {"schedule": "0 7 * * mon Asia/Tokyo", "handler": "h", "on_failure": None},
+        "plain": {**zone, "handler": "h", "on_failure": "alert", "schedule": "@daily"},
+        "zoned": {**zone, "schedule": "0 7 * * mon Asia/Tokyo", "handler": "h", "on_failure": None},
         "follower": {"after": "plain", "sql": "SELECT 1", "time_zone": "UTC", "on_failure": "alert"},
-        "alert": {"schedule": "@manual", "time_zone": "Europe/Berlin", "handler": "h"},
+        "alert": {**zone, "schedule": "@manual", "handler": "h"},
     }
 
 
-def test_the_zone_of_a_schedule_is_the_one_that_the_database_finds(db):
-    bare = ["0 7 * * MON", "0 0 7 * * mon-fri", "0 0 7 * * 5L", "0 0 7 * * *", "~ ~ * * sun#2", "@daily", "0 0 7 1 * ?"]
-    zones = ["UTC", "Asia/Tokyo", "+05:30", "-0800", "MST7MDT", "Etc/GMT+3", "Singapore", "W-SU", "WET", "Turkey"]
-    others = ["@every 90s", "1 year 2 months 3 days", "every 1 hour 30 minutes", '{"dow": [1, 2], "time": ["1:00"]}']
-    zone = "SELECT (recurring._parse(%s, %s, 'job')).zone"
-    for schedule in [*bare, *others]:
-        assert zone_in(schedule) is None
-        assert value(db, zone, schedule, "Africa/Cairo") == "Africa/Cairo"
-    for schedule in (f" {fields}\t{name} " for fields in bare for name in zones):
-        assert value(db, zone, schedule, None) == value(db, "SELECT recurring._zone(%s)", zone_in(schedule) or "")
+def test_a_default_zone_gives_way_to_the_one_in_a_schedule(load, db):
+    schedules = {"bare": "0 0 7 * * mon-fri", "macro": "@daily UTC", "every": "@every 90s", "zoned": "0 7 * * * WET"}
+    jobs = {name: {"schedule": schedule} for name, schedule in schedules.items()}
+    apply_config(db, load(dump({"source": "a", "defaults": {"time_zone": "Africa/Cairo", "sql": "x"}, "jobs": jobs})))
+    zones = dict(db.execute("SELECT name, time_zone FROM recurring.jobs").fetchall())
+    assert zones == {"bare": "Africa/Cairo", "macro": "UTC", "every": "Africa/Cairo", "zoned": "WET"}
 
 
 def test_documents_cannot_undo_each_other(mistakes):
