@@ -60,10 +60,20 @@ BEGIN
     END;
 END $$;
 
--- Whether the SQL can run inside one transaction.
+-- Whether an ANALYZE statement names just one table, and holds the name of no partitioned one. Any other commits table
+-- by table.
+CREATE FUNCTION recurring._analyzes_one_table(statement text, outline text) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN outline ~ '^[^ ]+ (verbose |[(][)] )?(only )?(?!verbose )[^ (]+ ([.] " )*([(][)] )?$' AND NOT EXISTS (
+    SELECT FROM pg_class c
+    WHERE c.relkind = 'p' AND (c.relname = ANY (regexp_split_to_array(lower(statement), '[^[:alnum:]_$]+'))
+                               OR strpos(statement, '"' || replace(c.relname, '"', '""') || '"') > 0));
+
+-- Whether the SQL runs inside one transaction.
 --
--- REINDEX and CLUSTER of one table are refused there only if it is partitioned, which the text does not tell. A job of
--- nothing but such upkeep is harmless to repeat, so it runs outside. Beside other work they keep the job atomic.
+-- A job of nothing but REINDEX, CLUSTER and ANALYZE, with settings for them, runs outside. On a partitioned table the
+-- first two are refused inside, and ANALYZE would keep every lock to the end. Beside other work, or after SET LOCAL,
+-- they leave the job atomic.
 CREATE FUNCTION recurring._transactional(sql text) RETURNS boolean
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 BEGIN
@@ -73,8 +83,16 @@ BEGIN
     RETURN (
         SELECT NOT coalesce(
             bool_or(recurring._needs_own_transaction(statement, words, outline))
-            OR bool_or(verb IN ('reindex', 'cluster'))
-                AND bool_and(verb IN ('reindex', 'cluster', 'analyze', 'analyse')),
+            OR bool_and(is_upkeep OR outline ~ '^(reset |set (?!local |transaction |constraints ))') AND (
+                count(*) FILTER (WHERE is_upkeep) > 1
+                OR bool_or(CASE WHEN verb LIKE 'analy%' THEN NOT recurring._analyzes_one_table(statement, outline)
+                                ELSE is_upkeep END)),
             false)
-        FROM recurring._split(sql), split_part(outline, ' ', 1) AS verb);
+        FROM recurring._split(sql), split_part(outline, ' ', 1) AS verb,
+             LATERAL (SELECT verb IN ('reindex', 'cluster', 'analyze', 'analyse')) AS kind (is_upkeep));
 END $$;
+
+-- Whether a statement would begin or end the transaction that a transactional job runs in.
+CREATE FUNCTION recurring._controls_transaction(outline text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN outline ~ '^(begin |start |commit |end |abort |rollback (?!(work |transaction )?to )|prepare transaction '')';

@@ -1,152 +1,188 @@
--- Running a job's SQL. The functions around it have no SET clause, which the job would inherit, so they qualify every
--- name. PL/pgSQL prepares each expression anew in each transaction, so the usual path has as few as it can.
+-- Running a claimed attempt's SQL: in one call, in a batch, or statement by statement. See 45_execution for why some
+-- of these have no SET clause.
 
--- Takes the attempt's advisory lock, names the connection after it, and returns what to run.
-CREATE FUNCTION recurring._begin_sql(
-    claimed_run bigint, claimed_token uuid, OUT job_sql text, OUT job_shape text, OUT began timestamptz
+-- Takes the attempt's lock for this transaction, and returns what to run. It keeps no lock on a table: see _run_batch.
+CREATE FUNCTION recurring._lock_sql(
+    claimed_run bigint, claimed_token uuid,
+    OUT sql text, OUT shape text, OUT in_transaction boolean, OUT attempt integer, OUT may_begin boolean
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    possible boolean;
 BEGIN
     IF pg_try_advisory_xact_lock(recurring._attempt_key(claimed_token)) THEN
-        SELECT d.sql, d.shape, clock_timestamp(), d.in_transaction AND set_config('recurring.run', set_config(
-                   'application_name', recurring._attempt_name(r.run_id, r.attempt), true), true) <> ''
-        INTO job_sql, job_shape, began, possible
-        FROM recurring._runs r,
-             LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
-                      WHERE d.definition_id = r.definition_id AND d.owner = r.owner OFFSET 0) d
-        WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token;
+        BEGIN
+            PERFORM recurring._enter(current_user);
+            SELECT * INTO sql, shape, in_transaction, attempt, may_begin
+            FROM recurring._sql_to_run(current_user, claimed_run, claimed_token);
+            RAISE SQLSTATE 'RC000';
+        EXCEPTION WHEN SQLSTATE 'RC000' THEN
+            PERFORM recurring._mark_worker_session();
+        END;
     END IF;
-    IF possible THEN
-        RETURN;
-    ELSIF possible IS NULL THEN
-        PERFORM recurring._refuse_token(claimed_run, claimed_token);
-    END IF;
-    PERFORM recurring._refuse('run_id', claimed_run::text, 'it is not a transactional SQL job',
-        'Run its handler or send its statements yourself, then call recurring.complete.');
 END $$;
 
-CREATE FUNCTION recurring._split_sql(job_sql text, OUT statements text[], OUT shapes text[])
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-BEGIN ATOMIC
-    SELECT array_agg(s.statement ORDER BY s.n), array_agg(recurring._shape(s.statement) ORDER BY s.n)
-    FROM unnest(recurring._statements(job_sql)) WITH ORDINALITY s(statement, n);
-END;
+CREATE FUNCTION recurring._refuse_to_execute(claimed_run bigint) RETURNS void
+LANGUAGE sql
+RETURN recurring._refuse('run_id', claimed_run::text, 'it is not a transactional SQL job',
+    'Run its handler or send its statements yourself, then call recurring.complete.');
 
--- Runs SQL of any shape (NULL: several statements), and returns the row counts.
-CREATE FUNCTION recurring._run_statements(job_sql text, job_shape text) RETURNS text
+-- Resets the session before a job's commit, which stays as durable as the job asked.
+CREATE FUNCTION recurring._clean_up(keep recurring._session) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    statements pg_catalog.text[] := ARRAY[job_sql];
-    shapes pg_catalog.text[] := ARRAY[job_shape];
-    result pg_catalog.refcursor;
-    row_count bigint;
-    printed pg_catalog.text;
+    durability CONSTANT pg_catalog.text := pg_catalog.current_setting('synchronous_commit');
 BEGIN
-    IF job_shape IS NULL THEN
-        SELECT s.statements, s.shapes INTO statements, shapes FROM recurring._split_sql(job_sql) s;
-    END IF;
-    FOR i IN 1 .. pg_catalog.cardinality(statements) LOOP
-        IF shapes[i] = 'rows' THEN
-            -- EXECUTE would gather all the rows in memory.
-            result := NULL;
-            OPEN result NO SCROLL FOR EXECUTE statements[i];
-            MOVE FORWARD ALL FROM result;
-            GET DIAGNOSTICS row_count = ROW_COUNT;
-            CLOSE result;
-        ELSIF shapes[i] = 'into' THEN
-            -- EXECUTE refuses SELECT INTO as the last statement, and gives no count for an earlier one.
-            EXECUTE statements[i] || E'\n; SELECT';
-            CONTINUE;
-        ELSE
-            EXECUTE statements[i];
-            GET DIAGNOSTICS row_count = ROW_COUNT;
-        END IF;
-        printed := pg_catalog.concat(printed || E'\n', row_count, CASE row_count WHEN 1 THEN ' row' ELSE ' rows' END);
-    END LOOP;
-    RETURN printed;
-END $$;
-
--- With "keep", the rest of the session is reset after the job. The role and the test clock come back in any case.
-CREATE FUNCTION recurring._execute(claimed_run bigint, claimed_token uuid, keep recurring._session) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    caller CONSTANT pg_catalog.text[] := ARRAY[
-        session_user, current_user, pg_catalog.current_setting('role'), pg_catalog.current_setting('application_name'),
-        nullif(pg_catalog.current_setting('recurring.now', true), '')]::pg_catalog.text[];
-    job record := recurring._begin_sql(claimed_run, claimed_token);
-    row_count bigint;
-    printed pg_catalog.text;
-BEGIN
-    BEGIN
-        IF job.job_shape = 'plain' THEN
-            EXECUTE job.job_sql;
-            GET DIAGNOSTICS row_count = ROW_COUNT;
-        ELSE
-            printed := recurring._run_statements(job.job_sql, job.job_shape);
-        END IF;
-        -- Deferred checks belong to the job: they run with its settings, and before its success is recorded.
-        SET CONSTRAINTS ALL IMMEDIATE;
-    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
-        -- A rollback undoes neither session locks nor prepared statements.
-        IF keep.cursors IS NOT NULL THEN
-            PERFORM recurring._reset_session(keep);
-        END IF;
-        IF SQLSTATE IN ('2D000', '25001') OR SQLSTATE = '0A000' AND SQLERRM LIKE '%EXECUTE%' THEN
-            RAISE EXCEPTION USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM,
-                DETAIL = 'This job runs in one transaction with its success record. Nothing was committed.',
-                HINT = 'Take the transaction control out, or give the job transactional => false.';
-        END IF;
-        RAISE;
-    END;
-
-    IF session_user <> caller[1] OR current_user <> caller[2] THEN
-        PERFORM pg_catalog.set_config('session_authorization', caller[1], false),
-                pg_catalog.set_config('role', caller[3], false);
-    END IF;
-    PERFORM
-        CASE WHEN keep.cursors IS NOT NULL THEN recurring._reset_session(keep)
-             ELSE recurring._leave_run(caller[4]) END,
-        CASE WHEN nullif(pg_catalog.current_setting('recurring.now', true), '') IS DISTINCT FROM caller[5]
-             THEN pg_catalog.set_config('recurring.now', caller[5], false) END,
-        recurring._complete(claimed_run, claimed_token,
-            CASE WHEN row_count = 1 THEN '1 row' ELSE coalesce(row_count || ' rows', printed) END,
-            CASE WHEN caller[5] IS NULL THEN job.began END);
-END $$;
-
-CREATE FUNCTION recurring._leave_run(application_name text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_catalog.set_config('recurring.run', '', true), pg_catalog.set_config('recurring.run_for', '', true),
-            pg_catalog.set_config('application_name', application_name, true);
+    PERFORM recurring._reset_session(keep), pg_catalog.set_config('synchronous_commit', durability, true);
 END $$;
 
 CREATE FUNCTION recurring.execute(run_id bigint, token uuid, clean_up boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    login CONSTANT pg_catalog.name := session_user;
+    role_setting CONSTANT pg_catalog.text := pg_catalog.current_setting('role');
+    application CONSTANT pg_catalog.text := pg_catalog.current_setting('application_name');
+    clock CONSTANT pg_catalog.text := coalesce(pg_catalog.current_setting('recurring.now', true), '');
+    keep CONSTANT recurring._session := CASE WHEN clean_up THEN recurring._bare_session() END;
+    job CONSTANT record := recurring._lock_sql(run_id, token);
+    began CONSTANT timestamptz := recurring._now();
+    output pg_catalog.text;
 BEGIN
-    PERFORM recurring._execute(run_id, token, CASE WHEN clean_up THEN recurring._bare_session() END);
+    IF job.attempt IS NULL THEN
+        PERFORM recurring._refuse_token(run_id, token);
+    ELSIF job.sql IS NULL OR NOT job.in_transaction THEN
+        PERFORM recurring._refuse_to_execute(run_id);
+    END IF;
+    BEGIN
+        PERFORM pg_catalog.set_config('application_name', recurring._attempt_name(run_id, job.attempt), true);
+        output := recurring._run_sql(job.sql, job.shape);
+        -- Deferred checks belong to the job: they run with its settings, and before its success is recorded.
+        SET CONSTRAINTS ALL IMMEDIATE;
+    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+        -- A rollback undoes neither session locks nor prepared statements.
+        IF clean_up THEN
+            PERFORM recurring._reset_session(keep);
+        END IF;
+        RAISE;
+    END;
+    IF session_user <> login OR pg_catalog.current_setting('role') <> role_setting THEN
+        PERFORM pg_catalog.set_config('session_authorization', login, false),
+                pg_catalog.set_config('role', role_setting, false);
+    END IF;
+    IF clean_up THEN
+        PERFORM recurring._clean_up(keep);
+    ELSE
+        PERFORM recurring._forget_current_run(), pg_catalog.set_config('application_name', application, true),
+                CASE WHEN pg_catalog.current_setting('recurring.now', true) <> clock
+                     THEN pg_catalog.set_config('recurring.now', clock, false) END;
+    END IF;
+    PERFORM recurring._succeed(run_id, token, output, began);
 END $$;
 COMMENT ON FUNCTION recurring.execute IS
     'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '
     'call fail then. With clean_up it also resets the session, so that nothing reaches the next job.';
 
-CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[])
+-- Hands an attempt back as never begun, unless its token is stale or another session is at work on it.
+CREATE FUNCTION recurring._hand_back(claimed_run bigint, claimed_token uuid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM FROM recurring._runs r
+    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE SKIP LOCKED;
+    IF (CASE WHEN FOUND THEN pg_try_advisory_xact_lock(recurring._attempt_key(claimed_token)) END) THEN
+        PERFORM recurring.release(claimed_run, claimed_token, started => false);
+    END IF;
+END $$;
+
+CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[], INOUT next_size integer DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- statement_timeout counts for the whole call, and the last job must have nearly all of it.
-    stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + least(
-        interval '40 milliseconds', nullif(pg_catalog.current_setting('statement_timeout'), '0')::interval / 100);
-    bare CONSTANT recurring._session := recurring._bare_session();
+    batch recurring._batch;
+    refused integer;
+    job record;
 BEGIN
-    FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP
-        PERFORM recurring._execute(run_ids[i], tokens[i], bare);
-        COMMIT;
-        EXIT WHEN tokens[i + 1] IS NULL OR pg_catalog.clock_timestamp() > stop_at;
-        RAISE INFO '%', tokens[i + 1];
-    END LOOP;
+    batch.next_size := next_size;
+    CALL recurring._run_batch(run_ids, tokens, recurring._bare_session(), false, batch);
+    next_size := batch.next_size;
+    refused := batch.begun + 1;
+    IF NOT batch.refused OR run_ids[refused] IS NULL THEN
+        RETURN;
+    END IF;
+    job := recurring._lock_sql(run_ids[refused], tokens[refused]);
+    IF job.may_begin AND (job.sql IS NULL OR NOT job.in_transaction) THEN
+        PERFORM recurring._refuse_to_execute(run_ids[refused]);
+    END IF;
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    PERFORM recurring._hand_back(run_ids[refused], tokens[refused]);
+    COMMIT;
+    PERFORM recurring._refuse('tokens', tokens[refused]::pg_catalog.text,
+        pg_catalog.format('run %s was cancelled, paused or recovered before it began', run_ids[refused]),
+        'Its attempt is over, and nothing of it has run. Those after it are still yours.', '55000');
 END $$;
 COMMENT ON PROCEDURE recurring.execute_each IS
     'execute with clean_up for several attempts in turn, with a commit for each. Before each but the first it sends '
-    'the token as an INFO message. It stops at an error, and starts none after 40 ms: '
-    'the rest are still the caller''s.';
+    'the token as an INFO message. It stops at an error and after 40 ms: the rest are still the caller''s. A run that '
+    'was cancelled or paused is handed back, and raises 55000. next_size is how many to give the next call.';
+
+CREATE FUNCTION recurring.begin_sql(run_id bigint, token uuid) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job CONSTANT record := recurring._lock_sql(run_id, token);
+    statements text[];
+    control text;
+BEGIN
+    IF job.may_begin IS NOT TRUE THEN
+        RETURN NULL;
+    ELSIF job.sql IS NULL THEN
+        PERFORM recurring._refuse('run_id', run_id::text, 'it is not a SQL job', 'Run its handler.');
+    END IF;
+    SELECT array_agg(s.statement), min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
+    INTO statements, control FROM recurring._split(job.sql) s;
+    IF job.in_transaction AND control IS NOT NULL THEN
+        PERFORM recurring._refuse_commit('2D000', format('a transactional job cannot run %s', recurring._shown(control)));
+    END IF;
+    -- Both outlast this transaction. Recovery finds the backend by either.
+    PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
+            pg_advisory_lock(recurring._attempt_key(token));
+    RETURN statements;
+END $$;
+COMMENT ON FUNCTION recurring.begin_sql IS
+    'Makes this session an attempt''s own, and returns its statements, for a worker that sends them one by one. '
+    'NULL means that it must not begin: release it. Commit before the first statement.';
+
+CREATE FUNCTION recurring.end_sql(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._clean_up(recurring._bare_session(NULL));
+    PERFORM recurring._succeed(run_id, token, output, NULL);
+END $$;
+COMMENT ON FUNCTION recurring.end_sql IS
+    'After the last statement of a transactional job, and in its transaction: resets the session and completes the '
+    'attempt. A stale token raises 55000.';
+
+CREATE FUNCTION recurring.upcoming_sql(within interval, queues text[] DEFAULT NULL, OUT due_in interval, OUT runs integer)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    looked_at CONSTANT integer := 100;
+    who CONSTANT name := current_user;
+    at CONSTANT timestamptz := recurring._now();
+    until CONSTANT timestamptz := at + recurring._duration('within', within, true);
+BEGIN
+    WITH coming AS (
+        SELECT c.due_at FROM (
+            (SELECT j.due_at, j.definition_id FROM recurring._jobs j
+             WHERE j.owner = who AND j.due_at BETWEEN at AND until
+               AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
+             ORDER BY j.due_at LIMIT looked_at)
+            UNION ALL
+            (SELECT w.wake_at, (SELECT r.definition_id FROM recurring._runs r WHERE r.run_id = w.run_id AND r.owner = who)
+             FROM recurring._wakeups w WHERE w.owner = who AND w.wake_at BETWEEN at AND until
+             ORDER BY w.wake_at LIMIT looked_at)) c
+        WHERE (SELECT d.sql IS NOT NULL AND (queues IS NULL OR d.queue = ANY (queues))
+               FROM recurring._definitions d WHERE d.definition_id = c.definition_id AND d.owner = who)
+          AND (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
+    )
+    SELECT min(c.due_at) - at, count(*) INTO due_in, runs
+    FROM coming c WHERE c.due_at < (SELECT min(f.due_at) FROM coming f) + interval '1 second';
+END $$;
+COMMENT ON FUNCTION recurring.upcoming_sql IS
+    'How long until the current role''s next SQL job or run falls due, and about how many do so in that second, so '
+    'that a worker can connect in time. It looks at the next hundred only. due_in is NULL if it finds none.';

@@ -1,83 +1,98 @@
 -- A worker inside the database.
 
--- Hands back what is left of the last round, ticks, and starts attempts on the next run and some spare ones.
--- Their lease is short, since one that is being executed does not run out.
-CREATE FUNCTION recurring._inline_round(worker text, spare integer, INOUT run_ids bigint[], INOUT tokens uuid[])
+-- Hands back what is left of the last batch, ticks, and starts attempts for the next. Their lease is short, since that
+-- of an attempt whose SQL is running does not run out.
+CREATE FUNCTION recurring._next_batch(
+    size integer, carried_settings text[], INOUT run_ids bigint[], INOUT tokens uuid[]
+)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    worker CONSTANT text := 'work()';
     at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
-    PERFORM recurring.release(r.run_id, r.token, started => false)
-    FROM (SELECT r.run_id, r.token FROM recurring._runs r
-          WHERE r.running_id = ANY (run_ids) AND r.owner = current_user AND r.token = ANY (tokens) FOR UPDATE) r;
+    PERFORM recurring._hand_back(run_id, token) FROM unnest(run_ids, tokens) left_over(run_id, token);
     IF NOT EXISTS (SELECT FROM recurring._agents a WHERE a.owner = current_user AND a.agent = worker
                                                      AND a.seen_at BETWEEN at - interval '10 seconds' AND at) THEN
         PERFORM recurring._register(worker, NULL, NULL, NULL, '{}', '{inline}', '2 minutes');
     END IF;
     PERFORM recurring.tick(worker);
-    run_ids := recurring._pick_runs(current_user, 1, spare, NULL, '{inline}', NULL, recurring._now());
+    run_ids := recurring._pick_runs(current_user, 1, size - 1, NULL, '{inline}', NULL, recurring._now());
     tokens := recurring._start(current_user, run_ids, worker, interval '10 seconds', true, recurring._now());
-END $$;
-
--- The attempt may have been recovered before it began.
-CREATE FUNCTION recurring._fail_inline(
-    claimed_run bigint, claimed_token uuid, code text, message text, detail text, hint text
-) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM FROM recurring._runs r
-    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE;
-    IF FOUND THEN
-        PERFORM recurring.fail(claimed_run, claimed_token,
-            concat_ws(E'\n', message, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')), NULL, code);
+    IF carried_settings IS NOT NULL THEN
+        PERFORM recurring._warn_of_lost_settings(run_ids, carried_settings);
     END IF;
 END $$;
 
--- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost. While jobs are
--- quick, each round claims as many as fit into its time.
-CREATE PROCEDURE recurring.work(duration interval DEFAULT '0')
+-- Records the error that ended a batch. A cancel of the whole call is the job's own failure only if the job has used up
+-- statement_timeout nearly alone. Otherwise its attempt is lost.
+CREATE FUNCTION recurring._record_error(claimed_run bigint, claimed_token uuid, batch recurring._batch) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    time_limit CONSTANT interval := nullif(current_setting('statement_timeout'), '0');
+BEGIN
+    PERFORM FROM recurring._runs r
+    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF batch.error_code <> '57014' OR batch.failed_after > time_limit * 0.75 THEN
+        PERFORM recurring.fail(claimed_run, claimed_token, batch.error, NULL, batch.error_code);
+    ELSE
+        PERFORM recurring.release(claimed_run, claimed_token, output => batch.error);
+    END IF;
+END $$;
+
+-- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost.
+CREATE PROCEDURE recurring.work(duration interval DEFAULT '0', settings text[] DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
-    round_time CONSTANT interval := interval '40 milliseconds';
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + recurring._duration('duration', duration, true);
-    callers CONSTANT recurring._session := recurring._present_session();
+    carried pg_catalog.text[];
+    callers recurring._session;
+    batch recurring._batch := ROW(1, 0, false, NULL, NULL, NULL);
     run_ids bigint[];
     tokens pg_catalog.uuid[];
-    spare integer := 0;
-    round_ends timestamptz;
-    detail pg_catalog.text;
-    hint pg_catalog.text;
 BEGIN
+    IF pg_catalog.current_setting('statement_timeout') <> '0' THEN
+        RAISE WARNING 'statement_timeout (%) counts for this whole call, and not for each statement of a job',
+            pg_catalog.current_setting('statement_timeout')
+            USING HINT = 'SET statement_timeout = 0 before the call, or run an agent.';
+    END IF;
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        SELECT r.run_ids, r.tokens INTO run_ids, tokens
-            FROM recurring._inline_round('work()', spare, run_ids, tokens) r;
+        SELECT b.run_ids, b.tokens INTO run_ids, tokens
+        FROM recurring._next_batch(batch.next_size, carried, run_ids[batch.begun + 1:], tokens[batch.begun + 1:]) b;
         COMMIT;
+        EXIT WHEN tokens IS NULL AND pg_catalog.clock_timestamp() >= stop_at;
+        IF carried IS NULL THEN
+            carried := recurring._settings_in_use() || settings;
+            callers := recurring._present_session(carried);
+        END IF;
         IF tokens IS NULL THEN
-            EXIT WHEN pg_catalog.clock_timestamp() >= stop_at;
             -- It cannot hear a NOTIFY, so it polls.
             PERFORM pg_catalog.pg_sleep_for(least(greatest(recurring.next_wake('1 second'), interval '1 millisecond'),
                                                   stop_at - pg_catalog.clock_timestamp()));
+            CONTINUE;
         END IF;
+        -- The first job starts from the same session as every later one.
+        PERFORM recurring._reset_session(callers);
+        COMMIT;
 
-        round_ends := pg_catalog.clock_timestamp() + round_time;
-        FOR i IN 1 .. pg_catalog.cardinality(run_ids) LOOP
-            BEGIN
-                PERFORM recurring._execute(run_ids[i], tokens[i], callers);
-            EXCEPTION WHEN OTHERS OR assert_failure THEN
-                GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-                PERFORM recurring._fail_inline(run_ids[i], tokens[i], SQLSTATE, SQLERRM, detail, hint);
-            END;
+        CALL recurring._run_batch(run_ids, tokens, callers, true, batch);
+        CONTINUE WHEN batch.error_code IS NULL;
+        ROLLBACK;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        PERFORM recurring._record_error(run_ids[batch.begun], tokens[batch.begun], batch);
+        batch.next_size := least(batch.next_size, batch.begun);  -- The rest of each such batch is handed back.
+        IF batch.error_code = '57014' THEN
+            PERFORM recurring._hand_back(run_id, token)
+            FROM unnest(run_ids[batch.begun + 1:], tokens[batch.begun + 1:]) left_over(run_id, token);
             COMMIT;
-            EXIT WHEN pg_catalog.clock_timestamp() > round_ends;
-        END LOOP;
-        spare := CASE WHEN pg_catalog.clock_timestamp() > round_ends THEN spare / 4
-                      WHEN pg_catalog.cardinality(run_ids) <= spare THEN pg_catalog.cardinality(run_ids) / 2
-                      WHEN pg_catalog.clock_timestamp() > round_ends - round_time / 3 * 2 THEN spare
-                      ELSE least(2 * spare + 1, 255) END;
+            RAISE query_canceled USING MESSAGE = batch.error;
+        END IF;
     END LOOP;
 END $$;
 COMMENT ON PROCEDURE recurring.work IS
     'Needs no agent: ticks and runs the current role''s transactional SQL jobs that have no timeout, with a commit for '
-    'each, until none is left and the duration is over. Call it outside a transaction.';
+    'each, until none is left and the duration is over. Call it outside a transaction. "settings" names custom '
+    'settings for the jobs to get, beyond those that it finds named in the database.';

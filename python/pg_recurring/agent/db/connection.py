@@ -23,6 +23,7 @@ from pg_recurring.base.errors import ConnectionFailed
 _ROW, _ERROR = int(ExecStatus.SINGLE_TUPLE), int(ExecStatus.FATAL_ERROR)
 _COPY_IN, _COPY_OUT = int(ExecStatus.COPY_IN), int(ExecStatus.COPY_OUT)
 _IDLE = int(TransactionStatus.IDLE)
+_MESSAGE = DiagnosticField.MESSAGE_PRIMARY
 _REMARKS = {
     "DETAIL": DiagnosticField.MESSAGE_DETAIL,
     "HINT": DiagnosticField.MESSAGE_HINT,
@@ -33,15 +34,22 @@ _REMARKS = {
 class Disconnected(Exception):
     """The connection is gone. Whether its last statement took effect is not known."""
 
+    def __init__(self, why: str, sqlstate: str | None = None) -> None:
+        super().__init__(why)
+        self.sqlstate = sqlstate
+        """That of the server's last words, if it had any."""
+
 
 class QueryError(Exception):
     """The server answered with an error."""
 
-    def __init__(self, sqlstate: str, message: str, remarks: dict[str, str] | None = None) -> None:
+    def __init__(self, sqlstate: str, message: str, remarks: dict[str, str] | None = None, column: str = "") -> None:
         super().__init__(message)
         self.sqlstate = sqlstate
         self.message = message
         self.remarks = remarks or {}
+        self.column = column
+        """For an error of pg_recurring's own, the argument that it is about."""
 
     @property
     def passing(self) -> bool:
@@ -68,10 +76,13 @@ class Connection:
         self._results: list[PGresult] = []
         self._error: QueryError | None = None
         self._why_closed = ""
+        self._last_words: str | None = None
         self.info = conn.info
         self.opened_at = self._loop.time()
         self.closed = False
         self.on_notice: Callable[[str], None] | None = None
+        self.takes_message: Callable[[bytes], bool] | None = None
+        """Sees each notice's bare message first. If it returns True, `on_notice` does not get that notice."""
         self.on_event: Callable[[], None] | None = None
         """Called for another session's NOTIFY, and when the connection closes."""
         # libpq closes its own descriptor when the connection breaks, too early for the loop to stop watching it.
@@ -81,7 +92,12 @@ class Connection:
     @classmethod
     async def open(cls, dsn: str) -> Connection:
         """Raises ConnectionFailed."""
-        return cls(await in_thread(lambda: connect(dsn)))
+        conn = await in_thread(lambda: connect(dsn))
+        try:
+            return cls(conn)
+        except OSError as error:
+            conn.close()
+            raise ConnectionFailed(f"cannot connect: {error.strerror}") from error
 
     @property
     def in_transaction(self) -> bool:
@@ -89,7 +105,7 @@ class Connection:
 
     def check_open(self) -> None:
         if self.closed:
-            raise Disconnected(self._why_closed)
+            raise Disconnected(self._why_closed, self._last_words)
 
     def send(self, sql: str, reply: Reply) -> None:
         """Like `query`, with a callback in place of the future, which would take another turn of the loop."""
@@ -116,12 +132,14 @@ class Connection:
         if self.closed:
             return
         self.closed = True
-        self._why_closed = self._error.message if self._error else why
+        self._why_closed = why
+        if self._error:
+            self._why_closed, self._last_words = self._error.message, self._error.sqlstate
         self._loop.remove_reader(self._fd)
         self._loop.remove_writer(self._fd)
         os.close(self._fd)
         self._conn.close()
-        self._answer(Disconnected(self._why_closed))
+        self._answer(Disconnected(self._why_closed, self._last_words))
         if self.on_event:
             self.on_event()
 
@@ -216,15 +234,18 @@ class Connection:
         self.close(str(error).removeprefix("consuming input failed: ").partition("\n")[0])
 
     def _notice(self, result: PGresult) -> None:
+        if self.takes_message and self.takes_message(result.error_field(_MESSAGE) or b""):
+            return
         if self.on_notice:
             notice = self._diagnosis(result)
             notice.remarks.pop("CONTEXT", None)
             self.on_notice(f"{self._field(result, DiagnosticField.SEVERITY)}: {notice.in_full()}")
 
     def _diagnosis(self, result: PGresult) -> QueryError:
-        message = self._field(result, DiagnosticField.MESSAGE_PRIMARY) or result.error_message.decode(errors="replace")
+        message = self._field(result, _MESSAGE) or result.error_message.decode(errors="replace")
         remarks = {label: text for label, field in _REMARKS.items() if (text := self._field(result, field))}
-        return QueryError(self._field(result, DiagnosticField.SQLSTATE), message, remarks)
+        column = self._field(result, DiagnosticField.COLUMN_NAME)
+        return QueryError(self._field(result, DiagnosticField.SQLSTATE), message, remarks, column)
 
     def _field(self, result: PGresult, field: DiagnosticField) -> str:
         value = result.error_field(field) or b""

@@ -6,87 +6,120 @@ import asyncio
 import time
 from contextlib import suppress
 
-from pg_recurring.agent.db.connection import Connection
+from pg_recurring.agent.db.connection import Connection, Disconnected, QueryError
 from pg_recurring.base.errors import ConnectionFailed
 
-# So that ALTER ROLE ... SET reaches jobs, and a burst's connections do not stay for ever.
+# In seconds. A connection is replaced after its lifetime, so that ALTER ROLE ... SET reaches jobs.
 _LIFETIME = 600
+_IDLE_FOR = 5
 _RETRY_AFTER = 1
+# A batch with nothing in it. It makes a new backend compile and plan what the first job would otherwise wait for.
+_WARM_UP = "CALL recurring.execute_each('{NULL}', '{NULL}')"
 
 
 class Pool:
-    """No limit of its own: the worker never starts more than its concurrency."""
+    """Opens connections on demand, and closes those that are not used. The agent's concurrency limits their number."""
 
     def __init__(self) -> None:
-        self.dsn = ""
+        self._dsn = ""
         self.behind_pooler = False
-        self._idle: list[Connection] = []
-        self._busy: set[Connection] = set()
+        self.refused_until = 0.0
+        """After the server has refused a connection: when to try again, on the monotonic clock."""
+        self._idle: dict[Connection, float] = {}
+        """When each is to be closed."""
+        self.busy: set[Connection] = set()
         self._valid_from = 0.0
-        self._refused_until = 0.0
-        self._warming: asyncio.Task[None] | None = None
+        self._closing: asyncio.TimerHandle | None = None
+        self._planned: asyncio.TimerHandle | None = None
+        self._opening: asyncio.Task[None] | None = None
 
     def point_at(self, dsn: str, *, behind_pooler: bool) -> None:
         """From now on use this server. Connections opened earlier may be dead, or lead to a former primary."""
         self._retire_all()
-        self.dsn = dsn
+        self._dsn = dsn
         self.behind_pooler = behind_pooler
-        self._refused_until = 0
+        self.refused_until = 0
 
     def take(self) -> Connection | None:
+        """The connection that was used last, so that those which are not needed stay idle and get closed."""
         while self._idle:
-            conn = self._idle.pop()
+            conn, _ = self._idle.popitem()
             if not conn.closed:
-                self._busy.add(conn)
+                self.busy.add(conn)
                 return conn
         return None
 
     async def open(self) -> Connection:
         try:
-            conn = await Connection.open(self.dsn)
+            conn = await Connection.open(self._dsn)
         except ConnectionFailed:
-            self._refused_until = time.monotonic() + _RETRY_AFTER
+            self.refused_until = time.monotonic() + _RETRY_AFTER
             raise
-        self._busy.add(conn)
+        self.busy.add(conn)
         return conn
 
     def give_back(self, conn: Connection) -> None:
-        self._busy.discard(conn)
-        if conn.opened_at < self._valid_from:
+        now = time.monotonic()
+        self.busy.discard(conn)
+        if conn.opened_at < max(self._valid_from, now - _LIFETIME):
             conn.close()
         if not conn.closed:
-            self._idle.append(conn)
+            self._idle[conn] = now + _IDLE_FOR
+            if not self._closing:
+                self._close_unused()
 
     def limit(self) -> int | None:
         """While the server refuses more connections: how many jobs can start without a new one."""
-        return len(self._idle) if time.monotonic() < self._refused_until else None
+        return len(self._idle) if time.monotonic() < self.refused_until else None
 
-    @property
-    def refused_until(self) -> float:
-        return self._refused_until
-
-    def tend(self) -> None:
-        """Retire old connections, and keep one open so that a lone job does not wait for it."""
-        self._valid_from = max(self._valid_from, time.monotonic() - _LIFETIME)
-        for conn in self._idle:
-            if conn.opened_at < self._valid_from:
-                conn.close()
-        self._idle = [conn for conn in self._idle if not conn.closed]
-        if not (self._idle or self._busy or self.limit() is not None) and (not self._warming or self._warming.done()):
-            self._warming = asyncio.create_task(self._warm())
+    def prepare(self, count: int, delay: float) -> None:
+        """After the delay, have that many connections ready for work that is about to fall due."""
+        if self._planned:
+            self._planned.cancel()
+        self._planned = asyncio.get_running_loop().call_later(delay, self._start_opening, count)
 
     def close(self) -> None:
         self._retire_all()
-        for conn in list(self._busy):
+        for conn in list(self.busy):
             conn.close()
 
     def _retire_all(self) -> None:
         self._valid_from = time.monotonic()
-        if self._warming:
-            self._warming.cancel()
+        for pending in (self._planned, self._opening):
+            if pending:
+                pending.cancel()
         while self._idle:
-            self._idle.pop().close()
+            self._idle.popitem()[0].close()
 
-    async def _warm(self) -> None:
+    def _close_unused(self) -> None:
+        now = time.monotonic()
+        for conn in [conn for conn, until in self._idle.items() if until <= now]:
+            del self._idle[conn]
+            conn.close()
+        loop = asyncio.get_running_loop()
+        self._closing = loop.call_at(min(self._idle.values()), self._close_unused) if self._idle else None
+
+    def _start_opening(self, count: int) -> None:
+        for conn in list(self._idle)[-count:]:
+            self._idle[conn] = time.monotonic() + _IDLE_FOR
+        if not self._opening or self._opening.done():
+            self._opening = asyncio.create_task(self._open_up_to(count))
+
+    async def _open_up_to(self, count: int) -> None:
+        for _ in range(count):
+            if len(self._idle) + len(self.busy) >= count or self.limit() is not None:
+                return
+            await self._open_one()
+
+    async def _open_one(self) -> None:
         with suppress(ConnectionFailed):
-            self.give_back(await self.open())
+            conn = await self.open()
+            try:
+                if not self.behind_pooler:
+                    with suppress(QueryError, Disconnected):
+                        await conn.query(_WARM_UP)
+            except asyncio.CancelledError:
+                conn.close()
+                raise
+            finally:
+                self.give_back(conn)

@@ -1,60 +1,125 @@
-"""Running several quick SQL attempts in one round trip."""
+"""Running transactional jobs of one statement, several in one round trip."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import deque
+from collections.abc import Sequence
 
-from pg_recurring.agent.attempt import Attempt
-from pg_recurring.agent.db.connection import Connection, Disconnected, QueryError
-from pg_recurring.agent.output import Tail
+from psycopg.pq.abc import PGresult
+
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, text
 from pg_recurring.agent.sql.prefetch import Prefetch
-from pg_recurring.agent.sql.work import SqlWork
+from pg_recurring.agent.sql.work import Services, SqlWork
 
-# Well after `execute_each` has started its last attempt.
-_SERIES_OVER = 0.1
+# In seconds, and well beyond the 40 ms after which `execute_each` starts no more attempts.
+_BATCH_OVER = 0.1
+_NOT_IN_THIS_STATE = "55000"
 
 
 class SqlBatch(SqlWork):
-    """Transactional attempts from the prefetch, one after another in one slot and one round trip.
+    """One call of `execute_each`, which takes one slot of the agent's concurrency.
 
-    A round trip costs the server as much as a small job. The server names each attempt as it starts, which then
-    becomes this work's own.
+    The server names each attempt as it comes to it. The one before has then committed, and the new one takes its
+    place among the running attempts.
     """
 
-    def start_with(self, conn: Connection, rest: deque[Attempt], prefetch: Prefetch) -> None:
-        self._rest, self._prefetch = rest, prefetch
-        attempts = [self._attempt, *rest]
-        ids, tokens = ",".join(str(each.run_id) for each in attempts), ",".join(each.token for each in attempts)
-        self._execute = f"CALL recurring.execute_each('{{{ids}}}', '{{{tokens}}}')"
-        self._attach(conn)
-        conn.on_notice = self._heard
-        self._stalled = asyncio.get_running_loop().call_later(_SERIES_OVER, self._give_up_rest)
-        conn.send(self._execute, self._executed)
+    def __init__(self, attempt: Attempt, services: Services, prefetch: Prefetch) -> None:
+        super().__init__(attempt, services)
+        self._prefetch = prefetch
+        self._to_come: dict[bytes, Attempt] = {}
+        """By token. One that was handed back stays here, since the server may get to it first."""
+        self._stall_timer: asyncio.TimerHandle | None = None
 
-    def _heard(self, line: str) -> None:
-        if not (self._rest and line.endswith(self._rest[0].token)):
-            self._output.add_line(line)
-            return
-        done, outcome = self._attempt, self._success()
-        self._attempt, self._output = self._rest.popleft(), Tail()
-        done.on_stop, self._attempt.on_stop = None, self._interrupt
-        self._active.add(self._attempt)
-        self._active.end(done, outcome)
+    def start(self, *, with_prefetched: bool) -> None:
+        """The usual case, jobs that succeed on an open connection, does without a task of its own."""
+        if self._attempt.may_work() and (conn := self._services.pool.take()):
+            self._attach(conn)
+            self._send(self._prefetch.lend() if with_prefetched else ())
+        else:
+            self._services.active.follow(self._attempt, self._connect_and_run)
 
-    def _executed(self, _: object, error: QueryError | Disconnected | None) -> None:
-        self._stalled.cancel()
-        if not isinstance(error, Disconnected):
-            self._prefetch.put_back(self._rest)
-        self._give_up_rest()
-        super()._executed(_, error)
+    async def _connect_and_run(self) -> Outcome:
+        if outcome := await self._connect():
+            return outcome
+        try:
+            self._prefetch.resize(int(text((await self._conn.query(self._call([self._attempt])))[0])))
+        except (QueryError, Disconnected) as error:
+            return await self._fail(error)
+        return self._succeed()
 
-    def _give_up_rest(self) -> None:
-        """`release` itself sees whether one of them has been started after all."""
-        while self._rest:
-            self._prefetch.hand_back(self._rest.popleft())
+    def _call(self, attempts: Sequence[Attempt]) -> str:
+        tokens = ",".join([attempt.token for attempt in attempts])
+        ids = ",".join([str(attempt.run_id) for attempt in attempts])
+        # The first token comes early, because pg_stat_activity shows only the start of a query.
+        self._opening = f"CALL recurring.execute_each(tokens => '{{{attempts[0].token}"
+        return (
+            f"CALL recurring.execute_each(tokens => '{{{tokens}}}', run_ids => '{{{ids}}}',"
+            f" next_size => {self._prefetch.batch_size})"
+        )
+
+    def _send(self, rest: Sequence[Attempt]) -> None:
+        if rest:
+            self._to_come = {attempt.token.encode(): attempt for attempt in rest}
+            self._conn.takes_message = self._announced
+            self._stall_timer = asyncio.get_running_loop().call_later(_BATCH_OVER, self._hand_back_rest)
+        self._conn.send(self._call([self._attempt, *rest]), self._answered)
+
+    def _announced(self, message: bytes) -> bool:
+        attempt = self._to_come.pop(message, None)
+        if attempt is None:
+            return False
+        done, active = self._attempt, self._services.active
+        self._prefetch.lent.discard(attempt)
+        done.on_stop, self._attempt = None, attempt
+        self._attach(self._conn)
+        active.add(attempt)
+        active.end(done, Outcome(Ending.EXECUTED, done.output.text()))
+        return True
+
+    def _answered(self, results: list[PGresult], error: QueryError | Disconnected | None) -> None:
+        if self._stall_timer:
+            self._stall_timer.cancel()
+        if error is None:
+            self._prefetch.resize(int(text(results[0])))
+        if isinstance(error, Disconnected) or _was_refused(error):
+            self._hand_back_rest()
+        else:
+            self._prefetch.take_back(self._to_come.values())
+        if error is None:
+            self._services.active.end(self._attempt, self._succeed())
+        else:
+            self._services.active.follow(self._attempt, lambda: self._fail(error))
+
+    def _hand_back_rest(self) -> None:
+        """The database refuses to take back one that has begun after all."""
+        self._prefetch.give_up(self._to_come.values())
+
+    def _succeed(self) -> Outcome:
+        self._detach()
+        self._services.pool.give_back(self._conn)
+        return Outcome(Ending.EXECUTED, self._attempt.output.text())
+
+    async def _fail(self, error: QueryError | Disconnected) -> Outcome:
+        self._detach()
+        if _was_refused(error):
+            outcome = Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
+        else:
+            outcome = await self._after_error(
+                error, f"starts_with(query, {literal(self._opening)}) AND state = 'active'"
+            )
+            if self._cancel_sent and not self._attempt.stopped:
+                outcome = Outcome(Ending.LOST, outcome.output, "it met the cancel request for the run before it")
+        self._services.pool.give_back(self._conn)
+        return outcome
 
     def _interrupt(self) -> None:
-        """Only once the server starts no more, or the cancel request could meet the next job."""
+        """Wait until the server starts no more attempts, or the cancel request could meet the next one."""
         attempt, interrupt = self._attempt, super()._interrupt
-        asyncio.get_running_loop().call_later(_SERIES_OVER, lambda: attempt.on_stop and interrupt())
+        delay = _BATCH_OVER if self._to_come else 0
+        asyncio.get_running_loop().call_later(delay, lambda: attempt.on_stop and interrupt())
+
+
+def _was_refused(error: QueryError | Disconnected | None) -> bool:
+    """Whether `execute_each` would not let the attempt begin. A job's own error is never about `tokens`."""
+    return isinstance(error, QueryError) and (error.sqlstate, error.column) == (_NOT_IN_THIS_STATE, "tokens")

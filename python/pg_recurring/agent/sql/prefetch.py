@@ -1,7 +1,9 @@
-"""Attempts claimed a moment before there is room for them.
+"""Claiming ahead: attempts that are claimed a moment before there is room for them.
 
-A claim costs as much as several small jobs, however few runs it takes. So while SQL jobs end by the dozen, the worker
-keeps the next few hundredths of a second of them at hand. `claim` gives only runs that a loss cannot harm.
+A claim costs as much as several small jobs, however few runs it takes, and so does a round trip. So while SQL jobs are
+quick, the agent keeps the next batch for each slot at hand. `claim` gives only runs that a loss cannot harm.
+
+This is only an optimisation. With `wanted` always 0, each batch holds one attempt and nothing else changes.
 """
 
 from __future__ import annotations
@@ -9,68 +11,98 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pg_recurring.agent.attempt import Attempt
 
-_AHEAD = 0.03
+# In seconds: how long the size that a batch has advised stays good, and attempts wait here without such advice.
 _LONGEST_WAIT = 0.1
-_FEWEST, _MOST = 16, 256
+_PAUSE_WHEN_DRY = 0.03
+_SMALLEST_BATCH = 4
+_MOST = 512
 
 
 class Prefetch:
-    def __init__(self, hand_back: Callable[[Attempt], None]) -> None:
-        self.hand_back = hand_back
-        self._waiting: deque[tuple[float, Attempt]] = deque()
-        self._ends: deque[float] = deque(maxlen=_MOST)
+    def __init__(self, slots: int, hand_back: Callable[[Attempt], None]) -> None:
+        self._slots = slots
+        self._hand_back = hand_back
+        self._waiting: deque[Attempt] = deque()
+        self.lent: set[Attempt] = set()
+        """Those that are in a batch, and whose turn has not come."""
+        self._size = 1
+        self._size_until = self._dry_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def job_ended(self) -> None:
-        self._ends.append(time.monotonic())
+    def held(self) -> list[Attempt]:
+        return [*self.lent, *self._waiting]
+
+    @property
+    def batch_size(self) -> int:
+        """What the last batch has advised. Once none has ended for a while, the jobs are no longer quick."""
+        return self._size if time.monotonic() < self._size_until else 1
+
+    def resize(self, batch_size: int) -> None:
+        self._size, self._size_until = batch_size, time.monotonic() + _LONGEST_WAIT
 
     def wanted(self) -> int:
-        """How many more to claim: none until it is half empty."""
-        since = time.monotonic() - _AHEAD
-        while self._ends and self._ends[0] < since:
-            self._ends.popleft()
-        pace = len(self._ends)
-        return pace if pace >= max(_FEWEST, 2 * len(self._waiting)) else 0
+        """How many more to claim. None are until half of the last claim is gone, so that claims stay large."""
+        if self._size < _SMALLEST_BATCH:
+            return 0
+        count = min(self._size * self._slots, _MOST)
+        return (
+            count if 2 * len(self._waiting) <= count and self._dry_until <= time.monotonic() < self._size_until else 0
+        )
 
     def ran_dry(self) -> None:
         """What is next in line cannot be claimed ahead, so asking again at once would be of no use."""
-        self._ends.clear()
+        self._dry_until = time.monotonic() + _PAUSE_WHEN_DRY
 
-    def put(self, attempts: list[Attempt]) -> None:
-        now = time.monotonic()
-        self._waiting.extend((now, attempt) for attempt in attempts)
-        if self._waiting and not self._timer:
-            self._watch()
-
-    def put_back(self, attempts: deque[Attempt]) -> None:
-        """Takes them out of `attempts`."""
-        waiting, self._waiting = self._waiting, deque()
-        self.put(list(attempts))
-        self._waiting += waiting
-        attempts.clear()
-
-    def take_share(self, slots: int) -> deque[Attempt]:
-        """As many as one of that many slots gets through in a moment."""
-        return deque(self.take() for _ in range(min(len(self._waiting), len(self._ends) // slots)))
+    def put(self, attempts: Iterable[Attempt]) -> None:
+        self._waiting.extend(attempts)
+        self._watch()
 
     def take(self) -> Attempt:
-        return self._waiting.popleft()[1]
+        return self._waiting.popleft()
+
+    def lend(self) -> list[Attempt]:
+        """The rest of a batch, after its first attempt. It ends before one that must be sent statement by statement."""
+        rest: list[Attempt] = []
+        for _ in range(min(self._size - 1, len(self._waiting))):
+            if self._waiting[0].details is not None:
+                break
+            rest.append(self.take())
+        self.lent.update(rest)
+        return rest
+
+    def take_back(self, attempts: Iterable[Attempt]) -> None:
+        """Those that a batch did not get to go first."""
+        self._waiting.extendleft(reversed(self._recall(attempts)))
+        self._watch()
+
+    def give_up(self, attempts: Iterable[Attempt]) -> None:
+        """Hand those that are still lent back to the database."""
+        for attempt in self._recall(attempts):
+            self._hand_back(attempt)
 
     def clear(self) -> None:
         while self._waiting:
-            self.hand_back(self.take())
+            self._hand_back(self.take())
+
+    def _recall(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        recalled = [attempt for attempt in attempts if attempt in self.lent]
+        self.lent.difference_update(recalled)
+        return recalled
 
     def _watch(self) -> None:
+        if self._waiting and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LONGEST_WAIT, self._check_progress)
+
+    def _check_progress(self) -> None:
         """If the jobs have turned slow, other agents should have these."""
         self._timer = None
-        if self._waiting and (left := self._waiting[0][0] + _LONGEST_WAIT - time.monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._watch)
-        else:
+        if self.batch_size < _SMALLEST_BATCH:
             self.clear()
+        self._watch()

@@ -1,47 +1,146 @@
-"""The session of SQL that is not transactional: how its statements are sent, and how it is left clean."""
+"""How a job's statements are sent one by one, and how its session is left clean. Each kind starts in a transaction."""
 
 from __future__ import annotations
 
+import asyncio
 import re
 
 from psycopg.pq.abc import PGresult
 
-from pg_recurring.agent.db.connection import Connection
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.db.connection import Connection, QueryError, literal, text
 
 _COMMENT = re.compile(r"--[^\n]*|/\*.*\*/", re.DOTALL)
 _STAYS_IN_TRANSACTION = re.compile(r"\bto\b|\band\s+chain\b", re.IGNORECASE)
+_FLUSH_WITHIN = 5
+"""Seconds. The server connection is ours by then, so the answer has nothing to wait for."""
 
 
 class JobSession:
-    def __init__(self, conn: Connection) -> None:
+    """SQL that is not transactional, on a connection of its own."""
+
+    commits_as_it_goes = True
+
+    def __init__(self, conn: Connection, attempt: Attempt) -> None:
         self._conn = conn
+        self._attempt = attempt
+
+    async def begin(self) -> None:
+        await self._send("COMMIT")
 
     async def run(self, statement: str) -> str:
-        """One statement, as psql would send it. Its rows are dropped as they come."""
-        return _tag(await self._conn.query(statement, keep_rows=False))
+        """Send one of the job's statements, drop its rows as they come, and return its tag, such as "DELETE 3"."""
+        tag = await self._send(statement)
+        if tag in ("RESET", "DISCARD ALL"):
+            await self._send(f"SET application_name = '{self._attempt.application_name}'")
+        return tag
 
-    @property
-    def in_transaction(self) -> bool:
-        return self._conn.in_transaction
+    async def finish(self) -> Outcome:
+        """Call this after the last statement."""
+        if self._in_transaction:
+            remarks = {"HINT": "End it with COMMIT."}
+            raise QueryError("25001", "the job ended inside a transaction, which was rolled back", remarks)
+        return Outcome(Ending.SUCCEEDED, self._attempt.output.text())
 
-    async def end(self) -> None:
-        """Leave nothing behind for the next job."""
-        if self.in_transaction:
+    async def clean_up(self) -> None:
+        """Leave nothing behind for the next job, however this one has ended."""
+        if self._in_transaction:
             await self._conn.query("ROLLBACK")
         await self._conn.query("DISCARD ALL")
 
+    @property
+    def _in_transaction(self) -> bool:
+        return self._conn.in_transaction
+
+    async def _send(self, statement: str) -> str:
+        return _tag(await self._conn.query(statement, keep_rows=False))
+
+
+class TransactionSession(JobSession):
+    """Transactional SQL: the statements and the success record commit together."""
+
+    commits_as_it_goes = False
+
+    def __init__(self, conn: Connection, attempt: Attempt, *, behind_pooler: bool) -> None:
+        super().__init__(conn, attempt)
+        self._behind_pooler = behind_pooler
+        self._is_clean = False
+
+    async def begin(self) -> None:
+        """The open transaction is the job's. It has no snapshot yet, so the job can still choose its isolation."""
+
+    async def run(self, statement: str) -> str:
+        try:
+            tag = await super().run(statement)
+        except QueryError as error:
+            if error.sqlstate in ("2D000", "25001") and not error.remarks.get("HINT"):
+                error.remarks["HINT"] = (
+                    "This job runs in one transaction. Give it transactional => false if it must not."
+                )
+            raise
+        if not self._in_transaction:
+            raise QueryError("2D000", f"the job ended its transaction with {tag}, apart from its success record")
+        return tag
+
+    async def finish(self) -> Outcome:
+        # Deferred checks run with the job's role and settings and, as at any commit, without a time limit.
+        *_, read_only = await self._conn.query(
+            "SET LOCAL statement_timeout = 0; SET CONSTRAINTS ALL IMMEDIATE;"
+            "RESET SESSION AUTHORIZATION; RESET ROLE;"
+            "SELECT pg_catalog.current_setting('transaction_read_only')::boolean"
+            " AND pg_catalog.pg_current_xact_id_if_assigned() IS NULL"
+        )
+        # A job that could write nothing needs no common commit with its record.
+        writable = "COMMIT; BEGIN READ WRITE;" if text(read_only) == "t" else ""
+        # Output that the database's encoding might refuse must not fail the job, so it is added afterwards.
+        output = self._attempt.output.text() or ""
+        now, later = (output, None) if output.isascii() else (None, output)
+        arguments = f"{self._attempt.run_id}, '{self._attempt.token}', {literal(now)}"
+        await self._conn.query(f"{writable} SELECT recurring.end_sql({arguments}); COMMIT")
+        self._is_clean = True
+        return Outcome(Ending.EXECUTED, later)
+
+    async def clean_up(self) -> None:
+        if self._is_clean:
+            return
+        if self._behind_pooler:
+            # After a ROLLBACK the pooler would give the session away as it is. This way it closes it.
+            self._conn.close()
+        else:
+            await super().clean_up()
+
 
 class PooledJobSession(JobSession):
-    """The same through a pooler in transaction mode.
+    """SQL that is not transactional, through a pooler in transaction mode.
 
     The pooler gives a server connection to someone else as soon as the server says that it is ready and idle, so each
     statement could land in another session and leave its settings there. The server says so only in answer to a Sync
-    message, and this never sends one. That makes it our task to commit each statement.
+    message. This sends Flush in its place, which leaves it to us to commit each statement.
     """
 
     _in_block = False
 
-    async def run(self, statement: str) -> str:
+    async def begin(self) -> None:
+        answer = self._conn.query_unsynced("COMMIT")
+        await asyncio.wait([answer], timeout=_FLUSH_WITHIN)
+        if not answer.done():
+            answer.cancel()
+            raise QueryError(
+                "08P01",
+                "the pooler does not pass on the Flush message, which SQL that is not transactional needs",
+                {"HINT": "Nothing has run. Connect this agent directly, or through PgBouncer."},
+            )
+        answer.result()
+
+    async def clean_up(self) -> None:
+        """A pooler closes the server connection of a client that leaves in the middle of an exchange."""
+        self._conn.close()
+
+    @property
+    def _in_transaction(self) -> bool:
+        return self._in_block
+
+    async def _send(self, statement: str) -> str:
         tag = _tag(await self._conn.query_unsynced(statement))
         if tag in ("BEGIN", "START TRANSACTION"):
             self._in_block = True
@@ -50,20 +149,11 @@ class PooledJobSession(JobSession):
             words = _COMMENT.sub(" ", statement)
             self._in_block = tag != "PREPARE TRANSACTION" and bool(_STAYS_IN_TRANSACTION.search(words))
         elif not self._in_block:
-            # BEGIN takes over the open transaction; a COMMIT alone would draw a warning.
+            # BEGIN takes over the open transaction. A COMMIT alone would draw a warning.
             await self._conn.query_unsynced("BEGIN")
             await self._conn.query_unsynced("COMMIT")
         return tag
 
-    @property
-    def in_transaction(self) -> bool:
-        return self._in_block
-
-    async def end(self) -> None:
-        """A pooler closes the server connection of a client that leaves in the middle of an exchange."""
-        self._conn.close()
-
 
 def _tag(results: list[PGresult]) -> str:
-    """Such as "DELETE 3"."""
     return (results[-1].command_status or b"").decode() if results else ""

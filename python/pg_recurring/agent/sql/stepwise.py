@@ -1,0 +1,78 @@
+"""Running a job statement by statement, as psql would: any SQL but one plain transactional statement."""
+
+from __future__ import annotations
+
+import asyncio
+
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.db.connection import Disconnected, QueryError, text
+from pg_recurring.agent.sql.session import JobSession, PooledJobSession, TransactionSession
+from pg_recurring.agent.sql.work import Services, SqlWork
+
+_IDENTITY = (
+    "SELECT pid, extract(epoch FROM backend_start) FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
+)
+
+
+class StepwiseWork(SqlWork):
+    def __init__(self, attempt: Attempt, services: Services) -> None:
+        super().__init__(attempt, services)
+        self._started = False
+        self._backend = "false"
+
+    async def run(self) -> Outcome:
+        if outcome := await self._connect():
+            return outcome
+        session = self._session()
+        try:
+            outcome = await self._run_statements(session)
+            self._detach()
+        except (QueryError, Disconnected) as error:
+            self._detach()
+            outcome = await self._after_error(error, self._backend, started=self._started)
+        await self._clean_up(session)
+        self._services.pool.give_back(self._conn)
+        return outcome
+
+    def _session(self) -> JobSession:
+        assert self._attempt.details
+        behind_pooler = self._services.pool.behind_pooler
+        if self._attempt.details["transactional"]:
+            return TransactionSession(self._conn, self._attempt, behind_pooler=behind_pooler)
+        return (PooledJobSession if behind_pooler else JobSession)(self._conn, self._attempt)
+
+    async def _run_statements(self, session: JobSession) -> Outcome:
+        attempt = self._attempt
+        statements = await self._begin()
+        if not statements:
+            return Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
+        await session.begin()
+        for statement in statements:
+            if not attempt.may_work():
+                break
+            self._started = True
+            attempt.output.add_line(await session.run(statement))
+        else:
+            if attempt.may_work() or session.commits_as_it_goes:
+                return await session.finish()
+        return attempt.stopped_outcome(attempt.output.text(), started=self._started)
+
+    async def _begin(self) -> list[str]:
+        """Take the attempt, and leave a new transaction open, so that a pooler does not give the session away."""
+        *_, statements, _, identity, _, _ = await self._conn.query(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET client_encoding = 'UTF8';"
+            f"SELECT pg_catalog.unnest(recurring.begin_sql({self._attempt.run_id}, '{self._attempt.token}'));"
+            f"SET LOCAL ROLE NONE; {_IDENTITY}; COMMIT; BEGIN"
+        )
+        if not self._services.pool.behind_pooler:
+            self._backend = f"(pid, extract(epoch FROM backend_start)) = ({text(identity)}, {text(identity, 0, 1)})"
+        return [text(statements, row) for row in range(statements.ntuples)]
+
+    async def _clean_up(self, session: JobSession) -> None:
+        timer = asyncio.get_running_loop().call_later(self._services.settings.patience, self._conn.close)
+        try:
+            await session.clean_up()
+        except (QueryError, Disconnected):
+            self._conn.close()
+        finally:
+            timer.cancel()

@@ -1,0 +1,177 @@
+-- Running quick SQL jobs one after another, each in a transaction of its own. The agent and work() both do so here.
+
+-- What an attempt is to run, and whether it may begin: it may have been cancelled or paused since its claim. There is
+-- no row if the token is stale. The planner inlines this.
+CREATE FUNCTION recurring._sql_to_run(who name, claimed_run bigint, claimed_token uuid)
+RETURNS TABLE (sql text, shape text, in_transaction boolean, attempt integer, may_begin boolean)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT d.sql, d.shape, d.in_transaction, r.attempt,
+           coalesce(
+               (SELECT false FROM recurring._cancel_requests c WHERE c.run_id = claimed_run AND c.owner = who),
+               (SELECT false FROM recurring._owners o WHERE o.owner = who AND o.paused),
+               (SELECT false FROM recurring._jobs j
+                WHERE j.job_id = r.job_id AND j.owner = who AND j.paused AND r.origin <> 'manual'),
+               true)
+    FROM recurring._runs r,
+         LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
+                  WHERE d.definition_id = r.definition_id AND d.owner = who OFFSET 0) d
+    WHERE r.running_id = claimed_run AND r.owner = who AND r.token = claimed_token;
+END;
+
+CREATE FUNCTION recurring._followers(who name, leader text) RETURNS SETOF recurring._jobs
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM recurring._jobs j WHERE j.after = leader AND j.owner IS NOT DISTINCT FROM who;
+END;
+
+-- Records a success in the general way, followers and all.
+CREATE FUNCTION recurring._succeed(claimed_run bigint, claimed_token uuid, output text, began timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM recurring._complete(claimed_run, claimed_token, output, began);
+END $$;
+
+-- How a batch went.
+CREATE TYPE recurring._batch AS (
+    next_size    integer,
+    begun        integer,  -- how many of its attempts
+    refused      boolean,  -- the one after those may not begin
+    error_code   text,     -- Only work() gets the last attempt's error here. For others it is raised.
+    error        text,
+    failed_after interval
+);
+
+-- Runs attempts in turn until one fails, one may not begin, or the batch's time is up.
+--
+-- The loop is flat on purpose. PL/pgSQL sets up each function and each expression anew in every transaction, and a
+-- call of a function of ours costs about as much as a small job.
+CREATE PROCEDURE recurring._run_batch(
+    run_ids bigint[], tokens uuid[], keep recurring._session, is_inline boolean, INOUT batch recurring._batch
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    who CONSTANT pg_catalog.name := current_user;
+    login CONSTANT pg_catalog.name := session_user;
+    role_setting CONSTANT pg_catalog.text := pg_catalog.current_setting('role');
+    keeps_nothing CONSTANT boolean :=
+        keep = recurring._bare_session(NULL) AND NOT EXISTS (SELECT FROM pg_catalog.pg_prepared_statement());
+    -- statement_timeout counts for the whole call, and the last job must have nearly all of it.
+    time_allowed CONSTANT interval := least(
+        interval '40 milliseconds', nullif(pg_catalog.current_setting('statement_timeout'), '0')::interval / 100);
+    stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + time_allowed;
+    job_sql pg_catalog.text;
+    job_shape pg_catalog.text;
+    job_attempt integer;
+    unlocked boolean;
+    startable boolean;
+    began timestamptz;
+    row_count bigint;
+    job_output pg_catalog.text;
+    durability pg_catalog.text;
+    done pg_catalog.text := recurring._mark_worker_session();
+    detail pg_catalog.text;
+    hint pg_catalog.text;
+BEGIN
+    batch := ROW(batch.next_size, 0, false, NULL, NULL, NULL);
+    FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP
+        IF i > 1 AND NOT is_inline THEN
+            RAISE INFO '%', tokens[i];
+        END IF;
+
+        -- Take the attempt's lock, and then look at its run. Rolling this block back gives up the locks on our tables,
+        -- which would otherwise hold up VACUUM FULL, and every tick behind it, for as long as the job runs.
+        unlocked := pg_catalog.pg_try_advisory_xact_lock(recurring._attempt_key(tokens[i]));
+        BEGIN
+            done := recurring._pin_plans();
+            SELECT s.sql, s.shape, s.attempt, unlocked AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL
+            INTO job_sql, job_shape, job_attempt, startable
+            FROM recurring._sql_to_run(who, run_ids[i], tokens[i]) s;
+            RAISE SQLSTATE 'RC000';
+        EXCEPTION WHEN SQLSTATE 'RC000' THEN
+            NULL;
+        END;
+        IF startable IS NOT TRUE THEN
+            batch.refused := true;
+            EXIT;
+        END IF;
+        batch.begun := i;
+
+        BEGIN
+            began := CASE WHEN pg_catalog.set_config(
+                'application_name', recurring._attempt_name(run_ids[i], job_attempt), true) <> '' THEN recurring._now() END;
+            IF job_shape = 'plain' THEN
+                EXECUTE job_sql;
+                GET DIAGNOSTICS row_count = ROW_COUNT;
+                job_output := CASE WHEN row_count = 1 THEN '1 row' ELSE row_count || ' rows' END;
+            ELSE
+                job_output := recurring._run_sql(job_sql, job_shape);
+            END IF;
+            -- Deferred checks belong to the job: they run with its settings, and before its success is recorded.
+            SET CONSTRAINTS ALL IMMEDIATE;
+
+            -- Leave nothing in the session, but commit as durably as the job asked.
+            durability := pg_catalog.current_setting('synchronous_commit');
+            IF keeps_nothing AND current_user = who AND session_user = login THEN
+                RESET ALL;
+                DISCARD SEQUENCES;
+                DISCARD TEMP;
+                DEALLOCATE ALL;
+                UNLISTEN *;
+                EXECUTE 'CLOSE ALL';
+                done := pg_catalog.pg_advisory_unlock_all();
+            ELSE
+                PERFORM CASE WHEN session_user <> login
+                             THEN pg_catalog.set_config('session_authorization', login, false) END,
+                        pg_catalog.set_config('role', role_setting, false);
+                PERFORM recurring._reset_session(keep);
+            END IF;
+            done := pg_catalog.set_config('synchronous_commit', durability, true) || recurring._pin_plans();
+
+            -- This is _finish for a success with no followers. Otherwise it deletes nothing.
+            WITH run AS (
+                DELETE FROM recurring._runs r
+                WHERE r.running_id = run_ids[i] AND r.owner = who AND r.token = tokens[i]
+                  AND NOT EXISTS (SELECT FROM recurring._followers(who, r.job) OFFSET 0)
+                RETURNING r.*
+            ), woken AS (
+                INSERT INTO recurring._wakeups (owner, job, token) SELECT who, r.job, r.token FROM run r
+            )
+            INSERT INTO recurring._history (
+                run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of,
+                attempt, is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent,
+                args, output)
+            SELECT r.run_id, r.job_id, r.definition_id, r.scheduled_for, r.enqueued_at, began, recurring._now(),
+                   r.tick_id, r.retry_of, r.attempt, r.is_backfill, r.no_followups, false, r.token, who, r.job,
+                   r.origin, 'succeeded', r.enqueued_by, r.agent, r.args, job_output
+            FROM run r;
+            IF NOT FOUND THEN
+                PERFORM recurring._succeed(run_ids[i], tokens[i], job_output, began);
+            END IF;
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+            -- A rollback undoes neither session locks nor prepared statements.
+            PERFORM recurring._reset_session(keep);
+            IF NOT is_inline THEN
+                RAISE;
+            END IF;
+            GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+            batch.error_code := SQLSTATE;
+            batch.error := pg_catalog.concat_ws(
+                E'\n', SQLERRM, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, ''));
+            batch.failed_after := recurring._now() - began;
+            EXIT;
+        END;
+        COMMIT;
+        EXIT WHEN pg_catalog.clock_timestamp() > stop_at;
+    END LOOP;
+    batch.next_size := recurring._batch_size(
+        batch.next_size, batch.begun, pg_catalog.clock_timestamp() - (stop_at - time_allowed), time_allowed);
+END $$;
+
+-- How many attempts to put into the next batch: as many as fit into three quarters of its time, at the pace of the last
+-- one. The size grows fourfold at most, since a few quick jobs say little about the next hundred.
+CREATE FUNCTION recurring._batch_size(last_size integer, begun integer, took interval, time_allowed interval)
+RETURNS integer
+LANGUAGE sql IMMUTABLE
+RETURN greatest(1, least(256, 4.0 * greatest(last_size, 1),
+    floor(0.75 * begun * extract(epoch FROM time_allowed) / greatest(extract(epoch FROM took), 0.000001))));
