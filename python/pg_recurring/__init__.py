@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pg_recurring.app import App
-    from pg_recurring.client import Client
+    from pg_recurring.client import AsyncClient, Client
     from pg_recurring.run import Run
 
 from pg_recurring.base.errors import (
@@ -23,6 +23,7 @@ from pg_recurring.base.errors import (
 
 __all__ = [
     "App",
+    "AsyncClient",
     "Client",
     "ConfigError",
     "Conflict",
@@ -37,7 +38,7 @@ __all__ = [
     "WrongState",
 ]
 
-_MODULES = {"App": "app", "Client": "client", "Run": "run"}
+_MODULES = {"App": "app", "AsyncClient": "client", "Client": "client", "Run": "run"}
 
 if not TYPE_CHECKING:
 

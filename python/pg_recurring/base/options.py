@@ -117,11 +117,17 @@ def schedule_text(schedule: Schedule | None) -> str | None:
     return jsontext.dumps(schedule, jsontext.plain) if isinstance(schedule, Mapping) else schedule
 
 
+def normalized(job: Mapping[str, Any]) -> dict[str, Any]:
+    """The job with each option under the name, and in the form, that SQL knows."""
+    job = dict(job)
+    if isinstance(job.get("schedule"), timedelta):
+        job["schedule"] = schedule_text(job["schedule"])
+    return job
+
+
 def as_arguments(job: Mapping[str, Any]) -> dict[str, Any]:
     """Options that were given in Python, as JSON values for recurring.apply. Raises TypeError or ValueError."""
-    if isinstance(job.get("schedule"), timedelta):
-        job = {**job, "schedule": schedule_text(job["schedule"])}
-    return dict(jsontext.loads(jsontext.dumps(job, jsontext.plain)))
+    return dict(jsontext.loads(jsontext.dumps(normalized(job), jsontext.plain)))
 
 
 def jobs_named(job: Mapping[str, Any]) -> set[str]:

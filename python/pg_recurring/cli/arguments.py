@@ -72,11 +72,11 @@ def chosen_sql(ways: Mapping[str, str | Path | None]) -> str | None:
     return read_text(file_path(sql)) if isinstance(sql, Path) else sql
 
 
-def read_durations(client: Client, settings: dict[str, Any]) -> None:
-    """Read them as apply does, so that a number without a unit is refused here too."""
+def check_durations(client: Client, settings: Mapping[str, Any]) -> None:
+    """Refuse a number without a unit, as apply does."""
     for key, text in settings.items():
         if key in OPTIONS and OPTIONS[key].kind == "interval" and text is not None:
-            settings[key] = client.duration(text, key)
+            client.duration(text, key)
 
 
 def end_of(client: Client, text: str, zone: str | None) -> datetime:

@@ -13,7 +13,7 @@ from pg_recurring.base.errors import NotFound
 from pg_recurring.base.options import OPTIONS, jobs_named
 from pg_recurring.base.times import moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import chosen_sql, read_durations, refuse_unquoted, setting_options, sql_file_option
+from pg_recurring.cli.arguments import chosen_sql, check_durations, refuse_unquoted, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
@@ -71,7 +71,7 @@ def schedule(
         for key, option in OPTIONS.items():
             if option.kind == "instant" and settings[key] is not None:
                 settings[key] = client.instant(settings[key], settings["time_zone"] or client.schedule_zone(when))
-        read_durations(client, settings)
+        check_durations(client, settings)
         client.schedule(name, when, **settings)
         job = client.job(name, owner=settings["owner"])
     _warn_of_source(job, "will undo this change")

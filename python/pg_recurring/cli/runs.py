@@ -14,7 +14,7 @@ from pg_recurring.base.options import RunOptions
 from pg_recurring.base.text import counted, visible
 from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import RUN_ID, chosen_sql, end_of, read_durations, setting_options, sql_file_option
+from pg_recurring.cli.arguments import RUN_ID, chosen_sql, end_of, check_durations, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
@@ -147,7 +147,7 @@ def enqueue(
     """Add one run that belongs to no job."""
     settings["sql"] = chosen_sql({"SQL": statement, "--sql": settings["sql"], "--sql-file": sql_file})
     with connected(dsn) as client:
-        read_durations(client, settings)
+        check_durations(client, settings)
         instant = None if run_at is None else client.instant(run_at, time_zone)
         _report(client, client.enqueue(run_at=instant, **settings), wait, wait_timeout, as_json)
 

@@ -2,87 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TypeVar
 
 from pg_recurring.base.errors import NotFound
+from pg_recurring.base.options import Interval, Schedule, Zone
 from pg_recurring.client import rows
-from pg_recurring.client.calls import Calls, Interval, schedule_text
+from pg_recurring.client.calls import call
+from pg_recurring.client.statements import NULL, Source, Statement, function, view
 
-_OF_OWNER = "owner = coalesce(%s, current_user)"
+Row = TypeVar("Row")
+
+_OWNER = "owner = %s::name"
 
 
-class Queries(Calls):
-    def version(self) -> str:
+def _only(found: Sequence[Row], message: str, hint: str) -> Row:
+    if not found:
+        raise NotFound(message, hint)
+    return found[0]
+
+
+class Queries:
+    @call
+    def version(self) -> Statement[str]:
         """The version that is installed in the database."""
-        return str(self._value("version"))
+        return function("version").value(str)
 
-    def role(self) -> str:
+    @call
+    def role(self) -> Statement[str]:
         """The role that owns what is created on this connection."""
-        with self._cursor() as cursor:
-            [(role,)] = cursor.execute("SELECT current_user")
-        return str(role)
+        return Source("current_user").value(str)
 
-    def describe(
-        self, schedule: str | Mapping[str, Any], *, time_zone: str | None = None, name: str | None = None
-    ) -> str:
+    @call
+    def describe(self, schedule: Schedule, *, time_zone: Zone | None = None, name: str | None = None) -> Statement[str]:
         """A schedule in English."""
-        return str(self._value("describe", schedule=schedule_text(schedule), time_zone=time_zone, name=name))
+        return function("describe", schedule=schedule, time_zone=time_zone, name=name).value(str)
 
-    def instant(self, value: str, time_zone: str | None = None) -> datetime:
+    @call
+    def instant(self, value: str, time_zone: Zone | None = None) -> Statement[datetime]:
         """Read a time. With no offset it is in `time_zone`, or in UTC."""
-        with self._cursor() as cursor:
-            [(instant,)] = cursor.execute("SELECT recurring.instant(%s, %s)", (value, time_zone))
-        result: datetime = instant
-        return result
+        return function("instant", value=value, time_zone=time_zone).value(datetime)
 
-    def duration(self, value: str, field: str | None = None) -> timedelta:
+    @call
+    def duration(self, value: str, field: str | None = None) -> Statement[timedelta]:
         """Read a duration, which must have a unit. An error calls it `field`."""
-        length: timedelta = self._value("duration", value=value, field=field)
-        return length
+        return function("duration", value=value, field=field).value(timedelta)
 
-    def schedule_zone(self, schedule: str | Mapping[str, Any] | None) -> str | None:
+    @call
+    def schedule_zone(self, schedule: Schedule | None) -> Statement[str | None]:
         """The zone that the schedule itself names, if it names one."""
-        return None if schedule is None else self._value("schedule_zone", schedule=schedule_text(schedule))
+        return function("schedule_zone", schedule=NULL if schedule is None else schedule).optional(str)
 
+    @call
     def occurrences(
         self,
-        schedule: str | Mapping[str, Any],
+        schedule: Schedule,
         after: datetime | None = None,
         max_count: int | None = None,
         *,
-        time_zone: str | None = None,
+        time_zone: Zone | None = None,
         start_at: datetime | None = None,
         name: str | None = None,
-    ) -> list[datetime]:
+    ) -> Statement[list[datetime]]:
         """The instants that a schedule names, strictly after `after`; by default the next ten."""
-        return self._values(
+        return function(
             "occurrences",
-            schedule=schedule_text(schedule),
+            schedule=schedule,
             after=after,
             max_count=max_count,
             time_zone=time_zone,
             start_at=start_at,
             name=name,
-        )
+        ).values(datetime)
 
+    @call
     def next_occurrence(
         self,
-        schedule: str | Mapping[str, Any],
+        schedule: Schedule,
         after: datetime | None = None,
         *,
-        time_zone: str | None = None,
+        time_zone: Zone | None = None,
         start_at: datetime | None = None,
         name: str | None = None,
-    ) -> datetime | None:
+    ) -> Statement[datetime | None]:
         """The first of `occurrences`."""
-        text = schedule_text(schedule)
-        instant: datetime | None = self._value(
-            "next_occurrence", schedule=text, after=after, time_zone=time_zone, start_at=start_at, name=name
-        )
-        return instant
+        return function(
+            "next_occurrence", schedule=schedule, after=after, time_zone=time_zone, start_at=start_at, name=name
+        ).optional(datetime)
 
+    @call
     def upcoming(
         self,
         within: Interval | None = None,
@@ -90,20 +99,23 @@ class Queries(Calls):
         *,
         name: str | None = None,
         owner: str | None = None,
-    ) -> list[rows.Occurrence]:
+    ) -> Statement[list[rows.Occurrence]]:
         """Stored jobs' next occurrences, in order; by default for a day."""
-        return self._rows(rows.Occurrence, "upcoming", within=within, max_count=max_count, name=name, owner=owner)
+        return function("upcoming", within=within, max_count=max_count, name=name, owner=owner).rows(rows.Occurrence)
 
-    def pending(self, as_of: datetime | None = None) -> list[rows.Occurrence]:
+    @call
+    def pending(self, as_of: datetime | None = None) -> Statement[list[rows.Occurrence]]:
         """What ticks would enqueue at that instant."""
-        return self._rows(rows.Occurrence, "pending", as_of=as_of)
+        return function("pending", as_of=as_of).rows(rows.Occurrence)
 
-    def job(self, name: str, *, owner: str | None = None) -> rows.Job:
+    @call
+    def job(self, name: str, *, owner: str | None = None) -> Statement[rows.Job]:
         """The job of that name, of this role or of `owner`. Raises NotFound."""
-        for job in self._select(rows.Job, f"recurring.jobs WHERE name = %s AND {_OF_OWNER}", (name, owner)):
-            return job
-        raise NotFound(f'there is no job named "{name}"', "pg-recurring jobs lists the names and their owners.")
+        whose: dict[str, object] = {"owner = current_user": ()} if owner is None else {_OWNER: owner}
+        absent = f'there is no job named "{name}"', "pg-recurring jobs lists the names and their owners."
+        return view("jobs", {"name = %s": name, **whose}, None).rows(rows.Job).then(lambda found: _only(found, *absent))
 
+    @call
     def jobs(
         self,
         *,
@@ -116,7 +128,7 @@ class Queries(Calls):
         limit: int | None = None,
         offset: int = 0,
         following: rows.Job | None = None,
-    ) -> list[rows.Job]:
+    ) -> Statement[list[rows.Job]]:
         """The jobs that this role can see, by name. `containing` is a part of the name, in any case.
 
         To go through many, pass the last row of one call as `following` to the next.
@@ -125,19 +137,24 @@ class Queries(Calls):
             'strpos(lower(name COLLATE "default"), lower(%s)) > 0': containing,
             "state = %s": state,
             "last_state = %s": last_state,
-            "(name, owner) > (%s, %s)": following and (following.name, following.owner),
+            "(name, owner) > (%s, %s::name)": following and (following.name, following.owner),
             "source = %s": source,
             "queue = %s": queue,
-            "owner = %s": owner,
+            _OWNER: owner,
         }
-        return self._view(rows.Job, "jobs", conditions, "name, owner", limit, offset)
+        return view("jobs", conditions, "name, owner", limit, offset).rows(rows.Job)
 
-    def run(self, run_id: int) -> rows.RunRecord:
+    @call
+    def run(self, run_id: int) -> Statement[rows.RunRecord]:
         """One run. Raises NotFound."""
-        for run in self._view(rows.RunRecord, "runs", {"run_id = %s": run_id}, "run_id"):
-            return run
-        raise NotFound(f"there is no run {run_id}", "It may have been pruned, or belong to another role.")
+        absent = f"there is no run {run_id}", "It may have been pruned, or belong to another role."
+        return (
+            view("runs", {"run_id = %s::bigint": run_id}, None)
+            .rows(rows.RunRecord)
+            .then(lambda found: _only(found, *absent))
+        )
 
+    @call
     def runs(
         self,
         job: str | None = None,
@@ -150,41 +167,49 @@ class Queries(Calls):
         limit: int | None = 100,
         offset: int = 0,
         following: rows.RunRecord | None = None,
-    ) -> list[rows.RunRecord]:
+    ) -> Statement[list[rows.RunRecord]]:
         """Runs, the last enqueued first. `since` and `until` bound scheduled_for; `following` is as in jobs."""
         conditions = {
             "job = %s": job,
-            "state = ANY (%s)": None if states is None else list(states),
+            "state = ANY (%s::text[])": None if states is None else list(states),
             "queue = %s": queue,
-            "run_id < %s": following and following.run_id,
-            "scheduled_for >= %s": since,
-            "scheduled_for <= %s": until,
-            "owner = %s": owner,
+            "run_id < %s::bigint": following and following.run_id,
+            "scheduled_for >= %s::timestamptz": since,
+            "scheduled_for <= %s::timestamptz": until,
+            _OWNER: owner,
         }
-        return self._view(rows.RunRecord, "runs", conditions, "run_id DESC", limit, offset)
+        return view("runs", conditions, "run_id DESC", limit, offset).rows(rows.RunRecord)
 
-    def attempts(self, run_id: int) -> list[rows.Attempt]:
+    @call
+    def attempts(self, run_id: int) -> Statement[list[rows.Attempt]]:
         """A run's attempts, in order."""
-        return self._view(rows.Attempt, "attempts", {"run_id = %s": run_id}, "attempt")
+        return view("attempts", {"run_id = %s::bigint": run_id}, "attempt").rows(rows.Attempt)
 
-    def skips(self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100) -> list[rows.Skip]:
+    @call
+    def skips(
+        self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100
+    ) -> Statement[list[rows.Skip]]:
         """Skipped ranges, newest first."""
-        return self._view(rows.Skip, "skips", {"job = %s": job, "owner = %s": owner}, "last_occurrence DESC", limit)
+        return view("skips", {"job = %s": job, _OWNER: owner}, "last_occurrence DESC", limit).rows(rows.Skip)
 
+    @call
     def changes(
         self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100
-    ) -> list[rows.Change]:
+    ) -> Statement[list[rows.Change]]:
         """Who changed what, newest first."""
-        return self._view(rows.Change, "changes", {"job = %s": job, "owner = %s": owner}, "change_id DESC", limit)
+        return view("changes", {"job = %s": job, _OWNER: owner}, "change_id DESC", limit).rows(rows.Change)
 
-    def agents(self, *, owner: str | None = None) -> list[rows.AgentRecord]:
+    @call
+    def agents(self, *, owner: str | None = None) -> Statement[list[rows.AgentRecord]]:
         """The agents on record, live ones first."""
-        return self._view(rows.AgentRecord, "agents", {"owner = %s": owner}, "alive DESC, agent")
+        return view("agents", {_OWNER: owner}, "alive DESC, agent").rows(rows.AgentRecord)
 
-    def calendars(self, *, owner: str | None = None) -> list[rows.Calendar]:
+    @call
+    def calendars(self, *, owner: str | None = None) -> Statement[list[rows.Calendar]]:
         """The calendars that this role can see, by name."""
-        return self._view(rows.Calendar, "calendars", {"owner = %s": owner}, "name, owner")
+        return view("calendars", {_OWNER: owner}, "name, owner").rows(rows.Calendar)
 
-    def health(self, *, owner: str | None = None) -> list[rows.HealthProblem]:
+    @call
+    def health(self, *, owner: str | None = None) -> Statement[list[rows.HealthProblem]]:
         """What is wrong, errors first. Empty when all is well."""
-        return self._view(rows.HealthProblem, "health", {"owner = %s": owner}, "severity, problem, job NULLS FIRST")
+        return view("health", {_OWNER: owner}, "severity, problem, job NULLS FIRST").rows(rows.HealthProblem)

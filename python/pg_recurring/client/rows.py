@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, NewType
 from uuid import UUID
 
-Missed = Literal["latest", "all", "skip"]
-Overlap = Literal["wait", "skip", "allow"]
+from pg_recurring.base.options import Missed, Overlap
+
+WallClock = NewType("WallClock", datetime)
+"""A datetime with no zone."""
 JobState = Literal["active", "paused", "finished"]
 RunState = Literal["queued", "running", "retrying", "succeeded", "failed", "cancelled"]
 Origin = Literal["schedule", "manual", "backfill", "enqueue", "retry", "after", "on_failure"]
@@ -179,7 +181,7 @@ class Claim:
     owner: str
     queue: str
     scheduled_for: datetime
-    scheduled_local: datetime
+    scheduled_local: WallClock
     time_zone: str
     attempt: int
     sql: str | None

@@ -7,19 +7,19 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from pg_recurring.client.calls import Calls, Interval
-from pg_recurring.client.rows import Claim
+from pg_recurring.base.options import Interval
+from pg_recurring.client.calls import call
+from pg_recurring.client.rows import Claim, WallClock
+from pg_recurring.client.statements import Statement, function
 
 
-def _names(names: Iterable[str] | None) -> list[str] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
-
-
-class WorkerCalls(Calls):
-    def tick(self, agent: str | None = None) -> int:
+class WorkerCalls:
+    @call
+    def tick(self, agent: str | None = None) -> Statement[int]:
         """Recover lost runs and enqueue what is due; returns how many runs were enqueued."""
-        return int(self._value("tick", agent=agent))
+        return function("tick", agent=agent).value(int)
 
+    @call
     def claim(
         self,
         agent: str,
@@ -30,51 +30,57 @@ class WorkerCalls(Calls):
         take_sql: bool = True,
         lease: Interval | None = None,
         spare: int = 0,
-    ) -> list[Claim]:
+    ) -> Statement[list[Claim]]:
         """Start attempts. None means any queue, or any handler."""
-        return self._rows(
-            Claim,
+        return function(
             "claim",
             agent=agent,
             max_count=max_count,
-            queues=_names(queues),
-            handlers=_names(handlers),
+            queues=queues,
+            handlers=handlers,
             take_sql=take_sql,
             lease=lease,
             spare=spare,
-        )
+        ).rows(Claim)
 
-    def heartbeat(self, agent: str, tokens: Iterable[UUID], lease: Interval | None = None) -> list[UUID]:
+    @call
+    def heartbeat(self, agent: str, tokens: Iterable[UUID], lease: Interval | None = None) -> Statement[list[UUID]]:
         """Extend those leases; returns the tokens whose work must stop."""
-        return self._values("heartbeat", agent=agent, tokens=list(tokens), lease=lease)
+        return function("heartbeat", agent=agent, tokens=tokens, lease=lease).values(UUID)
 
-    def complete(self, run_id: int, token: UUID, output: str | None = None) -> None:
+    @call
+    def complete(self, run_id: int, token: UUID, output: str | None = None) -> Statement[None]:
         """End an attempt as a success. A stale token raises WrongState."""
-        self._value("complete", run_id=run_id, token=token, output=output)
+        return function("complete", run_id=run_id, token=token, output=output).nothing()
 
+    @call
     def fail(
         self, run_id: int, token: UUID, error: str, output: str | None = None, error_code: str | None = None
-    ) -> None:
+    ) -> Statement[None]:
         """End an attempt as a failure. `error_code` is the SQLSTATE, if there was one."""
-        self._value("fail", run_id=run_id, token=token, error=error, output=output, error_code=error_code)
+        return function("fail", run_id=run_id, token=token, error=error, output=output, error_code=error_code).nothing()
 
-    def execute(self, run_id: int, token: UUID, *, clean_up: bool = False) -> None:
-        """Run a transactional SQL attempt and complete it. The job's own error is raised as psycopg raises it."""
-        call, parameters = self._call("execute", {"run_id": run_id, "token": token, "clean_up": clean_up})
-        self._send(f"SELECT {call}", parameters)
+    @call
+    def execute(self, run_id: int, token: UUID, *, clean_up: bool = False) -> Statement[None]:
+        """Run a transactional SQL attempt and complete it. The job's own error is raised as the driver raises it."""
+        return function("execute", run_id=run_id, token=token, clean_up=clean_up).running_jobs("SELECT")
 
-    def execute_each(self, run_ids: Iterable[int], tokens: Iterable[UUID]) -> None:
+    @call
+    def execute_each(self, run_ids: Iterable[int], tokens: Iterable[UUID]) -> Statement[None]:
         """Execute attempts in turn for a moment, with a commit for each. The connection must be in autocommit."""
-        self._send("CALL recurring.execute_each(%s::bigint[], %s::uuid[])", [list(run_ids), list(tokens)])
+        return function("execute_each", run_ids=run_ids, tokens=tokens).running_jobs("CALL")
 
-    def add_output(self, run_id: int, token: UUID, output: str) -> None:
+    @call
+    def add_output(self, run_id: int, token: UUID, output: str) -> Statement[None]:
         """Put text in front of the output of an attempt that execute has completed."""
-        self._value("add_output", run_id=run_id, token=token, output=output)
+        return function("add_output", run_id=run_id, token=token, output=output).nothing()
 
-    def release(self, run_id: int, token: UUID, *, started: bool = True, output: str | None = None) -> None:
+    @call
+    def release(self, run_id: int, token: UUID, *, started: bool = True, output: str | None = None) -> Statement[None]:
         """Hand an attempt back."""
-        self._value("release", run_id=run_id, token=token, started=started, output=output)
+        return function("release", run_id=run_id, token=token, started=started, output=output).nothing()
 
+    @call
     def register(
         self,
         agent: str,
@@ -85,48 +91,50 @@ class WorkerCalls(Calls):
         handlers: Iterable[str] | None = None,
         take_sql: bool = True,
         alive_for: Interval | None = None,
-    ) -> None:
+    ) -> Statement[None]:
         """Say that an agent is alive, and what it takes."""
-        self._value(
+        return function(
             "register",
             agent=agent,
             host=host,
             pid=pid,
-            queues=_names(queues),
-            handlers=_names(handlers),
+            queues=queues,
+            handlers=handlers,
             take_sql=take_sql,
             alive_for=alive_for,
-        )
+        ).nothing()
 
-    def unregister(self, agent: str) -> None:
+    @call
+    def unregister(self, agent: str) -> Statement[None]:
         """Say that an agent has stopped."""
-        self._value("unregister", agent=agent)
+        return function("unregister", agent=agent).nothing()
 
-    def next_wake(self, longest: Interval | None = None) -> timedelta:
+    @call
+    def next_wake(self, longest: Interval | None = None) -> Statement[timedelta]:
         """How long until tick next has something to do."""
-        wait: timedelta = self._value("next_wake", longest=longest)
-        return wait
+        return function("next_wake", longest=longest).value(timedelta)
 
-    def work(self, duration: Interval | None = None) -> None:
+    @call
+    def work(self, duration: Interval | None = None) -> Statement[None]:
         """Tick, and run transactional SQL jobs, with no agent. It commits, so the connection must be in autocommit."""
-        call, parameters = self._call("work", {"duration": duration})
-        self._send(f"CALL {call}", parameters)
+        return function("work", duration=duration).running_jobs("CALL")
 
-    def run_id(self) -> int | None:
+    @call
+    def run_id(self) -> Statement[int | None]:
         """The id of the run that this connection belongs to."""
-        run_id: int | None = self._value("run_id")
-        return run_id
+        return function("run_id").optional(int)
 
-    def args(self) -> Any:
+    @call
+    def args(self) -> Statement[Any]:
         """That run's arguments."""
-        return self._value("args")
+        return function("args").json()
 
-    def scheduled_for(self) -> datetime | None:
+    @call
+    def scheduled_for(self) -> Statement[datetime | None]:
         """That run's occurrence."""
-        instant: datetime | None = self._value("scheduled_for")
-        return instant
+        return function("scheduled_for").optional(datetime)
 
-    def scheduled_local(self) -> datetime | None:
+    @call
+    def scheduled_local(self) -> Statement[datetime | None]:
         """That run's occurrence on the wall clock of the job's zone."""
-        wall: datetime | None = self._value("scheduled_local")
-        return wall
+        return function("scheduled_local").optional(WallClock)

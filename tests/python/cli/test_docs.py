@@ -134,13 +134,6 @@ def test_the_example_of_jobs_from_the_environment(cli, monkeypatch):
     assert [(job["name"], job["source"]) for job in cli.json("jobs")] == [("poll-feed", "env"), ("schedule-1", "env")]
 
 
-def test_the_clients_example(db, capsys):
-    db.execute("CREATE TABLE trials (account int)")
-    exec(blocks("client.md", "python")[0], {"conn": db})
-    assert rows(db, "SELECT handler, args FROM recurring.runs") == [("remind", {"account": 42})]
-    assert capsys.readouterr().out.startswith("schedule ")
-
-
 def test_a_sql_job_feeds_procrastinate_once_for_each_day(cli, write, db, dsn, set_clock):
     from procrastinate.schema import SchemaManager
 

@@ -9,7 +9,19 @@ from psycopg.types.json import Jsonb
 
 import pg_recurring
 from pg_recurring import Client
+from pg_recurring.base.options import JobOptions, RunOptions
+from pg_recurring.client import rows as classes
+from pg_recurring.client.values import type_of
 from support import rows, value
+
+VIEWS = {
+    "jobs": classes.Job,
+    "runs": classes.RunRecord,
+    "attempts": classes.Attempt,
+    "agents": classes.AgentRecord,
+    "calendars": classes.Calendar,
+    "health": classes.HealthProblem,
+}
 
 
 def utc(*parts):
@@ -31,14 +43,32 @@ def test_each_public_function_has_a_method_with_its_arguments(db):
         SELECT proname, coalesce(proargnames[:pronargs], '{}') FROM pg_proc
         WHERE pronamespace = 'recurring'::regnamespace AND NOT starts_with(proname, '_')
     """
+    options = {"schedule": JobOptions.__annotations__, "enqueue": RunOptions.__annotations__}
     lacking = {
-        name: set(arguments) - set(inspect.signature(getattr(Client, name)).parameters)
+        name: set(arguments) - {*inspect.signature(getattr(Client, name)).parameters, *options.get(name, ())}
         if hasattr(Client, name)
         else "all"
         for name, arguments in rows(db, functions)
         if name != "unschedule"
     }
     assert {name: missing for name, missing in lacking.items() if missing} == {}
+
+
+def test_each_argument_is_sent_as_its_type(db):
+    arguments = """
+        SELECT DISTINCT a.name, a.type::regtype FROM pg_proc p, unnest(proargnames, proargtypes::oid[]) a (name, type)
+        WHERE pronamespace = 'recurring'::regnamespace AND NOT starts_with(proname, '_') AND a.type IS NOT NULL
+    """
+    examples = {"boolean": True, "timestamp with time zone": utc(2027, 1, 1)}
+    wanted = [(name, "text" if kind == "name" else kind) for name, kind in rows(db, arguments)]
+    sent = [(name, value(db, "SELECT %s::regtype", type_of(name, examples.get(kind)))) for name, kind in wanted]
+    assert sent == wanted
+
+
+def test_each_row_class_has_the_columns_of_its_view(db):
+    for view, row in VIEWS.items():
+        columns = db.execute(f"SELECT * FROM recurring.{view} LIMIT 0").description
+        assert set(row.__annotations__) == {column.name for column in columns}, view
 
 
 @pytest.mark.parametrize(
