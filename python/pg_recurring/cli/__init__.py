@@ -24,13 +24,14 @@ COMMANDS = {
         "jobs": "listing:jobs",
         "runs": "listing:runs",
         "show": "show:show",
+        "logs": "logs:logs",
         "next": "listing:next_",
     },
     "Changing jobs": {
         "schedule": "jobs:schedule",
         "unschedule": "jobs:unschedule",
-        "pause": "jobs:pause",
-        "resume": "jobs:resume",
+        "pause": "pausing:pause",
+        "resume": "pausing:resume",
     },
     "Starting and stopping runs": {
         "run": "runs:run",

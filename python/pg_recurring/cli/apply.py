@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -11,6 +13,7 @@ import click
 from pg_recurring.base.errors import ConfigError, Problem
 from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
+from pg_recurring.cli.apps import app_config
 from pg_recurring.cli.arguments import file_path
 from pg_recurring.cli.difference import Difference, calendar_differences, job_differences, render
 from pg_recurring.cli.options import dsn_option, examples, json_option
@@ -20,6 +23,9 @@ from pg_recurring.config import Config, apply_config
 from pg_recurring.config.loading import CONFIG_VARIABLE, read_configs
 
 files_argument = click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+app_option = click.option(
+    "--app", "apps", metavar="MODULE:NAME", multiple=True, help="A Python App, as well as any files. Repeatable."
+)
 adopt_option = click.option(
     "--adopt", is_flag=True, help="Take over jobs of the same names that belong to another source, or to none."
 )
@@ -31,11 +37,14 @@ _ADOPT = """
 """
 
 
-def read_files(files: Sequence[Path]) -> tuple[list[Config], list[Problem]]:
+def read_files(files: Sequence[Path], apps: Sequence[str]) -> tuple[list[Config], list[Problem]]:
+    # What an application prints while it is imported is no part of the result.
+    with redirect_stdout(sys.stderr):
+        of_apps = [app_config(target) for target in dict.fromkeys(apps)]
     with terminal.progress("Reading"):
-        configs, problems = read_configs([file_path(file) for file in files], os.environ)
+        configs, problems = read_configs([file_path(file) for file in files], os.environ, of_apps)
     if not configs and not problems:
-        raise click.UsageError(f"Name a FILE, or set {CONFIG_VARIABLE}.")
+        raise click.UsageError(f"Name a FILE or an --app, or set {CONFIG_VARIABLE}.")
     if configs and configs[0].jobs_from_environment and configs[0].origin != "environment":
         terminal.note(f"note: PG_RECURRING_SCHEDULE_* variables replace the jobs of {configs[0].origin}")
     return configs, problems
@@ -50,21 +59,25 @@ def adopt_jobs(client: Client, config: Config) -> set[str]:
     epilog=examples(
         "pg-recurring apply recurring.yml --dry-run",
         "pg-recurring apply recurring.yml",
+        "pg-recurring apply --app myapp.jobs:app",
         "pg-recurring convert crontab.txt | pg-recurring apply -",
     )
 )
 @files_argument
+@app_option
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
 @adopt_option
 @dsn_option
 @json_option
-def apply(files: Sequence[Path], dry_run: bool, adopt: bool, dsn: str | None, as_json: bool) -> None:
-    """Make the database's jobs equal to a file's.
+def apply(
+    files: Sequence[Path], apps: Sequence[str], dry_run: bool, adopt: bool, dsn: str | None, as_json: bool
+) -> None:
+    """Make the database's jobs equal to a file's or an App's.
 
     Jobs of the file's source that it no longer lists are removed. All files, with their calendars, are applied in
     one transaction: a mistake anywhere changes nothing. FILE defaults to PG_RECURRING_CONFIG; - is standard input.
     """
-    configs, problems = read_files(files)
+    configs, problems = read_files(files, apps)
     if problems:
         raise ConfigError(problems)
     total = counted(sum(len(config.jobs or ()) for config in configs), "job")

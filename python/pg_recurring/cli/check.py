@@ -13,7 +13,7 @@ from pg_recurring.base.connection import DSN_VARIABLE
 from pg_recurring.base.errors import Problem, RecurringError, in_order
 from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
-from pg_recurring.cli.apply import adopt_jobs, adopt_option, files_argument, read_files
+from pg_recurring.cli.apply import adopt_jobs, adopt_option, app_option, files_argument, read_files
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
@@ -27,20 +27,29 @@ _NAMING_A_DATABASE = (DSN_VARIABLE, "PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSER
 
 @click.command(epilog=examples("pg-recurring check recurring.yml", "pg-recurring check --offline --no-handlers *.yml"))
 @files_argument
+@app_option
 @click.option("--offline", is_flag=True, help="Do not connect: make the checks that need no database.")
 @click.option("--no-handlers", is_flag=True, help="Do not look for handlers: they live elsewhere.")
 @adopt_option
 @dsn_option
 @json_option
-def check(files: Sequence[Path], offline: bool, no_handlers: bool, adopt: bool, dsn: str | None, as_json: bool) -> None:
-    """Report every mistake in a file, and change nothing.
+def check(
+    files: Sequence[Path],
+    apps: Sequence[str],
+    offline: bool,
+    no_handlers: bool,
+    adopt: bool,
+    dsn: str | None,
+    as_json: bool,
+) -> None:
+    """Report every mistake in a file or an App, and change nothing.
 
     Python handlers are imported, in a child process. Schedules, zones and intervals are judged by the database;
     without one, the rest is checked and the output says what was left.
 
     Exit codes: 0 no error, 1 an error, 3 no error so far, but the database that you named could not be asked.
     """
-    configs, errors = read_files(files)
+    configs, errors = read_files(files, apps)
     warnings: list[Problem] = []
     unchecked: list[str] = []
     if no_handlers:

@@ -1,4 +1,4 @@
-"""schedule, unschedule, pause and resume."""
+"""schedule and unschedule."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pg_recurring.base.errors import NotFound
 from pg_recurring.base.options import OPTIONS, jobs_named
 from pg_recurring.base.times import moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import chosen_sql, check_durations, refuse_unquoted, setting_options, sql_file_option
+from pg_recurring.cli.arguments import check_durations, chosen_sql, refuse_unquoted, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
@@ -21,7 +21,7 @@ from pg_recurring.cli.session import connected
 from pg_recurring.client.rows import Job
 
 
-def _outlook(job: Job) -> str:
+def outlook(job: Job) -> str:
     if job.state != "active":
         return f"It is {job.state}."
     return f"Next run: {moment(job.next_run_at, job.time_zone, weekday=True)}." if job.next_run_at else ""
@@ -78,7 +78,7 @@ def schedule(
     if as_json:
         terminal.print_json(job)
     else:
-        terminal.say(f'Scheduled "{job.name}": {job.description}. {_outlook(job)}'.rstrip())
+        terminal.say(f'Scheduled "{job.name}": {job.description}. {outlook(job)}'.rstrip())
 
 
 @click.command(epilog=examples("pg-recurring unschedule nightly-vacuum", "pg-recurring unschedule --if-exists a b"))
@@ -121,71 +121,3 @@ def _followers_first(jobs: Sequence[Job]) -> list[Job]:
         return [by_name[name] for name in TopologicalSorter(named).static_order() if name in by_name][::-1]
     except CycleError:
         return list(jobs)
-
-
-def _check_choice(names: Sequence[str], everything: bool) -> None:
-    if bool(names) == everything:
-        raise click.UsageError("Give the names of jobs, or --all, but not both.")
-
-
-@click.command(epilog=examples("pg-recurring pause nightly-vacuum", "pg-recurring pause --all"))
-@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
-@click.option("--all", "everything", is_flag=True, help="One switch for all the owner's jobs and runs.")
-@owner_option
-@dsn_option
-@json_option
-def pause(names: Sequence[str], everything: bool, owner: str | None, dsn: str | None, as_json: bool) -> None:
-    """Stop starting a job's runs, or everything.
-
-    What is running goes on; cancel stops it.
-    """
-    _check_choice(names, everything)
-    with connected(dsn) as client, client.conn.transaction():
-        if everything:
-            client.pause_all(owner=owner)
-        for name in names:
-            client.pause(client.job(name, owner=owner).name, owner=owner)
-    if as_json:
-        terminal.print_json({"paused": names, "all": everything})
-    elif everything:
-        terminal.say("Paused everything: nothing starts until pg-recurring resume --all. What is running goes on.")
-    else:
-        for name in names:
-            terminal.say(f'Paused "{name}".')
-
-
-@click.command(
-    epilog=examples(
-        "pg-recurring resume nightly-vacuum", "pg-recurring resume --catch-up report", "pg-recurring resume --all"
-    )
-)
-@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
-@click.option("--all", "everything", is_flag=True, help="Undo pause --all. Jobs that were paused by name stay paused.")
-@click.option(
-    "--catch-up/--no-catch-up",
-    default=None,
-    help="Run what fell due meanwhile. Default: only for one-off jobs and those with missed: all.",
-)
-@owner_option
-@dsn_option
-@json_option
-def resume(
-    names: Sequence[str], everything: bool, catch_up: bool | None, owner: str | None, dsn: str | None, as_json: bool
-) -> None:
-    """End a pause."""
-    _check_choice(names, everything)
-    if everything and catch_up is not None:
-        raise click.UsageError("After resume --all each job's own missed setting applies: leave out --catch-up.")
-    with connected(dsn) as client, client.conn.transaction():
-        if everything:
-            client.resume_all(owner=owner)
-        for name in names:
-            client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
-        jobs = [client.job(name, owner=owner) for name in names]
-    if as_json:
-        terminal.print_json({"resumed": names, "all": everything})
-    elif everything:
-        terminal.say("Resumed everything, except jobs that were paused by name.")
-    else:
-        for job in jobs:
-            terminal.say(f'Resumed "{job.name}". {_outlook(job)}'.rstrip())

@@ -14,7 +14,7 @@ from pg_recurring.base.options import RunOptions
 from pg_recurring.base.text import counted, visible
 from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import RUN_ID, chosen_sql, end_of, check_durations, setting_options, sql_file_option
+from pg_recurring.cli.arguments import RUN_ID, check_durations, chosen_sql, end_of, setting_options, sql_file_option
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
@@ -38,25 +38,26 @@ wait_timeout_option = click.option(
 )
 
 
-def _standing(run: RunRecord) -> str:
-    return f"Run {run.run_id} is {run.state}" + (f", waiting for {run.waiting_for}" if run.waiting_for else "")
+def standing(run: RunRecord) -> str:
+    verb = "has" if run.state in ("succeeded", "failed") else "is"
+    return f"Run {run.run_id} {verb} {run.state}" + (f", waiting for {run.waiting_for}" if run.waiting_for else "")
 
 
 def _wait_for(client: Client, run: RunRecord, longest: float | None) -> RunRecord:
     # Finishing a run sends no NOTIFY, so this polls.
     began = time.monotonic()
     told = None
-    with terminal.progress(_standing(run)) as show:
+    with terminal.progress(standing(run)) as show:
         while not run.finished:
             waited = time.monotonic() - began
             if longest is not None and waited >= longest:
                 break
             if waited > _PATIENCE and run.waiting_for != told and not terminal.shows_progress():
-                terminal.note(f"{_standing(run)}.")
+                terminal.note(f"{standing(run)}.")
                 told = run.waiting_for
             time.sleep(min(_LONGEST_POLL, 0.02 + waited / 10))
             run = client.run(run.run_id)
-            show(_standing(run))
+            show(standing(run))
     return run
 
 
@@ -89,7 +90,7 @@ def _print_outcome(run: RunRecord) -> None:
     elif run.state == "failed":
         complain(f"run {run.run_id} failed: {run.error}", f"pg-recurring show --run {run.run_id}", multiline=True)
     else:
-        complain(f"run {run.run_id} was cancelled" if run.finished else f"gave up waiting. {_standing(run)}")
+        complain(f"run {run.run_id} was cancelled" if run.finished else f"gave up waiting. {standing(run)}")
 
 
 @click.command(

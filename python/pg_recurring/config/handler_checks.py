@@ -56,7 +56,8 @@ def import_failures(config: Config) -> Iterator[Problem]:
     """Imports happen in child processes, as in the agent: one for each distinct folder and environment."""
     groups: dict[object, dict[str, Handler]] = {}
     for name, handler in config.handlers.items():
-        if handler.python:
+        # An App's functions, which have no import_path, were imported along with it.
+        if handler.python and handler.import_path:
             groups.setdefault((handler.cwd, frozenset(handler.env.items())), {})[name] = handler
     for handlers in groups.values():
         for (name, handler), failure in zip(handlers.items(), _probe(list(handlers.values())), strict=False):

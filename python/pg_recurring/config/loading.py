@@ -26,8 +26,10 @@ def load_configs(paths: Sequence[Path], environ: Mapping[str, str] = os.environ)
     return configs
 
 
-def read_configs(paths: Sequence[Path], environ: Mapping[str, str]) -> tuple[list[Config], list[Problem]]:
-    """As much as can be read, and every mistake."""
+def read_configs(
+    paths: Sequence[Path], environ: Mapping[str, str], apps: Sequence[Config] = ()
+) -> tuple[list[Config], list[Problem]]:
+    """As much as can be read, followed by the Configs of `apps`, and every mistake."""
     problems: list[Problem] = []
     if not paths and environ.get(CONFIG_VARIABLE):
         paths = [Path(environ[CONFIG_VARIABLE])]
@@ -40,7 +42,7 @@ def read_configs(paths: Sequence[Path], environ: Mapping[str, str]) -> tuple[lis
         readers = readers or [first]
     for reader in readers:
         _finish_jobs(reader, problems)
-    configs = [reader.config for reader in readers]
+    configs = [*(reader.config for reader in readers), *apps]
     return configs, problems + _clashes(configs)
 
 

@@ -1,0 +1,122 @@
+"""pause and resume."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from pg_recurring.cli import terminal
+from pg_recurring.cli.completion import job_names
+from pg_recurring.cli.failures import complain
+from pg_recurring.cli.jobs import outlook
+from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
+from pg_recurring.cli.session import connected
+from pg_recurring.client import Client
+
+_OWNERS = """
+    SELECT owner FROM recurring.jobs UNION SELECT owner FROM recurring.agents
+    UNION SELECT owner FROM recurring.runs WHERE state IN ('queued', 'retrying', 'running')
+    UNION SELECT owner FROM recurring.health WHERE problem = 'paused_all'
+"""
+
+_names_argument = click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
+_all_owners_option = click.option("--all-owners", is_flag=True, help="As --all, for each owner that you can see.")
+
+
+def _check_choice(names: Sequence[str], everything: bool, all_owners: bool, owner: str | None) -> None:
+    if bool(names) == (everything or all_owners):
+        raise click.UsageError("Give the names of jobs, or --all, but not both.")
+    if all_owners and owner is not None:
+        raise click.UsageError("Give --owner or --all-owners, not both.")
+
+
+def _owners(client: Client, owner: str | None, all_owners: bool) -> tuple[list[str], list[str]]:
+    """The owners that --all acts on, and the others that are in sight."""
+    in_sight = {name for (name,) in client.conn.execute(_OWNERS)}
+    chosen = in_sight if all_owners and in_sight else {owner or client.role()}
+    return sorted(chosen), sorted(in_sight - chosen)
+
+
+def _listed(owners: Sequence[str]) -> str:
+    return ", ".join(f'"{owner}"' for owner in owners)
+
+
+@click.command(epilog=examples("pg-recurring pause nightly-vacuum", "pg-recurring pause --all"))
+@_names_argument
+@click.option("--all", "everything", is_flag=True, help="One switch for all of one owner's jobs and runs.")
+@_all_owners_option
+@owner_option
+@dsn_option
+@json_option
+def pause(
+    names: Sequence[str], everything: bool, all_owners: bool, owner: str | None, dsn: str | None, as_json: bool
+) -> None:
+    """Stop starting a job's runs, or all of an owner's.
+
+    What is running goes on; cancel stops it.
+    """
+    _check_choice(names, everything, all_owners, owner)
+    with connected(dsn) as client, client.conn.transaction():
+        owners, others = ([], []) if names else _owners(client, owner, all_owners)
+        for one in owners:
+            client.pause_all(owner=one)
+        for name in names:
+            client.pause(client.job(name, owner=owner).name, owner=owner)
+    if as_json:
+        terminal.print_json({"paused": names, "all": not names, "owners": owners, "other_owners": others})
+    elif owners:
+        undo = "--all-owners" if all_owners else "--all" if owner is None else f"--all --owner {shlex.quote(owner)}"
+        terminal.say(f"Paused everything of {_listed(owners)}. What is running goes on.")
+        terminal.say(f"Nothing of theirs starts until: pg-recurring resume {undo}")
+    else:
+        for name in names:
+            terminal.say(f'Paused "{name}".')
+    if others:
+        complain(f"this did not pause the jobs of {_listed(others)}", "To pause them too, use --all-owners.", "note")
+
+
+@click.command(
+    epilog=examples(
+        "pg-recurring resume nightly-vacuum", "pg-recurring resume --catch-up report", "pg-recurring resume --all"
+    )
+)
+@_names_argument
+@click.option("--all", "everything", is_flag=True, help="Undo pause --all. Jobs that were paused by name stay paused.")
+@_all_owners_option
+@click.option(
+    "--catch-up/--no-catch-up",
+    default=None,
+    help="Run what fell due meanwhile. Default: only for one-off jobs and those with missed: all.",
+)
+@owner_option
+@dsn_option
+@json_option
+def resume(
+    names: Sequence[str],
+    everything: bool,
+    all_owners: bool,
+    catch_up: bool | None,
+    owner: str | None,
+    dsn: str | None,
+    as_json: bool,
+) -> None:
+    """End a pause."""
+    _check_choice(names, everything, all_owners, owner)
+    if not names and catch_up is not None:
+        raise click.UsageError("After resume --all each job's own missed setting applies: leave out --catch-up.")
+    with connected(dsn) as client, client.conn.transaction():
+        owners = [] if names else _owners(client, owner, all_owners)[0]
+        for one in owners:
+            client.resume_all(owner=one)
+        for name in names:
+            client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
+        jobs = [client.job(name, owner=owner) for name in names]
+    if as_json:
+        terminal.print_json({"resumed": names, "all": not names, "owners": owners})
+    elif owners:
+        terminal.say(f"Resumed everything of {_listed(owners)}, except jobs that were paused by name.")
+    else:
+        for job in jobs:
+            terminal.say(f'Resumed "{job.name}". {outlook(job)}'.rstrip())
