@@ -90,7 +90,7 @@ def apply(
         differences = [one for pair in zip(configs, adopted, strict=True) for one in _apply(client, *pair)]
     if as_json:
         terminal.print_json_list(differences)
-    elif all(config.jobs is None and not config.calendars for config in configs):
+    elif not any(config.has_definitions for config in configs):
         terminal.say("Nothing to apply: there are no jobs and no calendars.")
     else:
         terminal.page(render(differences, dry_run))

@@ -61,7 +61,7 @@ def check(
             warnings += (problem for config in configs for problem in handler_checks.absent_paths(config))
 
     obstacle = "--offline" if offline else None
-    if any(config.jobs is not None or config.calendars for config in configs):
+    if any(config.has_definitions for config in configs):
         try:
             errors += [] if offline else _ask_database(dsn, configs, adopt)
         except RecurringError as error:

@@ -25,7 +25,7 @@ def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> lis
     What the database refuses is a ConfigError with every mistake and its line. A lost connection or a deadlock stays
     a psycopg.OperationalError.
     """
-    if config.jobs is None and not config.calendars:
+    if not config.has_definitions:
         return []
     with conn.transaction(force_rollback=dry_run):
         _set_calendars(conn, config)

@@ -42,12 +42,19 @@ class Config:
     """Arguments of recurring.schedule by job name, defaults merged. None: touch no job. Fractions are Decimals."""
     calendars: dict[str, list[str]] = field(default_factory=dict)
     """ISO dates by calendar name."""
+    queues: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Arguments of recurring.set_queue by queue name. Without "paused", a queue stays paused or not as it is."""
     origin: str = "configuration"
     jobs_from_environment: bool = False
     places: dict[tuple[str, ...], Place] = field(default_factory=dict, compare=False, repr=False)
     """Where each part was written, by its path, such as ("jobs", "nightly", "schedule")."""
     incomplete: set[str] = field(default_factory=set, compare=False, repr=False)
     """Jobs of which a key could not be read. Only `check` sees such a Config."""
+
+    @property
+    def has_definitions(self) -> bool:
+        """Whether there is anything to apply."""
+        return self.jobs is not None or bool(self.calendars or self.queues)
 
     def problem(self, path: tuple[str, ...], message: str, hint: str | None = None) -> Problem:
         """A problem at that path, or at the nearest enclosing part whose place is known."""

@@ -48,7 +48,8 @@ def test_the_reference_lists_every_command_and_option():
             documented = {"--dsn", "--json", *re.findall(r"`(--[\w-]+)`", cell)}
             if name == "schedule":
                 documented |= {f"--{key.replace('_', '-')}" for key in OPTIONS if key != "schedule"}
-            assert documented == {o for param in command(name).params for o in param.opts if o.startswith("--")}, name
+            offered = {"--json", *(o for param in command(name).params for o in param.opts if o.startswith("--"))}
+            assert documented == offered, name
 
 
 def test_the_reference_the_schema_the_reader_and_sql_have_the_same_keys(db):
