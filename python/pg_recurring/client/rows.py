@@ -83,6 +83,7 @@ class RunRecord:
     duration: timedelta | None
     output: str | None
     error: str | None
+    ready_at: datetime | None
 
     @property
     def finished(self) -> bool:
