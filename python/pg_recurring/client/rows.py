@@ -101,6 +101,7 @@ class Attempt:
     transactional: bool | None
     output: str | None
     error: str | None
+    owner: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +111,8 @@ class Skip:
     first_occurrence: datetime
     last_occurrence: datetime
     reason: str
+    recorded_at: datetime
+    owner: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +123,9 @@ class Change:
     action: str
     old_value: Any
     new_value: Any
+    change_id: int
+    job_id: int | None
+    owner: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,3 +197,9 @@ class Claim:
     args: Any
     timeout: timedelta | None
     transactional: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class UpcomingSql:
+    due_in: timedelta | None
+    runs: int

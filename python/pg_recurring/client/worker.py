@@ -9,7 +9,7 @@ from uuid import UUID
 
 from pg_recurring.base.options import Interval
 from pg_recurring.client.calls import call
-from pg_recurring.client.rows import Claim, WallClock
+from pg_recurring.client.rows import Claim, UpcomingSql, WallClock
 from pg_recurring.client.statements import Statement, function
 
 
@@ -66,9 +66,30 @@ class WorkerCalls:
         return function("execute", run_id=run_id, token=token, clean_up=clean_up).running_jobs("SELECT")
 
     @call
-    def execute_each(self, run_ids: Iterable[int], tokens: Iterable[UUID]) -> Statement[None]:
-        """Execute attempts in turn for a moment, with a commit for each. The connection must be in autocommit."""
-        return function("execute_each", run_ids=run_ids, tokens=tokens).running_jobs("CALL")
+    def execute_each(
+        self, run_ids: Iterable[int], tokens: Iterable[UUID], next_size: int | None = None
+    ) -> Statement[int | None]:
+        """Execute attempts in turn for a moment, with a commit for each; returns how many to give the next call.
+
+        The connection must be in autocommit.
+        """
+        each = function("execute_each", run_ids=run_ids, tokens=tokens, next_size=next_size).running_jobs("CALL")
+        return Statement(each.sql, each.parameters, lambda rows, json_loads: rows[0][0], runs_jobs=True)
+
+    @call
+    def begin_sql(self, run_id: int, token: UUID) -> Statement[list[str] | None]:
+        """Make this session an attempt's own; returns its statements, or None if it must not begin."""
+        return function("begin_sql", run_id=run_id, token=token).optional(list[str])
+
+    @call
+    def end_sql(self, run_id: int, token: UUID, output: str | None = None) -> Statement[None]:
+        """Complete a transactional attempt that begin_sql began, in the transaction of its statements."""
+        return function("end_sql", run_id=run_id, token=token, output=output).nothing()
+
+    @call
+    def upcoming_sql(self, within: Interval, queues: Iterable[str] | None = None) -> Statement[UpcomingSql]:
+        """How long until the next SQL work falls due, and about how many runs do so in that second."""
+        return function("upcoming_sql", within=within, queues=queues).rows(UpcomingSql).then(lambda found: found[0])
 
     @call
     def add_output(self, run_id: int, token: UUID, output: str) -> Statement[None]:
@@ -115,9 +136,9 @@ class WorkerCalls:
         return function("next_wake", longest=longest).value(timedelta)
 
     @call
-    def work(self, duration: Interval | None = None) -> Statement[None]:
+    def work(self, duration: Interval | None = None, settings: Iterable[str] | None = None) -> Statement[None]:
         """Tick, and run transactional SQL jobs, with no agent. It commits, so the connection must be in autocommit."""
-        return function("work", duration=duration).running_jobs("CALL")
+        return function("work", duration=duration, settings=settings).running_jobs("CALL")
 
     @call
     def run_id(self) -> Statement[int | None]:

@@ -18,6 +18,8 @@ VIEWS = {
     "jobs": classes.Job,
     "runs": classes.RunRecord,
     "attempts": classes.Attempt,
+    "skips": classes.Skip,
+    "changes": classes.Change,
     "agents": classes.AgentRecord,
     "calendars": classes.Calendar,
     "health": classes.HealthProblem,
