@@ -1,7 +1,7 @@
 -- A parsed schedule. It is stored with each job and compared through its text form, so it holds nothing whose output
 -- depends on a setting, and a part that does not apply or restricts nothing is NULL, which takes no room.
 CREATE TYPE recurring._timing AS (
-    kind text,             -- 'cron', 'window' or 'interval'
+    kind text,             -- 'cron', 'window', 'interval' or 'rrule'
     zone text,             -- an IANA name, or an offset such as '+05:30'
     fixed boolean,         -- some of its times keep the wall clock when the clocks change
 
@@ -26,7 +26,10 @@ CREATE TYPE recurring._timing AS (
     -- The step of a window or of an interval. An interval has either seconds, or months and days.
     every_seconds bigint,
     every_days integer,
-    every_months integer
+    every_months integer,
+
+    nearest_days integer,  -- cron's 15W; bit 0 is day 1
+    rrule recurring._rrule
 );
 
 -- The small SQL functions of this folder are inlined into their callers.

@@ -34,6 +34,10 @@ BEGIN
     RETURN holidays[low] + 1;
 END $$;
 
+CREATE FUNCTION recurring._is_business_day(day date, holidays date[]) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN date_part('isodow', day) <= 5 AND NOT recurring._is_holiday(day, holidays);
+
 -- The bit of a month's first business day (direction 1) or of its last (-1); 0 if it has none.
 CREATE FUNCTION recurring._business_day(first date, length integer, direction integer, holidays date[]) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
@@ -41,12 +45,34 @@ DECLARE
     place integer := CASE direction WHEN 1 THEN 0 ELSE length - 1 END;
 BEGIN
     WHILE place BETWEEN 0 AND length - 1 LOOP
-        IF date_part('isodow', first + place) <= 5 AND NOT recurring._is_holiday(first + place, holidays) THEN
+        IF recurring._is_business_day(first + place, holidays) THEN
             RETURN 1::bigint << place;
         END IF;
         place := place + direction;
     END LOOP;
     RETURN 0;
+END $$;
+
+-- The bits of the business days nearest to some days of a month. The search stays inside the month, and of two that
+-- are equally near it takes the earlier. A day that the month lacks gives none.
+CREATE FUNCTION recurring._nearest_business_days(days integer, first date, length integer, holidays date[])
+RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    day integer;
+    place integer;
+    mask bigint := 0;
+BEGIN
+    FOREACH day IN ARRAY recurring._bit_values(days & ((1::bigint << length) - 1), 0) LOOP
+        FOR attempt IN 0..2 * length LOOP
+            place := day + CASE attempt % 2 WHEN 0 THEN attempt / 2 ELSE -(attempt + 1) / 2 END;
+            IF place BETWEEN 0 AND length - 1 AND recurring._is_business_day(first + place, holidays) THEN
+                mask := mask | (1::bigint << place);
+                EXIT;
+            END IF;
+        END LOOP;
+    END LOOP;
+    RETURN mask;
 END $$;
 
 -- The days that "d%m+k" terms name, in the 31 from "first".
@@ -93,8 +119,8 @@ BEGIN
         length := (first + interval '1 month')::date - first;
 
         by_day := coalesce((t.days & all_days) | (((t.days >> 31) & all_days) >> (31 - length)), all_days);
-        IF t.days >> 62 <> 0 THEN
-            by_day := by_day
+        IF t.days >> 62 <> 0 OR t.nearest_days IS NOT NULL THEN
+            by_day := by_day | recurring._nearest_business_days(coalesce(t.nearest_days, 0), first, length, holidays)
                 | CASE WHEN t.days < 0 THEN recurring._business_day(first, length, 1, holidays) ELSE 0 END
                 | CASE WHEN (t.days >> 62) & 1 = 1 THEN recurring._business_day(first, length, -1, holidays) ELSE 0 END;
         END IF;

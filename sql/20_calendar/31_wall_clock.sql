@@ -2,8 +2,8 @@ CREATE FUNCTION recurring._first_in_hour(minutes bigint, seconds bigint) RETURNS
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN recurring._lowest_bit(minutes) * 60 + recurring._lowest_bit(seconds);
 
--- The first wall-clock time from "wall" on that a cron schedule or a window names, on a clock that never changes.
--- A window must have either times or a repeat here, not both.
+-- The first wall-clock time from "wall" on that a cron schedule, a window or an RRULE names, on a clock that never
+-- changes. A window must have either times or a repeat here, not both.
 CREATE FUNCTION recurring._next_wall(t recurring._timing, wall bigint, holidays date[]) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
@@ -35,6 +35,8 @@ BEGIN
         END IF;
     ELSIF t.times IS NOT NULL THEN
         due := t.times[width_bucket(second - 1, t.times) + 1];
+    ELSIF t.kind = 'rrule' THEN
+        RETURN recurring._next_rrule_wall(t.rrule, wall);
     ELSE
         -- Yesterday's window may still be open.
         due := second + recurring._modulo(t.opens - 86400 - second, t.every_seconds);

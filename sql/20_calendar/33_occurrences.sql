@@ -1,4 +1,5 @@
--- Asking a timing. "anchor" matters to intervals only. "holidays" is NULL, or sorted and without repeats.
+-- Asking a timing. "anchor" matters to intervals only: an RRULE must have been through _anchored already.
+-- "holidays" is NULL, or sorted and without repeats.
 
 -- The first occurrence strictly after an instant, or NULL.
 CREATE FUNCTION recurring._next(t recurring._timing, after timestamptz, anchor timestamptz, holidays date[])
@@ -14,8 +15,9 @@ BEGIN
         after := recurring._calendar_start() - interval '1 microsecond';
     END IF;
     WHILE after < recurring._calendar_end() AND t.kind IS NOT NULL LOOP
-        IF t.kind = 'interval' THEN
-            due := recurring._next_step(t, after, coalesce(anchor, after));
+        IF t.kind IN ('interval', 'rrule') THEN
+            due := CASE t.kind WHEN 'interval' THEN recurring._next_step(t, after, coalesce(anchor, after))
+                ELSE to_timestamp(recurring._next_rrule(t, recurring._second(after))) END;
         ELSIF t.zone = 'UTC' THEN
             due := to_timestamp(recurring._next_wall(t, recurring._second(after) + 1, holidays));
         ELSIF t.fixed THEN
@@ -92,5 +94,9 @@ BEGIN
         RETURN (SELECT CASE WHEN bool_and(s % 60 = 0) THEN 60 ELSE 1 END
                 FROM unnest(t.times::bigint[] || ARRAY[t.opens, t.every_seconds]) s);
     END IF;
-    RETURN CASE WHEN t.kind = 'cron' AND t.seconds IS DISTINCT FROM 1 THEN 1 ELSE least(t.every_seconds, 60) END;
+    RETURN CASE
+        WHEN t.kind = 'cron' AND t.seconds IS DISTINCT FROM 1 THEN 1
+        WHEN t.kind = 'rrule' AND (t.rrule).seconds IS DISTINCT FROM '{0}' THEN 1
+        ELSE least(t.every_seconds, 60)
+    END;
 END $$;

@@ -2,7 +2,7 @@
 CREATE FUNCTION recurring._times_of_day(t recurring._timing) RETURNS integer[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    IF t.kind = 'interval' OR t.closes >= 86400 THEN
+    IF t.kind IN ('interval', 'rrule') OR t.closes >= 86400 THEN
         RETURN NULL;
     END IF;
     RETURN ARRAY(

@@ -5,7 +5,7 @@ LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     allowed text := CASE unit
         WHEN 'hour' THEN '0 to 23'
-        WHEN 'day' THEN '1 to 31, -31 to -1, L, LW or FW'
+        WHEN 'day' THEN '1 to 31, -31 to -1, L, LW, FW or 1W to 31W'
         WHEN 'month' THEN '1 to 12 or jan to dec'
         WHEN 'weekday' THEN '0 to 7 or sun to sat'
         ELSE '0 to 59'
@@ -21,7 +21,7 @@ BEGIN
             WHEN item ~ '^h($|[(/])' THEN 'Write ~ for a value that is chosen from the job''s name, as in "~ 3 * * *".'
             WHEN item ~ '^[0-9]+:[0-9]+$' THEN 'The minute comes first, then the hour: "30 12 * * *" is 12:30.'
             WHEN unit = 'day' AND item ~ '^l-[0-9]' THEN 'Count from the month''s end with -1, -2 and so on.'
-            WHEN unit = 'day' AND item ~ '^[0-9]+w$' THEN 'Only FW and LW, the first and last business day, are known.'
+            WHEN unit = 'day' AND item ~ '[0-9]w' THEN 'W follows a single day: 15W is the business day nearest to it.'
             WHEN item ~ '[#%]' THEN 'In the weekday field, mon#2 is the second Monday of the month, mon#L the last, '
                 'and mon%2 and mon%2+1 are every other Monday.'
             WHEN unit = 'weekday' AND item = 'l' THEN 'Write 5L for the last Friday of the month, or sat for Saturday.'

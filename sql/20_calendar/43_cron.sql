@@ -36,7 +36,11 @@ CREATE FUNCTION recurring._with_cron_dates(
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF day <> '*' THEN
-        t.days := recurring._cron_field(schedule, recurring._without_and(day), 'day', 1, 31, name);
+        IF strpos(day, 'w') > 0 THEN
+            t := recurring._with_nearest_days(t, schedule, recurring._without_and(day), name);
+        ELSE
+            t.days := recurring._cron_field(schedule, recurring._without_and(day), 'day', 1, 31, name);
+        END IF;
     END IF;
     IF month <> '*' THEN
         t.months := recurring._cron_field(schedule, month, 'month', 1, 12, name)::integer;

@@ -25,6 +25,8 @@ BEGIN
         t := recurring._parse_interval(schedule COLLATE "C", words, time_zone);
         IF t.kind IS NOT NULL THEN
             RETURN t;
+        ELSIF recurring._is_rrule(schedule) THEN
+            RETURN recurring._parse_rrule(schedule COLLATE "C", time_zone);
         ELSIF (cardinality(words) >= 5 AND words[1] !~* '^(@?every$|[["''])' AND words[2] !~* '^[a-z]{4}')
             IS NOT TRUE
         THEN
@@ -34,14 +36,14 @@ BEGIN
     RETURN recurring._parse_cron(schedule COLLATE "C", words, time_zone, name);
 END $$;
 
--- Refuses a text that has none of the three forms, with a guess at what was meant.
+-- Refuses a text that has none of the four forms, with a guess at what was meant.
 CREATE FUNCTION recurring._refuse_form(schedule text, spelled text) RETURNS void
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     clock text[] := regexp_match(left(spelled, 20), '^([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?$');
-    problem text := 'it is not cron, a JSON window or an interval';
+    problem text := 'it is not cron, an interval, an RRULE or a JSON window';
     hint text := 'Write cron such as "0 3 * * *", an interval such as "5 minutes", '
-        'or a window such as {"dow": [1], "time": ["03:00"]}.';
+        'an RRULE such as FREQ=WEEKLY;BYDAY=MO, or a window such as {"dow": [1], "time": ["03:00"]}.';
 BEGIN
     IF coalesce(spelled, '') = '' THEN
         problem := 'it is empty';

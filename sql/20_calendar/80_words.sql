@@ -63,7 +63,7 @@ RETURN to_char(number, 'FM999th');
 
 -- "day 1", "hours 1, 3 and 5 to 9", "every 2nd day from 1 to 31"; NULL for none.
 CREATE FUNCTION recurring._numbered(numbers integer[], unit text) RETURNS text
-LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 BEGIN
     IF cardinality(numbers) > 4 AND recurring._stride(numbers) > 1 THEN
         RETURN format('every %s %s from %s to %s',

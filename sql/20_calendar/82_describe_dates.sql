@@ -1,5 +1,5 @@
 -- "on day 1 and the last day of the month".
-CREATE FUNCTION recurring._describe_days(days bigint) RETURNS text
+CREATE FUNCTION recurring._describe_days(days bigint, nearest_days integer) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
 DECLARE
     from_start integer[] := recurring._bit_values(days & x'7fffffff'::bigint, 1);
@@ -17,6 +17,7 @@ BEGIN
     RETURN 'on ' || recurring._joined(array_remove(ARRAY[
         CASE WHEN days < 0 THEN 'the first business day' END,
         recurring._numbered(from_start, 'day'),
+        'the business day nearest to ' || recurring._numbered(recurring._bit_values(nearest_days, 1), 'day'),
         CASE
             WHEN amount > 1 AND from_end[1] = -amount THEN format('the last %s days', amount)
             ELSE 'the ' || recurring._joined(places) || ' day'
@@ -63,7 +64,7 @@ END $$;
 CREATE FUNCTION recurring._describe_dates(t recurring._timing) RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    days text := recurring._describe_days(t.days);
+    days text := recurring._describe_days(t.days, coalesce(t.nearest_days, 0));
     weekdays text := CASE WHEN t.weekdays IS NOT NULL THEN recurring._describe_weekdays(t) END;
     dates text := CASE WHEN t.either THEN days || ', or ' || weekdays
         ELSE coalesce(days || ', but only ' || weekdays, days, weekdays) END;

@@ -10,12 +10,15 @@ CREATE FUNCTION recurring.next_occurrence(
     start_at timestamptz DEFAULT NULL, name text DEFAULT NULL
 ) RETURNS timestamptz
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    timing recurring._timing;
 BEGIN
     IF recurring._names_no_instant(schedule) THEN
         RETURN NULL;
     END IF;
     after := coalesce(after, recurring._now());
-    RETURN recurring._next(recurring._parse(schedule, time_zone, name),
+    timing := recurring._parse(schedule, time_zone, name);
+    RETURN recurring._next(recurring._anchored(timing, coalesce(start_at, after)),
         greatest(after, start_at - interval '1 microsecond'), coalesce(start_at, after), NULL);
 END $$;
 COMMENT ON FUNCTION recurring.next_occurrence IS
@@ -26,6 +29,8 @@ CREATE FUNCTION recurring.occurrences(
     time_zone text DEFAULT NULL, start_at timestamptz DEFAULT NULL, name text DEFAULT NULL
 ) RETURNS SETOF timestamptz
 LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    timing recurring._timing;
 BEGIN
     IF (max_count BETWEEN 0 AND 1000000) IS NOT TRUE THEN
         PERFORM recurring._refuse('max_count', max_count::text, 'it must be from 0 to 1000000',
@@ -34,7 +39,8 @@ BEGIN
         RETURN;
     END IF;
     after := coalesce(after, recurring._now());
-    RETURN QUERY SELECT * FROM recurring._series(recurring._parse(schedule, time_zone, name),
+    timing := recurring._parse(schedule, time_zone, name);
+    RETURN QUERY SELECT * FROM recurring._series(recurring._anchored(timing, coalesce(start_at, after)),
         greatest(after, start_at - interval '1 microsecond'), 'infinity', max_count, coalesce(start_at, after), NULL);
 END $$;
 COMMENT ON FUNCTION recurring.occurrences IS
@@ -60,6 +66,9 @@ DECLARE
 BEGIN
     IF recurring._names_no_instant(schedule) THEN
         RETURN NULL;
+    ELSIF octet_length(schedule) <= 65536 AND recurring._is_rrule(schedule) THEN
+        -- Whether the rest of the rule is valid can depend on the zone that it is then given.
+        RETURN (SELECT min(l.zone) FROM recurring._ical_lines(schedule COLLATE "C") l WHERE l.name = 'DTSTART');
     END IF;
     zone := (recurring._parse(schedule, NULL, NULL)).zone;
     -- UTC is also what a schedule gets that names no zone.

@@ -14,6 +14,8 @@ BEGIN
                     ELSE recurring._counted(t.every_days, 'day') END)
         END);
         zone := CASE WHEN t.fixed THEN zone END;
+    ELSIF t.kind = 'rrule' THEN
+        times := recurring._describe_rrule(t.rrule, t.zone);
     ELSE
         times := CASE t.kind WHEN 'cron' THEN recurring._describe_cron_times(t) ELSE concat_ws(', and ',
             recurring._describe_times(t.times), recurring._describe_repeat(t.opens, t.closes, t.every_seconds))
