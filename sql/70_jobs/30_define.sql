@@ -106,11 +106,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION recurring._agent_hint(who name, queue text, handler text) RETURNS text
-LANGUAGE sql STABLE
-RETURN format('Start "pg-recurring agent" as the role %I, serving the queue %s%s.', who, recurring._shown(queue),
-              ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file');
-
 -- Stores a new job and returns its id, or NULL if another transaction has just created one of that name.
 CREATE FUNCTION recurring._create_job(prepared recurring._definitions, paused boolean, source text, at timestamptz)
 RETURNS bigint

@@ -9,9 +9,12 @@ BEGIN
     ELSIF EXISTS (SELECT FROM recurring._installers WHERE installer = NEW.installer) THEN
         RETURN NULL;  -- Restored by the same role: the installation has just put its name here.
     END IF;
-    PERFORM recurring._grant(rolname, may_grant => true) FROM pg_roles WHERE rolname = NEW.installer;
+    PERFORM recurring._grant(rolname, read_only, may_grant => true)
+    FROM pg_roles, unnest('{false, true}'::boolean[]) AS read_only WHERE rolname = NEW.installer;
     RETURN NEW;
 END $$;
 
 CREATE TRIGGER readmit BEFORE INSERT ON recurring._installers
 FOR EACH ROW EXECUTE FUNCTION recurring._readmit_installer();
+-- Also when logical replication brings the row.
+ALTER TABLE recurring._installers ENABLE ALWAYS TRIGGER readmit;

@@ -49,7 +49,9 @@ BEGIN
             LEFT JOIN (SELECT DISTINCT kind, name FROM groups) namesake USING (kind, name)
             JOIN usual u ON u.kind = a.kind AND coalesce(u.name, '') = coalesce(namesake.name, '')
             WHERE a.kind = 'f'
-               OR (a.target, u.privilege) IN (SELECT target, unnest(privileges) FROM recurring._privileges())
+               OR (a.target, u.privilege) IN (SELECT target, unnest(privileges) FROM recurring._privileges(false))
+               OR (a.target, u.privilege) IN (SELECT target, unnest(privileges) FROM recurring._privileges(true))
+                  AND u.may_grant  -- An installer after a restore, who must be able to let readers in.
             GROUP BY a.target, u.privilege, u.may_grant
         ) AS statements (phase, text)
         WHERE noted IS NOT NULL

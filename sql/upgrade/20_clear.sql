@@ -19,7 +19,6 @@ BEGIN
     END LOOP;
 END $$;
 
--- A constraint trigger stays, like any constraint: an earlier upgrade in this transaction may have left it an event.
 CREATE FUNCTION recurring._upgrade_drop_triggers_and_policies(released name[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,11 +26,13 @@ DECLARE
 BEGIN
     FOR statement IN
         SELECT format('DROP %s %I ON %s', o.kind, o.name, t.oid::regclass)
-        FROM (SELECT 'TRIGGER', tgname, tgrelid FROM pg_trigger WHERE tgconstraint = 0
+        FROM (SELECT 'TRIGGER', g.tgname, g.tgrelid FROM pg_trigger g JOIN pg_proc p ON p.oid = g.tgfoid
+              WHERE p.pronamespace = 'recurring'::regnamespace AND p.proname = ANY (released)
               UNION ALL
-              SELECT 'POLICY', polname, polrelid FROM pg_policy) AS o (kind, name, on_table)
+              SELECT 'POLICY', polname, polrelid FROM pg_policy WHERE polname = ANY (released)
+        ) AS o (kind, name, on_table)
         JOIN pg_class t ON t.oid = o.on_table
-        WHERE t.relnamespace = 'recurring'::regnamespace AND ARRAY[t.relname, o.name] <@ released
+        WHERE t.relnamespace = 'recurring'::regnamespace AND t.relname = ANY (released)
     LOOP
         EXECUTE statement;
     END LOOP;

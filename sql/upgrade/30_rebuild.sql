@@ -41,8 +41,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     present constant name[] := ARRAY(
         SELECT relname FROM pg_class WHERE relnamespace = 'recurring'::regnamespace
-        UNION SELECT typname FROM pg_type WHERE typnamespace = 'recurring'::regnamespace
-        UNION SELECT conname FROM pg_constraint WHERE connamespace = 'recurring'::regnamespace);
+        UNION SELECT typname FROM pg_type WHERE typnamespace = 'recurring'::regnamespace);
     source record;
     replaced text[] := '{}';
 BEGIN

@@ -9,7 +9,7 @@ from pg_recurring.base.text import visible
 from pg_recurring.cli.options import dsn_option
 from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
-from pg_recurring.install.statements import install_sql, uninstall_sql
+from pg_recurring.install.statements import BACKUP_NOTE, install_sql, uninstall_sql
 
 print_option = click.option(
     "--print", "print_only", is_flag=True, help="Print the SQL, for a migration tool, and change nothing."
@@ -37,6 +37,9 @@ def install(dsn: str | None, print_only: bool, plain: bool) -> None:
     with connect(dsn) as conn:
         changed = database.install(conn, Scripts(), plain=plain)
         _report("Installed" if changed else "Already installed:", database.require(conn))
+        if changed:
+            roles = ", ".join(database.backup_roles_to_change(conn))
+            click.echo(visible(BACKUP_NOTE + (f" That concerns these roles: {roles}." if roles else "")), err=True)
 
 
 @click.command(

@@ -98,6 +98,18 @@ def uninstall(conn: Connection, scripts: Scripts) -> None:
         ) from error
 
 
+def backup_roles_to_change(conn: Connection) -> list[str]:
+    """The roles that could dump the database if it had no row-level security, and now need a flag or BYPASSRLS."""
+    query = """
+        SELECT rolname FROM pg_catalog.pg_roles
+        WHERE rolcanlogin AND NOT rolsuper AND NOT rolbypassrls
+          AND pg_catalog.pg_has_role(oid, 'pg_read_all_data', 'USAGE')
+          AND NOT pg_catalog.pg_has_role(oid, (SELECT nspowner FROM pg_catalog.pg_namespace
+                                               WHERE nspname = 'recurring'), 'USAGE')
+        ORDER BY rolname"""
+    return [name for (name,) in conn.execute(query)]
+
+
 def _server_has_files(conn: Connection, version: str) -> bool:
     query = "SELECT 1 FROM pg_available_extension_versions WHERE name = 'pg_recurring' AND version = %s"
     return conn.execute(query, [version]).fetchone() is not None

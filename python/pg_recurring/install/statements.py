@@ -9,6 +9,11 @@ import re
 
 from pg_recurring.install.scripts import Scripts
 
+BACKUP_NOTE = (
+    "Its tables have row-level security. A backup by any role but a superuser or the installer now needs BYPASSRLS, "
+    "or pg_read_all_data and pg_dump --enable-row-security."
+)
+
 # The settings are those that CREATE EXTENSION gives a script.
 _RUN_SCRIPT = """\
 -- {title}
@@ -80,7 +85,8 @@ END $$;
 
 
 def install_sql(scripts: Scripts) -> str:
-    return _RUN_SCRIPT.format(title=f"Installs pg_recurring {scripts.version}.", script=scripts.install())
+    title = f"Installs pg_recurring {scripts.version}. {BACKUP_NOTE}"
+    return _RUN_SCRIPT.format(title=title, script=scripts.install())
 
 
 def upgrade_sql(scripts: Scripts, installed: str) -> str:

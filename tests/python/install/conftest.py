@@ -23,7 +23,8 @@ def server():
         cluster.psql("""
             CREATE ROLE app LOGIN; CREATE ROLE "Bob; --" LOGIN; CREATE ROLE bob LOGIN; CREATE ROLE restorer LOGIN;
             CREATE ROLE team; CREATE ROLE carol LOGIN IN ROLE team;
-            CREATE ROLE backup LOGIN BYPASSRLS IN ROLE pg_read_all_data""")
+            CREATE ROLE backup LOGIN BYPASSRLS IN ROLE pg_read_all_data;
+            CREATE ROLE auditor LOGIN IN ROLE pg_read_all_data""")
         yield cluster
 
 

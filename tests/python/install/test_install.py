@@ -37,7 +37,7 @@ def test_both_forms_are_equal(empty, managed):
     for conn in extension, plain:
         database.install(conn, Scripts())
         conn.execute("SELECT recurring.grant_access('bob')")
-    assert ("function", "recurring.grant_access(name)") in catalog.objects(plain)
+    assert ("function", "recurring.grant_access(name,boolean)") in catalog.objects(plain)
     assert catalog.objects(plain) == catalog.objects(extension)
     assert catalog.grants(plain) == catalog.grants(extension)
 
