@@ -51,6 +51,11 @@ COMMANDS = {
         "uninstall": "install:uninstall",
         "completion": "completion:completion",
     },
+    "Roles": {
+        "grant-access": "roles:grant_access",
+        "revoke-access": "roles:revoke_access",
+        "reassign": "roles:reassign",
+    },
     "Moving from other tools": {
         "convert": "convert:convert",
         "import": "convert:import_",

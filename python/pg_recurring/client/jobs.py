@@ -99,11 +99,16 @@ class JobCalls:
         return function("configure", setting=setting, value=value, owner=owner).nothing()
 
     @call
-    def grant_access(self, role: str) -> Statement[None]:
-        """Let a role schedule and run its own jobs."""
-        return function("grant_access", role=role).nothing()
+    def grant_access(self, role: str, read_only: bool | None = None) -> Statement[None]:
+        """Let a role schedule and run its own jobs; or, with `read_only`, see every owner's and change nothing."""
+        return function("grant_access", role=role, read_only=read_only).nothing()
 
     @call
     def revoke_access(self, role: str) -> Statement[None]:
         """Undo grant_access."""
         return function("revoke_access", role=role).nothing()
+
+    @call
+    def reassign(self, old_owner: str, new_owner: str) -> Statement[int]:
+        """Give all of an owner's jobs, runs, history and calendars to another role; returns the number of jobs."""
+        return function("reassign", old_owner=old_owner, new_owner=new_owner).value(int)
