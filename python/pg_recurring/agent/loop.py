@@ -189,6 +189,8 @@ class DatabaseLoop:
             self._register_at = now + _REGISTER_EVERY
         elif self._applier.wanted and not self._applier.busy:
             self._applier.start(self._server_dsn, self._reloaded)
+        elif self._sql.wants_control:
+            await self._sql.use_control(control)
         elif now >= self._claim_at():
             await self._tick_and_claim(control, tick=now >= self._poll_timer.tick_at())
         else:
