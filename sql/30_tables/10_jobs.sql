@@ -51,7 +51,7 @@ CREATE TABLE recurring._definitions (
     max_attempts    integer NOT NULL,
     retry_delay     interval,
     timeout         interval,
-    rerun_lost      boolean NOT NULL,
+    rerun_lost      boolean,
     transactional   boolean,
     jitter          interval,
     except_calendar text,
@@ -67,7 +67,14 @@ CREATE TABLE recurring._definitions (
     in_transaction  boolean NOT NULL,
     shape           text,     -- of a single statement, see _shape; NULL for several
     lane            text COLLATE "C" NOT NULL,  -- who can run it: 'handler', 'sql' (an agent) or 'inline' (work() too)
-    route           text COLLATE "C"            -- lane, queue and handler as one key
+    route           text COLLATE "C",           -- lane, queue and handler as one key
+
+    -- More options. New columns go last, where an upgrade puts them.
+    start_within     interval,
+    after_all        text[] COLLATE "C",  -- sorted, without repeats
+    pause_on_failure boolean,
+    keep_history     interval,
+    reruns           boolean NOT NULL     -- derived: the rerun_lost that is in force
 );
 CREATE UNIQUE INDEX _definitions_key ON recurring._definitions (definition_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._definitions REPLICA IDENTITY USING INDEX _definitions_key;
@@ -92,7 +99,7 @@ CREATE TABLE recurring._jobs (
     paused        boolean NOT NULL,
     blocked       boolean NOT NULL,      -- due, but waiting for an unfinished run, whose wake-up will clear this
     disposable    boolean NOT NULL,      -- a one-off job with a start_at, which pruning removes in the end
-    passive       boolean NOT NULL,      -- manual, or "after" another: it has no cursor, and never finishes
+    passive       boolean NOT NULL,      -- manual, or a follower: it has no cursor, and never finishes
     owner         name NOT NULL,
     name          text COLLATE "C" NOT NULL,
     source        text COLLATE "C",
@@ -100,14 +107,21 @@ CREATE TABLE recurring._jobs (
     on_failure    text COLLATE "C",
     calendar      text COLLATE "C",
     ran_ahead     timestamptz[],         -- sorted; occurrences that ran early, under a wrong clock or an older calendar
-    tick_error    text                   -- why the last tick could not evaluate the schedule
+    tick_error    text,                  -- why the last tick could not evaluate the schedule
+    after_all     text[] COLLATE "C",
+    keep_history  interval,
+    paused_until  timestamptz,           -- while paused: when a tick resumes it
+    paused_by_run bigint                 -- while paused: the failed run, if pause_on_failure did it
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;
 CREATE UNIQUE INDEX _jobs_by_name ON recurring._jobs (name, owner) WHERE name IS NOT NULL;
 CREATE INDEX _jobs_due ON recurring._jobs (owner, due_at) WHERE NOT paused AND NOT blocked AND run_count < max_runs;
 CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS NOT NULL;
-CREATE INDEX _jobs_by_after ON recurring._jobs (after, owner) WHERE after IS NOT NULL;
+CREATE INDEX _jobs_joining ON recurring._jobs (owner) WHERE after_all IS NOT NULL;
+CREATE INDEX _jobs_with_own_retention ON recurring._jobs (owner, job_id) WHERE keep_history IS NOT NULL;
+CREATE INDEX _jobs_to_resume ON recurring._jobs (owner, paused_until) WHERE paused_until IS NOT NULL;
+CREATE INDEX _jobs_paused_by_failure ON recurring._jobs (owner) WHERE paused_by_run IS NOT NULL;
 CREATE INDEX _jobs_by_on_failure ON recurring._jobs (on_failure, owner) WHERE on_failure IS NOT NULL;
 CREATE INDEX _jobs_by_calendar ON recurring._jobs (calendar, owner) WHERE calendar IS NOT NULL;
 CREATE INDEX _jobs_in_error ON recurring._jobs (owner) WHERE tick_error IS NOT NULL;

@@ -4,7 +4,8 @@ CREATE TABLE recurring._owners (
     paused       boolean NOT NULL DEFAULT false,
     test_clock   boolean NOT NULL DEFAULT false,
     keep_forever boolean NOT NULL DEFAULT false,
-    keep_history interval
+    keep_history interval,
+    on_problem   text COLLATE "C"  -- the job that is told when problems appear in health, or clear
 );
 
 -- How far the background work of ticks has come, and what pruning has removed.

@@ -129,3 +129,21 @@ BEGIN
         RETURN NULL;
     END;
 END $$;
+
+-- Whether a job by default runs what fell due during a pause.
+CREATE FUNCTION recurring._catches_up(rule recurring._rule) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (rule).missed = 'all' OR recurring._is_one_off(rule);
+
+-- Where a job's cursor will be once its paused_until has come.
+CREATE FUNCTION recurring._cursor_after_pause(job recurring._jobs, rule recurring._rule) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF recurring._catches_up(rule) OR (job.due_at < job.paused_until) IS NOT TRUE THEN
+        RETURN job.next_run_at;
+    END IF;
+    RETURN recurring._first_after(rule, job.paused_until - rule.shift - interval '1 microsecond',
+                                  recurring._holidays(job.owner, rule.calendar));
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;  -- the server no longer knows the job's zone
+END $$;

@@ -22,3 +22,7 @@ END $$;
 CREATE FUNCTION recurring._next_run_json(next_run_at timestamptz) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN jsonb_build_object('next_run_at', recurring._instant_text(next_run_at));
+
+CREATE FUNCTION recurring._pause_json(paused boolean, paused_until timestamptz) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN jsonb_strip_nulls(jsonb_build_object('paused', paused, 'paused_until', recurring._instant_text(paused_until)));

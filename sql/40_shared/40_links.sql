@@ -1,47 +1,36 @@
--- Finding and locking jobs by name, and checking links. A link is a name in another job's "after" or "on_failure".
--- A job with "after" is called a follower, and the job that it names is its leader.
+-- Links between jobs. A job with "after" or "after_all" is called a follower, and the jobs that it names there are its
+-- leaders. A follower with "after_all" is a join. A job may also name another in "on_failure".
 
-CREATE FUNCTION recurring._refuse_job(field text, job_name text, who name) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    PERFORM recurring._refuse(field, job_name, format('%I has no such job', who),
-        'recurring.jobs lists the jobs and their owners. For another role''s job, give owner.', '42704');
-END $$;
+CREATE FUNCTION recurring._leaders(job recurring._jobs) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN (job).after IS NULL THEN (job).after_all ELSE ARRAY[(job).after] END;
 
--- Locks a job against ticks and other changes.
-CREATE FUNCTION recurring._lock_job(who name, job_name text) RETURNS recurring._jobs
+-- The ids of a job's followers. Every success asks this, and it is inlined as one index probe.
+CREATE FUNCTION recurring._followers(who name, leader text) RETURNS SETOF bigint
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT l.job_id FROM recurring._links l WHERE l.leader = _followers.leader AND l.owner = who;
+END;
+
+-- Brings _links up to date with a locked job's new leaders. NULL stands for none.
+CREATE FUNCTION recurring._relink(job recurring._jobs, old_leaders text[], new_leaders text[]) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    job recurring._jobs;
 BEGIN
-    SELECT * INTO job FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who FOR NO KEY UPDATE;
-    IF NOT FOUND THEN
-        PERFORM recurring._refuse_job('name', job_name, who);
-    END IF;
-    RETURN job;
+    DELETE FROM recurring._links l WHERE l.leader = ANY (old_leaders) AND l.owner = job.owner AND l.job_id = job.job_id;
+    INSERT INTO recurring._links (owner, leader, job_id) SELECT job.owner, unnest(new_leaders), job.job_id;
 END $$;
 
--- Locks a job against removal only. Ticks go on.
-CREATE FUNCTION recurring._lock_against_removal(who name, job_name text, field text) RETURNS recurring._jobs
-LANGUAGE plpgsql AS $$
-DECLARE
-    job recurring._jobs;
-BEGIN
-    SELECT * INTO job FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who FOR KEY SHARE;
-    IF NOT FOUND THEN
-        PERFORM recurring._refuse_job(field, job_name, who);
-    END IF;
-    RETURN job;
-END $$;
-
--- A job that names this one in "after" or "on_failure", if there is any.
+-- Something that names a job, and so keeps it from being removed, in the words of an error. NULL if nothing does.
 CREATE FUNCTION recurring._named_by(who name, job_name text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(
-        (SELECT j.name FROM recurring._jobs j WHERE j.after = job_name AND j.owner IS NOT DISTINCT FROM who LIMIT 1),
-        (SELECT j.name FROM recurring._jobs j WHERE j.on_failure = job_name AND j.owner IS NOT DISTINCT FROM who
-         LIMIT 1));
+        (SELECT (SELECT 'the job ' || recurring._shown(j.name) FROM recurring._jobs j
+                 WHERE j.job_id = follower_id AND j.owner = who)
+         FROM recurring._followers(who, job_name) follower_id LIMIT 1),
+        (SELECT 'the job ' || recurring._shown(j.name) FROM recurring._jobs j
+         WHERE j.on_failure = job_name AND j.owner IS NOT DISTINCT FROM who LIMIT 1),
+        (SELECT 'the setting on_problem' FROM recurring._owners o WHERE o.owner = who AND o.on_problem = job_name));
 END $$;
 
 CREATE FUNCTION recurring._check_not_named(who name, removed text) RETURNS void
@@ -50,12 +39,13 @@ DECLARE
     other text := recurring._named_by(who, removed);
 BEGIN
     IF other IS NOT NULL THEN
-        PERFORM recurring._refuse('name', removed, format('the job %s still names it', recurring._shown(other)),
-            'Unschedule that job first, or change its after or on_failure.', '2BP01');
+        PERFORM recurring._refuse('name', removed, other || ' still names it',
+            'First unschedule each job that names it, or change the after, after_all, on_failure or on_problem.',
+            '2BP01');
     END IF;
 END $$;
 
--- Jobs that were removed from some time on, and that others still name.
+-- Jobs that were removed from some time on, and that are still named.
 CREATE FUNCTION recurring._removed_but_named(who name, since timestamptz) RETURNS SETOF text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -66,73 +56,81 @@ BEGIN
       AND (SELECT true FROM recurring._jobs j WHERE j.name = c.job AND j.owner = who) IS NULL;
 END $$;
 
--- The followers that are in a cycle or behind one: those that no chain leads to from a job without a leader.
--- One pass finds them all, however long the chains are.
+-- The followers that are in a cycle or behind one. They are what a topological sort leaves over (Kahn's algorithm),
+-- which reads each link once however long the chains are.
 CREATE FUNCTION recurring._followers_in_cycles(who name) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
+DECLARE
+    job_ids bigint[];     -- of all followers, in order
+    names text[];
+    unsorted integer[];   -- for each, how many of its leaders have not been sorted yet
+    sorted text[];
+    done integer := 0;
+    n integer;
 BEGIN
     PERFORM pg_advisory_xact_lock(recurring._lock_key('links', who));
-    RETURN QUERY
-    WITH RECURSIVE follower AS MATERIALIZED (
-        SELECT j.name, j.after FROM recurring._jobs j WHERE j.after IS NOT NULL AND j.owner IS NOT DISTINCT FROM who
-    ), reached(name) AS (
-        (SELECT f.after FROM follower f EXCEPT SELECT f.name FROM follower f)
-        UNION ALL
-        SELECT j.name FROM reached r, LATERAL (
-            SELECT j.name FROM recurring._jobs j WHERE j.after = r.name AND j.owner IS NOT DISTINCT FROM who OFFSET 0) j
-    )
-    SELECT f.name COLLATE "default" FROM follower f EXCEPT SELECT r.name COLLATE "default" FROM reached r;
+    WITH link AS MATERIALIZED (
+        SELECT l.leader, l.job_id,
+               (SELECT j.name FROM recurring._jobs j WHERE j.job_id = l.job_id AND j.owner = who) AS follower
+        FROM recurring._links l WHERE l.leader > '' AND l.owner = who)
+    SELECT array_agg(f.job_id ORDER BY f.job_id), array_agg(f.follower ORDER BY f.job_id),
+           array_agg(f.leaders ORDER BY f.job_id),
+           ARRAY(SELECT l.leader FROM link l EXCEPT SELECT l.follower FROM link l)
+    INTO job_ids, names, unsorted, sorted
+    FROM (SELECT l.job_id, l.follower, count(*) AS leaders FROM link l GROUP BY l.job_id, l.follower) f;
+
+    WHILE done < cardinality(sorted) LOOP
+        done := done + 1;
+        FOREACH n IN ARRAY ARRAY(SELECT width_bucket(id, job_ids) FROM recurring._followers(who, sorted[done]) id) LOOP
+            unsorted[n] := unsorted[n] - 1;
+            IF unsorted[n] = 0 THEN
+                sorted := sorted || names[n];
+            END IF;
+        END LOOP;
+    END LOOP;
+    RETURN QUERY SELECT f.name COLLATE "default" FROM unnest(names, unsorted) f(name, leaders) WHERE f.leaders > 0;
+END $$;
+
+-- A job's leaders, locked against change.
+CREATE FUNCTION recurring._lock_leaders_of(who name, job_name text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT recurring._leaders(j) FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who FOR SHARE);
 END $$;
 
 -- Checks that the jobs named by a stored job exist, and keeps them from being removed until this transaction ends.
--- With "walk", it also follows the chain of leaders to look for a cycle.
-CREATE FUNCTION recurring._check_links(who name, job_name text, leader text, reporter text, walk boolean DEFAULT true)
-RETURNS void
+-- With "walk", it also goes up through the leaders to look for a cycle.
+CREATE FUNCTION recurring._check_links(who name, job_name text, walk boolean DEFAULT true) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    walker text := leader;
-    marker text := job_name;
-    steps bigint := 0;
+    job CONSTANT recurring._jobs := (SELECT j FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who);
+    field CONSTANT text := CASE WHEN job.after IS NULL THEN 'after_all' ELSE 'after' END;
+    leaders CONSTANT text[] := recurring._leaders(job);
 BEGIN
-    IF reporter IS NOT NULL THEN
-        PERFORM recurring._lock_against_removal(who, reporter, 'on_failure');
+    IF job.on_failure IS NOT NULL THEN
+        PERFORM recurring._lock_against_removal(who, job.on_failure, 'on_failure');
     END IF;
-    IF leader IS NULL THEN
+    IF leaders IS NULL THEN
         RETURN;
     END IF;
-    PERFORM recurring._lock_against_removal(who, leader, 'after');
+    PERFORM recurring._lock_against_removal(who, leader, field) FROM unnest(leaders) leader;
     -- A new job that nothing follows closes no cycle. An older one may be gaining a follower in another transaction.
-    IF NOT walk OR recurring._named_by(who, job_name) IS NULL AND (
-        SELECT (recurring._definition(j)).previous_id IS NULL FROM recurring._jobs j
-        WHERE j.name = job_name AND j.owner = who)
-    THEN
+    IF NOT walk OR NOT EXISTS (SELECT FROM recurring._followers(who, job_name))
+                   AND (recurring._definition(job)).previous_id IS NULL THEN
         RETURN;
     END IF;
 
-    -- Two transactions could each add half of a cycle; the locks make one wait for the other, or fail. The marker
-    -- (Brent's algorithm) ends a walk that has run into a cycle of other jobs, which their own checks report.
+    -- Two transactions could each add half of a cycle; the locks make one wait for the other, or fail.
     PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('links', who));
-    WHILE walker IS NOT NULL AND walker <> marker AND walker <> job_name LOOP
-        steps := steps + 1;
-        marker := CASE WHEN steps & (steps - 1) = 0 THEN walker ELSE marker END;
-        walker := (SELECT j.after FROM recurring._jobs j WHERE j.name = walker AND j.owner = who FOR SHARE);
-    END LOOP;
-    IF walker = job_name THEN
-        PERFORM recurring._refuse('after', leader, format('it makes a cycle back to %s', recurring._shown(job_name)),
+    IF job_name IN (
+        WITH RECURSIVE upstream(name) AS (
+            SELECT unnest(leaders) COLLATE "C"
+            UNION
+            SELECT unnest(recurring._lock_leaders_of(who, u.name)) FROM upstream u)
+        SELECT u.name FROM upstream u)
+    THEN
+        PERFORM recurring._refuse(field, coalesce(job.after, leaders::text),
+            format('it makes a cycle back to %s', recurring._shown(job_name)),
             'The first job of a chain needs a schedule, or ''@manual''.');
     END IF;
-END $$;
-
--- A calendar's dates. The lock makes set_calendar wait until it can see the job that the caller is storing.
-CREATE FUNCTION recurring._lock_calendar(who name, calendar text) RETURNS date[]
-LANGUAGE plpgsql STRICT AS $$
-DECLARE
-    holidays date[];
-BEGIN
-    SELECT c.dates INTO holidays FROM recurring._calendars c WHERE c.name = calendar AND c.owner = who FOR SHARE;
-    IF NOT FOUND THEN
-        PERFORM recurring._refuse('except_calendar', calendar, format('%I has no such calendar', who),
-            'Create it with recurring.set_calendar. recurring.calendars lists them.', '42704');
-    END IF;
-    RETURN holidays;
 END $$;

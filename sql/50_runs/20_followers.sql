@@ -1,6 +1,6 @@
--- The runs that another run's end sets off: "after" and "on_failure".
+-- The runs that another run's end sets off: "after", "after_all" and "on_failure".
 
--- Whether start_at, end_at and except_calendar let an "after" job run for an instant.
+-- Whether start_at, end_at and except_calendar let a follower run for an instant.
 CREATE FUNCTION recurring._follows_at(follower recurring._jobs, instant timestamptz) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -12,13 +12,53 @@ BEGIN
               <> ALL (coalesce(recurring._holidays(d.owner, d.except_calendar), '{}')));
 END $$;
 
-CREATE FUNCTION recurring._start_followers(who name, leader text, run_for timestamptz, is_backfill boolean, at timestamptz)
-RETURNS void
+-- Passes a leader's success on to one follower. A plain follower gets its run, and a join an arrival: see 25_joins.
+CREATE FUNCTION recurring._follow(
+    follower recurring._jobs, leader text, run_for timestamptz, backfilled boolean, at timestamptz
+) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM recurring._add_run(j, 'after', run_for, at, backfilled => is_backfill)
+    IF NOT recurring._follows_at(follower, run_for) THEN
+        RETURN;
+    ELSIF follower.after_all IS NULL THEN
+        PERFORM recurring._add_run(follower, 'after', run_for, at, backfilled => backfilled);
+        RETURN;
+    END IF;
+    INSERT INTO recurring._arrivals (owner, job_id, scheduled_for, leader, is_backfill, arrived_at)
+    VALUES (follower.owner, follower.job_id, run_for, leader, backfilled, at);
+    INSERT INTO recurring._wakeups (owner, job) VALUES (follower.owner, follower.name);
+    PERFORM recurring._wake_agents();
+END $$;
+
+CREATE FUNCTION recurring._start_followers(
+    who name, leader text, run_for timestamptz, is_backfill boolean, at timestamptz
+) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._follow(j, leader, run_for, is_backfill, at)
     FROM recurring._jobs j
-    WHERE j.after = leader AND j.owner IS NOT DISTINCT FROM who AND recurring._follows_at(j, run_for);
+    WHERE j.job_id = ANY (ARRAY(SELECT id FROM recurring._followers(who, leader) id)) AND j.owner = who;
+END $$;
+
+-- For a backfill: up to max_count instants in a closed range for which all of a follower's leaders have succeeded.
+-- Those with a new arrival are left out, because the next tick is about to give them their run.
+CREATE FUNCTION recurring._follower_occurrences(
+    follower recurring._jobs, since timestamptz, until timestamptz, max_count integer
+) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    leaders CONSTANT text[] := recurring._leaders(follower);
+BEGIN
+    RETURN ARRAY(
+        SELECT h.scheduled_for FROM recurring._history h
+        WHERE h.job = ANY (leaders) AND h.owner = follower.owner AND h.state = 'succeeded' AND NOT h.no_followups
+          AND h.scheduled_for BETWEEN since AND until
+        GROUP BY h.scheduled_for
+        HAVING count(DISTINCT h.job) = cardinality(leaders) AND recurring._follows_at(follower, h.scheduled_for)
+        EXCEPT
+        SELECT a.scheduled_for FROM recurring._arrivals a
+        WHERE a.job_id = follower.job_id AND a.owner = follower.owner AND NOT a.checked
+        LIMIT max_count);
 END $$;
 
 -- The settings fix how the failed run's times are written in JSON.

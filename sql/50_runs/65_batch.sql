@@ -19,12 +19,6 @@ BEGIN ATOMIC
     WHERE r.running_id = claimed_run AND r.owner = who AND r.token = claimed_token;
 END;
 
-CREATE FUNCTION recurring._followers(who name, leader text) RETURNS SETOF recurring._jobs
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT * FROM recurring._jobs j WHERE j.after = leader AND j.owner IS NOT DISTINCT FROM who;
-END;
-
 -- Records a success in the general way, followers and all.
 CREATE FUNCTION recurring._succeed(claimed_run bigint, claimed_token uuid, output text, began timestamptz) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -63,6 +63,10 @@ BEGIN
     IF recurring._is_ahead(job.since, start_at, at) THEN
         IF start_at IS NULL AND rule.anchor > at THEN
             present.anchor := date_trunc('second', at);
+            IF (rule.timing).kind = 'rrule' THEN
+                present.timing := recurring._anchored(
+                    recurring._parse((recurring._definition(job)).schedule, rule.zone, job.name), present.anchor);
+            END IF;
             UPDATE recurring._definitions d SET rule = present
             WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
         END IF;

@@ -10,6 +10,7 @@ CREATE TYPE recurring._step AS (
     advance       recurring._advance,
     overlap_first timestamptz,  -- the closed range of occurrences that overlap => 'skip' drops
     overlap_last  timestamptz,
+    late          boolean,      -- advance skips its range because of start_within, and not because of "missed"
     shift         interval,     -- its share of its jitter
     has_runs      boolean,      -- it has unfinished runs
     blocked       boolean,      -- its occurrences must wait for one of them
@@ -39,13 +40,14 @@ END $$;
 --   'resume'  the end of a pause: all that is due is skipped
 --   'drop'    a removal: the same, and also what only waits for its jitter
 CREATE FUNCTION recurring._plan_job(
-    job recurring._jobs, rule recurring._rule, overlap text, has_runs boolean, purpose text, at timestamptz,
-    max_count integer
+    job recurring._jobs, rule recurring._rule, overlap text, start_within interval, has_runs boolean, purpose text,
+    at timestamptz, max_count integer
 ) RETURNS recurring._step
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     step recurring._step;
     advance recurring._advance;
+    late recurring._advance;
     holidays date[] := recurring._holidays(job.owner, rule.calendar);
     first timestamptz := job.next_run_at;
     horizon timestamptz := CASE WHEN purpose IN ('flush', 'drop') THEN at ELSE at - rule.shift END;
@@ -54,13 +56,15 @@ DECLARE
     overlapped timestamptz;
     ran timestamptz;
 BEGIN
-    IF NOT recurring._is_occurrence(rule, first, holidays) THEN
+    IF job.paused AND purpose = 'tick' THEN  -- pending() is looking past the end of a pause
+        first := recurring._cursor_after_pause(job, rule);
+    ELSIF NOT recurring._is_occurrence(rule, first, holidays) THEN
         step.stale := first;
         first := recurring._expected_next(job, rule, holidays);
     END IF;
     advance.following := first;
 
-    IF has_runs AND overlap <> 'allow' AND policy <> 'none' THEN
+    IF has_runs AND overlap IN ('wait', 'skip') AND policy <> 'none' THEN
         blocked_since := recurring._blocked_since(job.owner, job.name, rule.missed);
     END IF;
     IF overlap = 'skip' AND policy <> 'none' THEN
@@ -82,9 +86,21 @@ BEGIN
         advance.skip_first := NULL;
         first := advance.following;
     END IF;
+    IF first <= horizon AND first < at - start_within AND policy <> 'none' THEN
+        late := recurring._advance_over(
+            rule, 'none', first, least(horizon, at - start_within - interval '1 microsecond'), at, 0, holidays);
+        advance := late;
+        first := late.following;
+    END IF;
     IF first <= horizon AND (blocked_since IS NULL OR purpose = 'flush') THEN
         advance := recurring._advance_over(
             rule, policy, first, horizon, at, least(max_count, job.max_runs - job.run_count)::integer, holidays);
+    END IF;
+    -- A step has one skipped range. If "missed" skips some of those that are not late, it would have skipped all.
+    IF late.skip_first IS NOT NULL THEN
+        advance.skip_first := late.skip_first;
+        advance.skip_last := coalesce(advance.skip_last, late.skip_last);
+        step.late := advance.skip_last = late.skip_last;
     END IF;
 
     step.advance := advance;
@@ -110,18 +126,21 @@ DECLARE
 BEGIN
     FOR due IN
         SELECT j AS job, j.ctid AS job_row, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap,
+               d.start_within,
                (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
                    IS NOT NULL AS has_runs,
-               d.overlap = 'skip' OR j.ran_ahead IS NOT NULL OR j.max_runs - j.run_count < max_count AS needs_own_plan
+               d.overlap = 'skip' OR d.start_within IS NOT NULL OR j.paused OR j.ran_ahead IS NOT NULL
+                   OR j.max_runs - j.run_count < max_count AS needs_own_plan
         FROM recurring._jobs j,
-             LATERAL (SELECT d.rule, d.rule_hash, d.overlap FROM recurring._definitions d
+             LATERAL (SELECT d.rule, d.rule_hash, d.overlap, d.start_within FROM recurring._definitions d
                       WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
         WHERE j.job_id = ANY (job_ids) AND j.owner = who
         ORDER BY d.rule_hash, j.next_run_at, j.job_id
     LOOP
         IF (NOT due.has_runs AND NOT due.needs_own_plan AND due.next_run_at = shared_cursor AND due.rule *= shared_rule)
            IS NOT TRUE THEN
-            step := recurring._plan_job(due.job, due.rule, due.overlap, due.has_runs, purpose, at, max_count);
+            step := recurring._plan_job(
+                due.job, due.rule, due.overlap, due.start_within, due.has_runs, purpose, at, max_count);
             step.has_runs := due.has_runs;
             step.shift := (due.rule).shift;
             shared_rule := due.rule;

@@ -21,6 +21,9 @@ BEGIN
                  LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who OFFSET 0) j
             WHERE e.owner = who AND e.wake_at <= as_of
               AND j.blocked AND j.due_at <= as_of AND NOT j.paused AND j.run_count < j.max_runs
+            UNION ALL
+            SELECT j.job_id, j.name, j.next_run_at, false FROM recurring._jobs j
+            WHERE j.owner = who AND j.paused_until <= as_of AND j.run_count < j.max_runs
             OFFSET 0) j
         WHERE (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
     )

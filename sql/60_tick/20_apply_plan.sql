@@ -22,7 +22,7 @@ BEGIN
 
     WITH step AS (
         SELECT s.job_id, s.definition_id, s.job, s.overlap_first, s.overlap_last, s.shift, s.has_runs, s.blocked,
-               s.stale, s.error, (s.advance).*,
+               s.late, s.stale, s.error, (s.advance).*,
                -- Joining by row address leaves the planner no bad choice. _withdraw may have moved the row.
                CASE WHEN s.has_runs
                     THEN (SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
@@ -71,7 +71,7 @@ BEGIN
         SELECT who, s.job_id, s.job, s.overlap_first, s.overlap_last, 'overlap', at
         FROM unusual s WHERE s.overlap_first IS NOT NULL
         UNION ALL
-        SELECT who, s.job_id, s.job, s.skip_first, s.skip_last, skip_reason, at
+        SELECT who, s.job_id, s.job, s.skip_first, s.skip_last, CASE WHEN s.late THEN 'late' ELSE skip_reason END, at
         FROM unusual s WHERE s.skip_first IS NOT NULL
     ), repaired AS (
         INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, new_value)

@@ -1,7 +1,7 @@
 -- When each kind of a tick's work next falls due. An idle tick costs only this one query.
 CREATE FUNCTION recurring._agenda(
     who name, OUT lease_at timestamptz, OUT wakeup_at timestamptz, OUT job_at timestamptz, OUT paused boolean,
-    OUT swept_at timestamptz, OUT sweep_at timestamptz
+    OUT resume_at timestamptz, OUT swept_at timestamptz, OUT sweep_at timestamptz
 )
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -12,8 +12,10 @@ BEGIN
             WHERE j.owner = who AND j.due_at IS NOT NULL AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
             ORDER BY j.due_at LIMIT 1),
            (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS TRUE,
+           (SELECT j.paused_until FROM recurring._jobs j WHERE j.owner = who AND j.paused_until IS NOT NULL
+            ORDER BY j.paused_until LIMIT 1),
            s.swept_at, coalesce(s.next_sweep_at, '-infinity')
-    INTO lease_at, wakeup_at, job_at, paused, swept_at, sweep_at
+    INTO lease_at, wakeup_at, job_at, paused, resume_at, swept_at, sweep_at
     FROM (SELECT) one LEFT JOIN recurring._sweeps s ON s.owner = who;
 END $$;
 
@@ -33,11 +35,14 @@ BEGIN
     IF agenda.lease_at <= at THEN
         lost := recurring._recover(who, at);
     END IF;
-    IF agenda.wakeup_at <= at OR lost > 0 THEN
+    IF agenda.resume_at <= at THEN
+        PERFORM recurring._end_timed_pauses(who, at);
+    END IF;
+    IF least(agenda.wakeup_at, agenda.resume_at) <= at OR lost > 0 THEN
         PERFORM recurring._process_wakeups(who, at);
     END IF;
 
-    IF NOT agenda.paused AND least(agenda.job_at, agenda.wakeup_at, agenda.lease_at) <= at THEN
+    IF NOT agenda.paused AND least(agenda.job_at, agenda.wakeup_at, agenda.lease_at, agenda.resume_at) <= at THEN
         -- The jobs are locked in one statement and planned in the next. Only a snapshot that is taken after the lock
         -- shows everything that the lock's last holder did.
         job_ids := ARRAY(
@@ -75,7 +80,7 @@ DECLARE
     agenda record := recurring._agenda(current_user);
     at CONSTANT timestamptz := recurring._now();
     wake timestamptz := least(at + recurring._duration('longest', longest, true), agenda.lease_at, agenda.wakeup_at,
-                              agenda.sweep_at, CASE WHEN NOT agenda.paused THEN agenda.job_at END);
+                              agenda.resume_at, agenda.sweep_at, CASE WHEN NOT agenda.paused THEN agenda.job_at END);
 BEGIN
     RETURN greatest(wake, at) - at;
 END $$;

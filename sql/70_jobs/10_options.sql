@@ -22,13 +22,17 @@ BEGIN ATOMIC
            ('max_attempts',     'integer',  '1'),
            ('retry_delay',      'duration', NULL),
            ('timeout',          'duration', NULL),
-           ('rerun_lost',       'boolean',  'true'),
+           ('rerun_lost',       'boolean',  NULL),
            ('transactional',    'boolean',  NULL),
            ('jitter',           'duration', NULL),
            ('except_calendar',  'text',     NULL),
            ('after',            'text',     NULL),
            ('on_failure',       'text',     NULL),
-           ('comment',          'text',     NULL);
+           ('comment',          'text',     NULL),
+           ('start_within',     'duration', NULL),
+           ('after_all',        'names',    NULL),
+           ('pause_on_failure', 'boolean',  'false'),
+           ('keep_history',     'duration', NULL);
 END;
 
 -- The defaults that are not NULL, as {"option": value}.
@@ -81,5 +85,7 @@ BEGIN
     d.time_zone := stored.time_zone;
     d.transactional := stored.transactional;
     d.rule := stored.rule;
+    -- Leaving rerun_lost out changes nothing if "reruns" stays the same. Giving it does, as it outlasts later edits.
+    d.rerun_lost := coalesce(d.rerun_lost, stored.rerun_lost);
     RETURN d IS NOT DISTINCT FROM stored AND (prepared.rule).zone = (stored.rule).zone;
 END $$;

@@ -5,7 +5,7 @@
 CREATE FUNCTION recurring._prepare_action(INOUT d recurring._definitions)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    statements text[];
+    read record;
 BEGIN
     IF d.sql IS NOT NULL AND d.handler IS NOT NULL THEN
         PERFORM recurring._refuse('handler', d.handler, 'sql is given too', 'Give either sql or handler.');
@@ -15,8 +15,6 @@ BEGIN
         PERFORM recurring._refuse('sql', d.sql, 'it is longer than 1 MiB', 'Put it in a function, and call that.');
     ELSIF d.priority IS NULL THEN
         PERFORM recurring._refuse('priority', NULL, 'it must be a number', 'Leave it out for 100. Lower starts first.');
-    ELSIF d.rerun_lost IS NULL THEN
-        PERFORM recurring._refuse('rerun_lost', NULL, 'it must be true or false', 'Leave it out for true.');
     END IF;
     IF d.args IS NOT NULL THEN
         PERFORM recurring._check_args(d.args);
@@ -33,24 +31,52 @@ BEGIN
     IF d.timeout IS NOT NULL THEN
         d.timeout := recurring._duration('timeout', d.timeout, false);
     END IF;
+    IF d.start_within IS NOT NULL THEN
+        d.start_within := recurring._duration('start_within', d.start_within, false);
+    END IF;
 
     IF d.handler IS NOT NULL THEN
         PERFORM recurring._check_label('handler', d.handler);
-        IF d.transactional THEN
-            PERFORM recurring._refuse('transactional', 'true', 'a handler runs outside the database',
-                'Leave it out, or give sql.');
-        END IF;
-        d.in_transaction := false;
+        d.in_transaction := d.transactional IS TRUE;
         d.lane := 'handler';
-        RETURN;
+    ELSE
+        read := recurring._read_sql(d.sql, d.transactional);
+        d.shape := read.shape;
+        d.in_transaction := read.in_transaction;
+        d.lane := CASE WHEN read.needs_agent OR d.timeout IS NOT NULL THEN 'sql' ELSE 'inline' END;
     END IF;
-    statements := recurring._statements(d.sql);
-    IF cardinality(statements) = 0 THEN
-        PERFORM recurring._refuse('sql', d.sql, 'it holds no statement', 'Give the SQL to run.');
+    -- A lost attempt may be done in part. Trying again is safe only if it was rolled back, or is declared repeatable.
+    d.reruns := coalesce(d.rerun_lost, d.in_transaction OR d.max_attempts > 1);
+END $$;
+
+-- Prepares the options that name other jobs, or a calendar. Whether those exist is checked once the job is stored.
+CREATE FUNCTION recurring._prepare_links(INOUT d recurring._definitions)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    field CONSTANT text := CASE WHEN d.after_all IS NULL THEN 'after' ELSE 'after_all' END;
+    leaders CONSTANT text := coalesce(d.after_all::text, d.after);
+BEGIN
+    IF d.after IS NOT NULL AND d.after_all IS NOT NULL THEN
+        PERFORM recurring._refuse(field, leaders, 'after is given too', 'Name all the jobs in after_all.');
+    ELSIF leaders IS NOT NULL AND d.schedule IS NOT NULL THEN
+        PERFORM recurring._refuse(field, leaders, 'a schedule is given too',
+            format('Give either schedule or %s.', field));
+    ELSIF leaders IS NOT NULL AND d.max_runs IS NOT NULL THEN
+        PERFORM recurring._refuse('max_runs', d.max_runs::text,
+            format('a job with "%s" has no scheduled runs to count', field),
+            'Set max_runs on the first job of the chain.');
+    ELSIF cardinality(d.after_all) NOT BETWEEN 1 AND 1000 OR array_ndims(d.after_all) > 1 THEN
+        PERFORM recurring._refuse(field, leaders, 'it must be a list of 1 to 1,000 names',
+            'Give an array such as ''{load,clean}'', or leave it out.');
     END IF;
-    d.shape := CASE WHEN cardinality(statements) = 1 THEN recurring._shape(statements[1]) END;
-    d.in_transaction := coalesce(d.transactional, recurring._transactional(d.sql));
-    d.lane := CASE WHEN d.in_transaction AND d.timeout IS NULL THEN 'inline' ELSE 'sql' END;
+    PERFORM recurring._check_name(n.field, n.given)
+    FROM (VALUES ('after', d.after), ('on_failure', d.on_failure), ('except_calendar', d.except_calendar))
+         n(field, given)
+    WHERE n.given IS NOT NULL;
+    IF d.after_all IS NOT NULL THEN
+        PERFORM recurring._check_name(field, leader) FROM unnest(d.after_all) leader;
+        d.after_all := ARRAY(SELECT DISTINCT unnest(d.after_all) COLLATE "C" ORDER BY 1);
+    END IF;
 END $$;
 
 -- Prepares a job's definition. No check depends on the present time, so declaring a job again never fails.
@@ -68,25 +94,26 @@ BEGIN
     ELSIF (d.missed IN ('latest', 'all', 'skip')) IS NOT TRUE THEN
         PERFORM recurring._refuse('missed', d.missed, 'there is no such policy',
             'Use ''latest'', ''all'' or ''skip''.');
-    ELSIF (d.overlap IN ('wait', 'skip', 'allow')) IS NOT TRUE THEN
+    ELSIF (d.overlap IN ('wait', 'skip', 'allow', 'replace')) IS NOT TRUE THEN
         PERFORM recurring._refuse('overlap', d.overlap, 'there is no such policy',
-            'Use ''wait'', ''skip'' or ''allow''.');
+            'Use ''wait'', ''skip'', ''allow'' or ''replace''.');
+    ELSIF d.overlap = 'replace' AND d.missed = 'all' THEN
+        PERFORM recurring._refuse('overlap', d.overlap, 'it cancels older runs, and missed => ''all'' asks for each',
+            'Leave missed out, or use overlap => ''wait''.');
+    ELSIF d.jitter >= d.start_within THEN
+        PERFORM recurring._refuse('start_within', recurring._duration_text(d.start_within),
+            format('jitter may delay each run by %s, so that none could start', recurring._duration_text(d.jitter)),
+            'Make start_within longer than jitter.');
+    ELSIF d.pause_on_failure IS NULL THEN
+        PERFORM recurring._refuse('pause_on_failure', NULL, 'it must be true or false', 'Leave it out for false.');
     ELSIF d.end_at < d.start_at THEN
         PERFORM recurring._refuse('end_at', d.end_at::text, format('it is before start_at, %s', d.start_at),
             'Give a later end_at, or leave it out.');
-    ELSIF d.after IS NOT NULL AND d.schedule IS NOT NULL THEN
-        PERFORM recurring._refuse('after', d.after, 'a schedule is given too', 'Give either schedule or after.');
-    ELSIF d.after IS NOT NULL AND d.max_runs IS NOT NULL THEN
-        PERFORM recurring._refuse('max_runs', d.max_runs::text, 'a job with "after" has no scheduled runs to count',
-            'Set max_runs on the first job of the chain.');
     ELSIF octet_length(d.comment) > 65536 THEN
         PERFORM recurring._refuse('comment', d.comment, 'it is longer than 64 KiB', 'Shorten it.');
     END IF;
-    IF coalesce(d.after, d.on_failure, d.except_calendar) IS NOT NULL THEN
-        PERFORM recurring._check_name(n.field, n.given)
-        FROM (VALUES ('after', d.after), ('on_failure', d.on_failure), ('except_calendar', d.except_calendar))
-             n(field, given)
-        WHERE n.given IS NOT NULL;
+    IF coalesce(d.after, d.after_all::text, d.on_failure, d.except_calendar) IS NOT NULL THEN
+        d := recurring._prepare_links(d);
     END IF;
     d := recurring._prepare_action(d);
     IF d.start_at IS NOT NULL THEN
@@ -97,6 +124,9 @@ BEGIN
     END IF;
     IF d.max_runs IS NOT NULL THEN
         PERFORM recurring._check_at_least('max_runs', d.max_runs, 1);
+    END IF;
+    IF d.keep_history IS NOT NULL THEN
+        d.keep_history := recurring._duration('keep_history', d.keep_history, true);
     END IF;
     -- With no grace at all, no run of a missed => 'skip' job could ever start in time.
     d.grace := recurring._duration('grace', d.grace, d.missed <> 'skip');

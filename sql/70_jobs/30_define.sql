@@ -15,6 +15,10 @@ BEGIN
     d.rule_hash := hashtext(concat(d.schedule, (d.rule).zone, d.missed, d.except_calendar, (d.rule).anchor));
 END $$;
 
+CREATE FUNCTION recurring._runs_once(d recurring._definitions) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (d).schedule IS NULL AND (d).after IS NULL AND (d).after_all IS NULL;
+
 -- Points a job's row at a version, and copies into the row what its indexes and the tick need from the definition.
 CREATE FUNCTION recurring._point_at_version(INOUT job recurring._jobs, d recurring._definitions)
 LANGUAGE plpgsql IMMUTABLE AS $$
@@ -22,19 +26,22 @@ BEGIN
     job.definition_id := d.definition_id;
     job.max_runs := coalesce(d.max_runs, 9223372036854775807);
     job.plain_for := CASE WHEN d.overlap = 'skip' OR d.missed = 'skip' AND d.grace < interval '1 minute' THEN 0
+                          WHEN d.start_within - (d.rule).shift < interval '1 minute' THEN 0
                           ELSE recurring._least_gap((d.rule).timing) END;
     job.after := d.after;
+    job.after_all := d.after_all;
+    job.keep_history := d.keep_history;
     job.on_failure := d.on_failure;
     job.calendar := d.except_calendar;
-    job.disposable := d.schedule IS NULL AND d.after IS NULL AND d.start_at IS NOT NULL;
+    job.disposable := d.start_at IS NOT NULL AND recurring._runs_once(d);
     job.passive := ((d.rule).timing).kind IS NULL AND (d.rule).anchor IS NULL;
 END $$;
 
--- Where an interval counts from, or when a one-off job runs.
+-- Where an interval or an RRULE without DTSTART counts from, or when a one-off job runs.
 CREATE FUNCTION recurring._new_anchor(d recurring._definitions, at timestamptz) RETURNS timestamptz
 LANGUAGE sql STABLE
-RETURN CASE WHEN ((d.rule).timing).kind = 'interval' THEN coalesce(d.start_at, date_trunc('second', at))
-            WHEN d.schedule IS NULL AND d.after IS NULL THEN coalesce(d.start_at, at) END;
+RETURN CASE WHEN recurring._needs_anchor((d.rule).timing) THEN coalesce(d.start_at, date_trunc('second', at))
+            WHEN recurring._runs_once(d) THEN coalesce(d.start_at, at) END;
 
 -- Sets a job's cursor to its first occurrence from now on. With new_start, a start_at that is at most "grace" in the
 -- past still counts, and a one-off job's always does. An occurrence that was enqueued or skipped never comes again.
@@ -62,7 +69,8 @@ BEGIN
     SET definition_id = job.definition_id, next_run_at = job.next_run_at, due_at = job.due_at, since = job.since,
         since_offset = job.since_offset, max_runs = job.max_runs, blocked = false, disposable = job.disposable,
         passive = job.passive, plain_for = job.plain_for, ran_ahead = job.ran_ahead,
-        after = job.after, on_failure = job.on_failure, calendar = job.calendar, tick_error = NULL
+        after = job.after, after_all = job.after_all, on_failure = job.on_failure, calendar = job.calendar,
+        keep_history = job.keep_history, tick_error = NULL
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
     IF EXISTS (SELECT FROM recurring._runs r WHERE r.job = job.name AND r.owner = job.owner) THEN
@@ -115,6 +123,9 @@ DECLARE
     job recurring._jobs;
 BEGIN
     d.rule.anchor := recurring._new_anchor(d, at);
+    IF (d.rule).anchor IS NOT NULL THEN
+        d.rule.timing := recurring._anchored((d.rule).timing, (d.rule).anchor);
+    END IF;
     job.job_id := nextval('recurring._job_ids');
     job.owner := d.owner;
     job.name := d.name;
@@ -131,6 +142,9 @@ BEGIN
         RETURN NULL;
     END IF;
     INSERT INTO recurring._definitions VALUES (d.*);
+    IF job.passive THEN
+        PERFORM recurring._relink(job, NULL, recurring._leaders(job));
+    END IF;
     IF job.paused THEN
         PERFORM recurring._record_change(job, 'paused', at);
     END IF;
@@ -151,14 +165,21 @@ LANGUAGE plpgsql AS $$
 DECLARE
     d recurring._definitions := prepared;
     job recurring._jobs := locked;
-    new_start boolean := d.start_at IS DISTINCT FROM old.start_at OR (d.after IS NULL) <> (old.after IS NULL)
+    new_start boolean := d.start_at IS DISTINCT FROM old.start_at
+        OR recurring._runs_once(d) <> recurring._runs_once(old)
         OR d.schedule IS DISTINCT FROM old.schedule
            AND (((d.rule).timing).kind IS NOT NULL AND (d.rule).timing *= (old.rule).timing) IS NOT TRUE;
     new_timing boolean := new_start
         OR ((d.rule).zone, d.end_at, d.max_runs, d.except_calendar)
            IS DISTINCT FROM ((old.rule).zone, old.end_at, old.max_runs, old.except_calendar);
+    -- An edited RRULE goes on counting from where it began: adding an EXDATE must not shift a fortnightly rule.
+    same_series boolean := ((old.rule).timing).kind = 'rrule' AND (old.rule).anchor IS NOT NULL
+        AND ((d.rule).timing).kind = 'rrule' AND recurring._needs_anchor((d.rule).timing)
+        AND d.start_at IS NOT DISTINCT FROM old.start_at;
 BEGIN
-    d.rule.anchor := CASE WHEN new_start THEN recurring._new_anchor(d, at) ELSE (old.rule).anchor END;
+    d.rule.anchor := CASE WHEN same_series OR NOT new_start THEN (old.rule).anchor
+                          ELSE recurring._new_anchor(d, at) END;
+    d.rule.timing := recurring._anchored((d.rule).timing, (d.rule).anchor);
     IF new_timing THEN
         IF new_start OR NOT recurring._is_one_off(old.rule) THEN
             job := recurring._close_timing(job, old.rule, at);
@@ -174,11 +195,21 @@ BEGIN
     UPDATE recurring._definitions o SET in_force = false
     WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
     INSERT INTO recurring._definitions VALUES (d.*);
+    IF (job.after, job.after_all) IS DISTINCT FROM (locked.after, locked.after_all) THEN
+        PERFORM recurring._relink(job, recurring._leaders(locked), recurring._leaders(job));
+        PERFORM recurring._recount_arrivals(job, job.after_all);
+    END IF;
     PERFORM recurring._save_job(job, at);
     IF new_start AND job.disposable AND job.next_run_at <= at THEN
         PERFORM recurring._skip_if_forgotten(job, d.grace, at);
     END IF;
 END $$;
+
+-- Whether declaring a job with "paused" pauses or resumes it. A pause that has an end, or that a failure caused, is
+-- left for resume to end.
+CREATE FUNCTION recurring._declaration_switches(job recurring._jobs, paused boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN ((job).paused <> paused AND (job).paused_until IS NULL AND (job).paused_by_run IS NULL) IS TRUE;
 
 -- Makes a job equal to a prepared definition. If it already is, this locks and writes nothing.
 -- The action is 'created', 'updated' or 'unchanged'. The caller checks the job's links.
@@ -209,7 +240,8 @@ BEGIN
         END IF;
         job_id := job.job_id;
         action := 'unchanged';
-        IF recurring._same_definition(d, recurring._definition(job)) AND job.paused = coalesce(paused, job.paused) THEN
+        IF recurring._same_definition(d, recurring._definition(job))
+           AND NOT recurring._declaration_switches(job, paused) THEN
             RETURN;
         END IF;
 
@@ -221,8 +253,8 @@ BEGIN
             PERFORM recurring._change_job(job, old, d, holidays, at);
             action := 'updated';
         END IF;
-        IF job.paused <> paused THEN
-            PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), paused, NULL, at);
+        IF recurring._declaration_switches(job, paused) THEN
+            PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), paused, at);
             action := 'updated';
         END IF;
         EXIT;

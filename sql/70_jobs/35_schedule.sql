@@ -16,7 +16,7 @@ CREATE FUNCTION recurring.schedule(
     max_attempts integer DEFAULT 1,
     retry_delay interval DEFAULT NULL,
     timeout interval DEFAULT NULL,
-    rerun_lost boolean DEFAULT true,
+    rerun_lost boolean DEFAULT NULL,
     transactional boolean DEFAULT NULL,
     jitter interval DEFAULT NULL,
     except_calendar text DEFAULT NULL,
@@ -24,7 +24,11 @@ CREATE FUNCTION recurring.schedule(
     on_failure text DEFAULT NULL,
     paused boolean DEFAULT NULL,
     comment text DEFAULT NULL,
-    owner name DEFAULT current_user
+    owner name DEFAULT current_user,
+    start_within interval DEFAULT NULL,
+    after_all text[] DEFAULT NULL,
+    pause_on_failure boolean DEFAULT false,
+    keep_history interval DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -57,9 +61,13 @@ BEGIN
     d.after := after;
     d.on_failure := on_failure;
     d.comment := comment;
+    d.start_within := start_within;
+    d.after_all := after_all;
+    d.pause_on_failure := pause_on_failure;
+    d.keep_history := keep_history;
     defined := recurring._define(recurring._prepare_job(d), paused, NULL, at);
-    IF defined.action <> 'unchanged' AND (after IS NOT NULL OR on_failure IS NOT NULL) THEN
-        PERFORM recurring._check_links(owner, name, after, on_failure);
+    IF defined.action <> 'unchanged' AND (after IS NOT NULL OR after_all IS NOT NULL OR on_failure IS NOT NULL) THEN
+        PERFORM recurring._check_links(owner, name);
     END IF;
     RETURN defined.job_id;
 END $$;

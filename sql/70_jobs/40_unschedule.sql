@@ -15,6 +15,11 @@ BEGIN
     cancelled := recurring._cancel_waiting(who, job.name, job.job_id, at);
     PERFORM recurring._catch_up(job, 'drop', 'removed', at);
     failures := recurring._resolve_failures(who, job.name, NULL);
+    IF job.passive THEN
+        PERFORM recurring._relink(job, recurring._leaders(job), NULL);
+        -- A join that may return keeps its arrivals, or pruning removes them.
+        PERFORM recurring._recount_arrivals(job, CASE WHEN may_return THEN job.after_all END);
+    END IF;
     DELETE FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = who;
     UPDATE recurring._definitions d SET in_force = false WHERE d.definition_id = job.definition_id AND d.owner = who;
     INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, old_value, remains, closed_runs)

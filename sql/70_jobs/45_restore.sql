@@ -8,7 +8,7 @@ DECLARE
     job recurring._jobs;
 BEGIN
     SELECT * INTO removal FROM recurring._changes c
-    WHERE c.job = job_name AND c.owner = who AND c.action = 'removed' ORDER BY c.change_id DESC LIMIT 1;
+    WHERE c.job = job_name AND c.owner = who AND c.action = 'removed' ORDER BY c.change_id DESC LIMIT 1 FOR UPDATE;
     job := removal.remains;
     IF (job.source = from_source AND removal.changed_at >= at - interval '24 hours') IS NOT TRUE THEN
         RETURN false;
@@ -26,10 +26,11 @@ BEGIN
     PERFORM recurring._revive_runs(who, removal.closed_runs, at);
     UPDATE recurring._history h SET unresolved = true
     WHERE h.run_id = ANY (removal.closed_runs) AND h.owner = who AND h.state = 'failed';
-    PERFORM recurring._add_run(removal.remains, 'after', h.scheduled_for, at, backfilled => h.is_backfill)
+    PERFORM recurring._relink(job, NULL, recurring._leaders(job));
+    PERFORM recurring._follow(removal.remains, h.job, h.scheduled_for, h.is_backfill, at)
     FROM recurring._history h
-    WHERE h.job = (removal.remains).after AND h.owner = who AND h.finished_at >= removal.changed_at
-      AND h.state = 'succeeded' AND NOT h.no_followups AND recurring._follows_at(removal.remains, h.scheduled_for)
+    WHERE h.job = ANY (recurring._leaders(removal.remains)) AND h.owner = who AND h.finished_at >= removal.changed_at
+      AND h.state = 'succeeded' AND NOT h.no_followups
       AND recurring._run_for(who, job_name, h.scheduled_for, removal.changed_at) IS NULL;
     INSERT INTO recurring._wakeups (owner, job) VALUES (who, job_name);
     PERFORM recurring._record_change(job, 'restored', at);

@@ -1,61 +1,77 @@
--- Pauses or resumes a locked job. catch_up is the argument of resume.
-CREATE FUNCTION recurring._set_paused(job recurring._jobs, pausing boolean, catch_up boolean, at timestamptz)
-RETURNS void
+-- Pausing one job, or all of an owner's. What a resume does to the job is in 60_tick/40_resume.sql.
+
+-- Pauses a locked job, or gives its pause another end. NULL means until it is resumed.
+CREATE FUNCTION recurring._pause_job(job recurring._jobs, until timestamptz, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    rule recurring._rule := (recurring._definition(job)).rule;
 BEGIN
-    IF job.paused = pausing THEN
+    IF job.paused AND job.paused_until IS NOT DISTINCT FROM until THEN
         RETURN;
     END IF;
-    UPDATE recurring._jobs j SET paused = pausing, blocked = false WHERE j.job_id = job.job_id AND j.owner = job.owner;
-    IF NOT pausing AND NOT coalesce(catch_up, rule.missed = 'all' OR recurring._is_one_off(rule)) THEN
-        PERFORM recurring._catch_up(job, 'resume', 'paused', at);
-    END IF;
-    IF NOT catch_up THEN
-        -- An explicit false also drops the runs that were already waiting.
-        PERFORM recurring._withdraw(job.owner, job.name, '-infinity', 'infinity', 'paused', at);
-        PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
-        FROM recurring._runs_at(job.owner, job.name, '{waiting}') r WHERE r.origin IN ('after', 'on_failure');
-    END IF;
+    UPDATE recurring._jobs j SET paused = true, paused_until = until, blocked = false
+    WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
-    PERFORM recurring._record_change(job, CASE WHEN pausing THEN 'paused' ELSE 'resumed' END, at,
-        jsonb_build_object('paused', job.paused), jsonb_build_object('paused', pausing));
+    PERFORM recurring._record_change(job, 'paused', at, recurring._pause_json(job.paused, job.paused_until),
+                                     recurring._pause_json(true, until));
     PERFORM recurring._wake_agents();
 END $$;
 
-CREATE FUNCTION recurring.pause(name text, owner name DEFAULT current_user) RETURNS void
+-- Resumes a locked job if it is paused, and tells the caller what that skipped.
+CREATE FUNCTION recurring._resume_and_tell(job recurring._jobs, catch_up boolean, at timestamptz) RETURNS tstzrange
+LANGUAGE plpgsql AS $$
+DECLARE
+    skipped CONSTANT tstzrange := CASE WHEN job.paused THEN recurring._resume_job(
+        job, catch_up, least(at, job.paused_until - interval '1 microsecond'), at) END;
+    first CONSTANT text := recurring._instant_text(lower(skipped));
+    last CONSTANT text := recurring._instant_text(upper(skipped));
+BEGIN
+    IF skipped IS NOT NULL THEN
+        RAISE NOTICE 'the job % skipped % while it was paused', recurring._shown(job.name),
+            CASE WHEN first = last THEN 'its occurrence of ' || first
+                 ELSE format('its occurrences from %s to %s', first, last) END
+            USING HINT = format('To run what it skipped: SELECT recurring.backfill(%L, %L, %L%s);',
+                                job.name, first, last, ', owner => ' || quote_literal(nullif(job.owner, current_user)));
+    END IF;
+    RETURN skipped;
+END $$;
+
+-- What the option "paused" does to a locked job.
+CREATE FUNCTION recurring._set_paused(job recurring._jobs, pausing boolean, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pausing THEN
+        PERFORM recurring._pause_job(job, job.paused_until, at);
+    ELSE
+        PERFORM recurring._resume_and_tell(job, NULL, at);
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring.pause(name text, owner name DEFAULT current_user, until timestamptz DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(owner);
 BEGIN
-    PERFORM recurring._set_paused(recurring._lock_job(owner, name), true, NULL, at);
+    PERFORM recurring._check_instant('until', coalesce(until, at));
+    IF until <= at THEN
+        PERFORM recurring._refuse('until', until::text, 'it is not in the future',
+            'Give a later time, or leave it out to pause until resume.');
+    END IF;
+    PERFORM recurring._pause_job(recurring._lock_job(owner, name), until, at);
 END $$;
 COMMENT ON FUNCTION recurring.pause IS
-    'Stops a job''s runs from starting, retries included. A running attempt goes on, and run_now still works.';
+    'Stops a job''s runs from starting, retries included, until resume is called or "until" has come. '
+    'A running attempt goes on, and run_now still works.';
 
 CREATE FUNCTION recurring.resume(name text, catch_up boolean DEFAULT NULL, owner name DEFAULT current_user)
-RETURNS void
+RETURNS tstzrange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(owner);
 BEGIN
-    PERFORM recurring._set_paused(recurring._lock_job(owner, name), false, catch_up, at);
+    RETURN recurring._resume_and_tell(recurring._lock_job(owner, name), catch_up, at);
 END $$;
 COMMENT ON FUNCTION recurring.resume IS
     'Ends a pause. With catch_up, "missed" applies to what fell due meanwhile; without, that is recorded as skipped. '
-    'By default only one-off jobs and those with missed => ''all'' catch up.';
-
--- An owner's settings, locked.
-CREATE FUNCTION recurring._lock_settings(who name) RETURNS recurring._owners
-LANGUAGE plpgsql AS $$
-DECLARE
-    settings recurring._owners;
-BEGIN
-    INSERT INTO recurring._owners (owner) VALUES (who) ON CONFLICT DO NOTHING;
-    SELECT * INTO settings FROM recurring._owners o WHERE o.owner = who FOR UPDATE;
-    RETURN settings;
-END $$;
+    'By default only one-off jobs and those with missed => ''all'' catch up. Returns the skipped range, or NULL.';
 
 CREATE FUNCTION recurring._set_all_paused(who name, pausing boolean) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -57,6 +57,10 @@ BEGIN
         RETURN to_jsonb(recurring.duration(spelled, field));
     ELSIF kind = 'text' AND jsonb_typeof(value) IN ('array', 'object') THEN
         PERFORM recurring._refuse(field, spelled, 'it must be a single value', 'Give it as text.');
+    ELSIF kind = 'names'
+          AND (jsonb_typeof(value) <> 'array' OR value @? 'strict $[*] ? (@.type() == "array" || @.type() == "object")')
+    THEN
+        PERFORM recurring._refuse(field, spelled, 'it must be a list of names', 'Write it like ["load", "clean"].');
     ELSIF kind = 'boolean' AND lower(spelled) NOT IN ('true', 'false') THEN
         PERFORM recurring._refuse(field, spelled, 'it must be true or false', 'Give true or false.');
     ELSIF kind = 'integer'

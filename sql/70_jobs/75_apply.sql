@@ -35,8 +35,7 @@ BEGIN
         WHERE j.name = job_name AND j.owner = who;
         RETURN 'removed';
     WHEN 'links', 'cycle' THEN
-        PERFORM recurring._check_links(who, job_name, j.after, j.on_failure, walk => task = 'cycle')
-        FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who;
+        PERFORM recurring._check_links(who, job_name, walk => task = 'cycle');
     WHEN 'unnamed' THEN
         PERFORM recurring._check_not_named(who, job_name);
     END CASE;
@@ -49,7 +48,8 @@ RETURNS TABLE (job_name text, arguments jsonb, task text)
 LANGUAGE plpgsql AS $$
 BEGIN
     IF phase = 'check' THEN
-        RETURN QUERY SELECT e.key, e.value, 'links' FROM jsonb_each(jobs) e WHERE e.value ?| '{after,on_failure}';
+        RETURN QUERY
+        SELECT e.key, e.value, 'links' FROM jsonb_each(jobs) e WHERE e.value ?| '{after,after_all,on_failure}';
         IF FOUND THEN
             RETURN QUERY
             SELECT u, jobs -> u, 'cycle' FROM recurring._followers_in_cycles(who) u WHERE jobs ? u ORDER BY u;
@@ -131,7 +131,11 @@ BEGIN
                 GET STACKED DIAGNOSTICS field = COLUMN_NAME, message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
                 name := todo.job_name;
                 -- A job that is missing only because of an error of its own is no fault of those that name it.
-                IF (SQLSTATE = '42704' AND todo.task = 'links' AND jobs ? (todo.arguments ->> field)) IS NOT TRUE THEN
+                IF SQLSTATE <> '42704' OR todo.task <> 'links' OR EXISTS (
+                    SELECT FROM jsonb_array_elements_text('[]' || (todo.arguments -> field)) named
+                    WHERE NOT jobs ? named
+                      AND NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.name = named AND j.owner = who))
+                THEN
                     RETURN NEXT;
                 END IF;
             END;
@@ -149,7 +153,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN (
     SELECT coalesce(jsonb_object_agg(j.name,
         recurring._differing(recurring._arguments(recurring._definition(j)), recurring._defaults())
-        || CASE WHEN j.paused THEN jsonb '{"paused": true}' ELSE '{}' END), '{}')
+        || CASE WHEN recurring._declaration_switches(j, false) THEN jsonb '{"paused": true}' ELSE '{}' END), '{}')
     FROM recurring._jobs j
     WHERE j.owner = current_user AND (export.source IS NULL OR j.source = export.source));
 COMMENT ON FUNCTION recurring.export IS

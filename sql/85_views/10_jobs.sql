@@ -1,11 +1,12 @@
 -- The functions in these views are STABLE, so a column that is not selected costs nothing.
 
-CREATE FUNCTION recurring._description(rule recurring._rule, leader text) RETURNS text
+CREATE FUNCTION recurring._description(rule recurring._rule, leaders text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE
         WHEN (rule.timing).kind IS NOT NULL THEN recurring._describe(rule.timing)
-        WHEN leader IS NOT NULL THEN 'After ' || leader
+        WHEN cardinality(leaders) = 1 THEN 'After ' || leaders[1]
+        WHEN leaders IS NOT NULL THEN 'After all of ' || array_to_string(leaders, ', ')
         WHEN rule.anchor IS NULL THEN recurring.describe('@manual')
         ELSE format('Once, at %s, %s',
                     to_char(recurring._run_local(rule.anchor, rule.zone), 'YYYY-MM-DD HH24:MI:SS'), rule.zone)
@@ -30,16 +31,17 @@ END $$;
 CREATE VIEW recurring.jobs WITH (security_invoker) AS
 SELECT j.job_id, j.name, d.schedule, d.sql, d.handler, d.args, (d.rule).zone AS time_zone, d.start_at, d.end_at,
        d.max_runs, d.missed, d.grace, d.overlap, d.queue, d.priority, d.max_attempts, d.retry_delay, d.timeout,
-       d.rerun_lost, d.in_transaction AS transactional, d.jitter, j.calendar AS except_calendar, j.after, j.on_failure,
-       j.paused, d.comment, j.owner, j.source,
+       d.reruns AS rerun_lost, d.in_transaction AS transactional, d.jitter, j.calendar AS except_calendar, j.after,
+       j.on_failure, j.paused, d.comment, j.owner, j.source,
        CASE WHEN j.run_count >= j.max_runs OR j.next_run_at IS NULL AND NOT j.passive THEN 'finished'
             WHEN j.paused THEN 'paused'
             ELSE 'active' END AS state,
-       recurring._description(d.rule, j.after) AS description,
+       recurring._description(d.rule, recurring._leaders(j)) AS description,
        CASE WHEN j.run_count < j.max_runs THEN j.next_run_at END AS next_run_at,
        j.run_count,
        (recurring._last_run(j.owner, j.name, j.job_id)).ran_at AS last_run_at,
-       (recurring._last_run(j.owner, j.name, j.job_id)).state AS last_state
+       (recurring._last_run(j.owner, j.name, j.job_id)).state AS last_state,
+       d.start_within, j.after_all, d.pause_on_failure, j.keep_history, j.paused_until, j.paused_by_run
 FROM recurring._jobs j
 LEFT JOIN recurring._definitions d ON d.definition_id = j.definition_id AND d.owner = j.owner;
 COMMENT ON VIEW recurring.jobs IS

@@ -1,19 +1,36 @@
 -- UPDATE and DELETE on recurring.jobs.
 
+-- A row trigger cannot tell "SET rerun_lost" to the value in force from leaving it alone. The difference matters if the
+-- same statement changes what that value is derived from, so these triggers note it. They fire in the order of their
+-- names, and the second only if the statement sets the column.
+CREATE FUNCTION recurring._note_rerun_lost() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_catalog.set_config('recurring.sets_rerun_lost', TG_ARGV[0], true);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note_any_update BEFORE UPDATE ON recurring.jobs
+FOR EACH STATEMENT EXECUTE FUNCTION recurring._note_rerun_lost('off');
+CREATE TRIGGER note_rerun_lost BEFORE UPDATE OF rerun_lost ON recurring.jobs
+FOR EACH STATEMENT EXECUTE FUNCTION recurring._note_rerun_lost('on');
+
 -- Applies only the columns that the statement changed, to the job as it is now: two updates of different settings at
 -- once both hold.
 CREATE FUNCTION recurring._update_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    fixed CONSTANT text[] :=
-        '{job_id, name, owner, state, description, next_run_at, run_count, last_run_at, last_state}'::text[];
+    fixed CONSTANT text[] := '{job_id, name, owner, state, description, next_run_at, run_count, last_run_at, last_state,
+                               paused_until, paused_by_run}'::text[];
     at CONSTANT timestamptz := recurring._enter(OLD.owner);
     edits jsonb := recurring._differing(to_jsonb(NEW) - 'args', to_jsonb(OLD));
     refused text := (SELECT min(field) FROM unnest(fixed) field WHERE edits ? field);
     job recurring._jobs;
     d recurring._definitions;
 BEGIN
-    IF refused IS NOT NULL THEN
+    IF refused = 'paused_until' THEN
+        PERFORM recurring._refuse(refused, edits ->> refused, 'this column cannot be changed',
+            'Call recurring.pause with "until", or recurring.resume.');
+    ELSIF refused IS NOT NULL THEN
         PERFORM recurring._refuse(refused, edits ->> refused, 'this column cannot be changed',
             'Change the arguments of schedule, or source. To rename a job, schedule a new one and unschedule this.');
     ELSIF NEW.paused IS NULL THEN
@@ -25,20 +42,25 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    -- The definition holds time_zone and transactional as they were given, so what was derived is derived again.
+    -- The definition holds the options as they were given, so what was derived from them is derived again.
     d := jsonb_populate_record(recurring._definition(job), edits);
     IF NEW.args IS DISTINCT FROM OLD.args THEN
         d.args := NEW.args;
     END IF;
+    IF current_setting('recurring.sets_rerun_lost', true) = 'on' THEN
+        d.rerun_lost := NEW.rerun_lost;
+    END IF;
     -- A zone that stood in the old schedule's text stays, unless the new text names one.
     IF edits ? 'schedule' AND d.time_zone IS NULL AND NOT edits ? 'time_zone' AND OLD.time_zone <> 'UTC'
-       AND ((recurring._prepare_job(d)).rule).zone = 'UTC' AND (d.schedule ~* 'UTC[[:space:]]*$') IS NOT TRUE THEN
+       AND recurring.schedule_zone(d.schedule) IS NULL THEN
         d.time_zone := OLD.time_zone;
     END IF;
-    d := recurring._prepare_job(d);
-    PERFORM recurring._define(d, (edits ->> 'paused')::boolean, NULL, at);
-    IF edits ?| '{after,on_failure}' THEN
-        PERFORM recurring._check_links(d.owner, d.name, d.after, d.on_failure);
+    PERFORM recurring._define(recurring._prepare_job(d), NULL, NULL, at);
+    IF edits ? 'paused' THEN
+        PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), NEW.paused, at);
+    END IF;
+    IF edits ?| '{after,after_all,on_failure}' THEN
+        PERFORM recurring._check_links(d.owner, d.name);
     END IF;
     IF edits ? 'source' THEN
         PERFORM recurring._check_name('source', NEW.source) WHERE NEW.source IS NOT NULL;

@@ -1,7 +1,7 @@
 CREATE VIEW recurring.skips WITH (security_invoker) AS
 SELECT s.job_id, s.job, s.first_occurrence, s.last_occurrence, s.reason, s.recorded_at, s.owner FROM recurring._skips s;
 COMMENT ON VIEW recurring.skips IS
-    'Closed ranges of occurrences that did not run, and why: missed, overlap, paused, changed or removed.';
+    'Closed ranges of occurrences that did not run, and why: missed, late, overlap, paused, changed or removed.';
 
 CREATE VIEW recurring.ticks WITH (security_invoker) AS
 SELECT t.tick_id, t.ticked_at, t.agent, t.enqueued, t.owner FROM recurring._ticks t;

@@ -34,13 +34,17 @@ BEGIN
     best := ARRAY(
         SELECT ROW(j.instant, j.job_id, j.name, j.owner, j.definition_id, j.runs_left)::recurring._coming
         FROM (SELECT j.job_id, j.name, j.owner, j.definition_id, j.max_runs - j.run_count - 1 AS runs_left,
-                     CASE WHEN j.next_run_at >= at THEN j.next_run_at
+                     CASE WHEN c.cursor_at >= at THEN c.cursor_at
                           ELSE (recurring._following(j.owner, j.definition_id, at, until, 1))[1] END AS instant
               FROM (SELECT * FROM recurring._jobs j
                     WHERE only_id IS NULL AND upcoming.owner IN (current_user, j.owner)
                     UNION ALL
-                    SELECT * FROM recurring._jobs j WHERE j.job_id = only_id AND j.owner = upcoming.owner) j
-              WHERE j.next_run_at <= until AND NOT j.paused AND j.run_count < j.max_runs OFFSET 0) j
+                    SELECT * FROM recurring._jobs j WHERE j.job_id = only_id AND j.owner = upcoming.owner) j,
+                   LATERAL (SELECT CASE WHEN NOT j.paused THEN j.next_run_at
+                                        ELSE recurring._cursor_after_pause(j, (recurring._definition(j)).rule) END)
+                   c(cursor_at)
+              WHERE (NOT j.paused OR j.paused_until <= until) AND c.cursor_at <= until AND j.run_count < j.max_runs
+              OFFSET 0) j
         WHERE j.instant IS NOT NULL
         ORDER BY j.instant, j.job_id LIMIT max_count);
 
@@ -62,7 +66,8 @@ BEGIN
     RETURN QUERY SELECT b.job_id, b.job, b.instant FROM unnest(best) b;
 END $$;
 COMMENT ON FUNCTION recurring.upcoming IS
-    'The next occurrences of the active jobs that the caller can see, of another owner, or of one job, in order.';
+    'The next occurrences of the jobs that the caller can see, of another owner, or of one job, in order. '
+    'A paused job counts only from the end of its pause.';
 
 -- Up to max_count of a stored job's occurrences in (after, until]. None if its schedule cannot be evaluated.
 CREATE FUNCTION recurring._following(

@@ -20,7 +20,12 @@ SELECT is(t.refusal(format('SELECT recurring.schedule(%s)', arguments)), expecte
     ($$'x', '@daily', 'SELECT ' || repeat('1', 1048576)$$, '22023 sql'),
     ($$'x', '@daily', 'SELECT 1', 'h'$$, '22023 handler'),
     ($$'x', '@daily', handler => ''$$, '22023 handler'),
-    ($$'x', '@daily', handler => 'h', transactional => true$$, '22023 transactional')) v(arguments, expected);
+    ($$'x', NULL, 'SELECT 1', after => 'j', after_all => '{j}'$$, '22023 after_all'),
+    ($$'x', NULL, 'SELECT 1', after_all => '{}'$$, '22023 after_all'),
+    ($$'x', NULL, 'SELECT 1', after_all => '{j,NULL}'$$, '22023 after_all'),
+    ($$'x', NULL, 'SELECT 1', after_all => '{{j},{j}}'$$, '22023 after_all'),
+    ($$'x', NULL, 'SELECT 1', after_all => '{j,none}'$$, '42704 after_all'),
+    ($$'x', NULL, 'SELECT 1', after_all => '{j}', max_runs => 2$$, '22023 max_runs')) v(arguments, expected);
 SELECT is(t.refusal(format($$SELECT recurring.schedule('x', '@daily', 'SELECT 1', %s => %s)$$, field, given)),
           code || ' ' || field, field || ' => ' || given) FROM (VALUES
     ('args', $$to_jsonb(repeat('x', 1048576))$$, '22023'), ('time_zone', $$'Mars/Base'$$, '22023'),
@@ -31,7 +36,10 @@ SELECT is(t.refusal(format($$SELECT recurring.schedule('x', '@daily', 'SELECT 1'
     ('retry_delay', $$'-1s'$$, '22023'), ('timeout', $$'0'$$, '22023'), ('timeout', $$'200 years'$$, '22023'),
     ('timeout', $$'-1 year 360 days 1 second'$$, '22023'), ('comment', $$repeat('x', 70000)$$, '22023'),
     ('on_failure', $$repeat('x', 501)$$, '22023'),
-    ('rerun_lost', 'NULL', '22023'), ('jitter', $$'-1s'$$, '22023'), ('after', $$'j'$$, '22023'),
+    ('start_within', $$'0'$$, '22023'), ('start_within', $$'1 hour', jitter => '1 hour'$$, '22023'),
+    ('pause_on_failure', 'NULL', '22023'), ('keep_history', $$'-1 day'$$, '22023'), ('after_all', $$'{j}'$$, '22023'),
+    ('overlap', $$'replace', missed => 'all'$$, '22023'),
+    ('jitter', $$'-1s'$$, '22023'), ('after', $$'j'$$, '22023'),
     ('except_calendar', $$'none'$$, '42704'), ('on_failure', $$'none'$$, '42704'), ('owner', $$'none'$$, '42704'),
     ('owner', $$'postgres'$$, '42501')) v(field, given, code);
 SELECT is((SELECT count(*) FROM recurring.jobs), 1::bigint, 'a refused job is not stored');

@@ -25,9 +25,11 @@ INSERT INTO t.edits (option, value) VALUES
     ('start_at', '"2027-02-01T09:00:00Z"'), ('end_at', '"2028-02-01T09:00:00Z"'), ('max_runs', '7'), ('missed', '"all"'),
     ('grace', '"90 seconds"'), ('overlap', '"skip"'), ('queue', '"heavy"'), ('priority', '-3'), ('max_attempts', '4'),
     ('retry_delay', '"2 days"'), ('timeout', '"1 hour"'), ('rerun_lost', 'false'), ('transactional', 'false'),
-    ('jitter', '"10 minutes"'), ('except_calendar', '"bank"'), ('on_failure', '"a"'), ('comment', '"It''s new"');
+    ('jitter', '"10 minutes"'), ('except_calendar', '"bank"'), ('on_failure', '"a"'), ('comment', '"It''s new"'),
+    ('start_within', '"3 hours"'), ('pause_on_failure', 'true'), ('keep_history', '"7 days"');
 INSERT INTO t.edits (option, value, before) VALUES
-    ('handler', '"new"', '{"sql": null, "handler": "old"}'), ('after', '"b"', '{"schedule": null, "after": "a"}');
+    ('handler', '"new"', '{"sql": null, "handler": "old"}'), ('after', '"b"', '{"schedule": null, "after": "a"}'),
+    ('after_all', '["a", "b"]', '{"schedule": null, "after_all": ["a"]}');
 SELECT set_eq('SELECT option FROM t.edits', 'SELECT name FROM recurring._options()', 'each option has an edit here');
 
 CREATE FUNCTION t.literal(value jsonb) RETURNS text LANGUAGE sql

@@ -1,0 +1,19 @@
+-- New options. A stored rerun_lost counts as given, so every job keeps the value that it has.
+ALTER TABLE recurring._definitions
+    ALTER rerun_lost DROP NOT NULL,
+    ADD start_within interval,
+    ADD after_all text[] COLLATE "C",
+    ADD pause_on_failure boolean DEFAULT false,
+    ADD keep_history interval,
+    ADD reruns boolean NOT NULL DEFAULT true;
+ALTER TABLE recurring._definitions ALTER pause_on_failure DROP DEFAULT, ALTER reruns DROP DEFAULT;
+UPDATE recurring._definitions SET reruns = false WHERE NOT rerun_lost;
+
+ALTER TABLE recurring._jobs
+    ADD after_all text[] COLLATE "C",
+    ADD keep_history interval,
+    ADD paused_until timestamptz,
+    ADD paused_by_run bigint;
+DROP INDEX recurring._jobs_by_after;
+
+ALTER TABLE recurring._owners ADD on_problem text COLLATE "C";
