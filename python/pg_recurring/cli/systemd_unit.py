@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-from psycopg.conninfo import make_conninfo
 
 from pg_recurring.agent.settings import Settings
-from pg_recurring.base.connection import parse_dsn, resolve_dsn
+from pg_recurring.base.connection import resolve_dsn
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.cli.agent import agent_options
 from pg_recurring.cli.failures import complain
+from pg_recurring.cli.libpq_settings import LibpqSettings
 from pg_recurring.config.loading import CONFIG_VARIABLE
 
 _SECRETS_FILE = "/etc/pg-recurring/agent.env"
-_PASSED_ON = {"PGHOST": "host", "PGPORT": "port", "PGDATABASE": "dbname", "PGUSER": "user", "PGSSLMODE": "sslmode"}
 _UNIT = """\
 # Save as /etc/systemd/system/pg-recurring.service, then:
 #   systemctl daemon-reload && systemctl enable --now pg-recurring
@@ -37,7 +36,7 @@ ExecStart={command}
 ExecReload=kill -HUP $MAINPID
 WorkingDirectory={folder}
 {account}
-# Secrets belong here, readable by root alone: PGPASSWORD=... or PG_RECURRING_DSN=...
+{environment}# Secrets belong here, readable by root alone: PGPASSWORD=... or PG_RECURRING_DSN=...
 EnvironmentFile=-{secrets_file}
 SyslogIdentifier=pg-recurring
 Restart=always
@@ -57,7 +56,7 @@ OOMPolicy=continue
 #   for files that others read   UMask=0022
 #   for sudo or sendmail         remove every line below, since most of them imply NoNewPrivileges
 ProtectSystem=strict
-ProtectHome={protect_home}
+{writable}ProtectHome={protect_home}
 PrivateTmp={private_tmp}
 UMask=0077
 NoNewPrivileges=yes
@@ -78,7 +77,6 @@ LockPersonality=yes
 MemoryDenyWriteExecute=yes
 SystemCallArchitectures=native
 SystemCallFilter=@system-service
-SystemCallFilter=~@privileged
 SystemCallErrorNumber=EPERM
 
 [Install]
@@ -101,28 +99,38 @@ def systemd_unit(
 ) -> None:
     """Print a hardened systemd unit that runs this installation's agent.
 
-    It takes the options of `agent`, and never writes a password into the unit.
+    It takes the options of `agent`. The unit gets this shell's PG* variables, so it reaches the database that psql
+    would. It never holds a password.
     """
     settings = Settings(**{name: options[name] for name in ("concurrency", "poll", "lease", "stop_timeout")})
-    user = user or (pwd.getpwuid(os.getuid()).pw_name if os.getuid() else None)
+    caller = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else None
+    user = user or caller
     if user and not re.fullmatch(r"[\w.@-]+", user):
         raise RecurringError(f"{user!r} is not the name of an account")
-    databases = [_without_secrets(resolve_dsn(dsn)) for dsn in dsns or [None]]
+    libpq = LibpqSettings([resolve_dsn(dsn) for dsn in dsns or [None]])
+    if libpq.left_out_a_secret:
+        hint = f"Put PGPASSWORD=... into {_SECRETS_FILE}, with mode 600, or use the account's ~/.pgpass."
+        complain("the password was left out, because everyone can read a unit", hint, "warning")
     files = [os.path.abspath(path) for path in configs or filter(None, [os.environ.get(CONFIG_VARIABLE)])]
+    written = [os.path.abspath(value.parent) for value in options.values() if isinstance(value, Path)]
     folder = os.getcwd() if options["apps"] else "/"
     command = [sys.executable, "-m", "pg_recurring", "agent"]
-    command += [f"--dsn={make_conninfo('', **database)}" for database in databases if database]
+    command += [f"--dsn={dsn}" for dsn in libpq.dsns if dsn or len(libpq.dsns) > 1]
     command += [f"--config={file}" for file in files] + _other_options(ctx, options)
 
-    sockets = [host for database in databases for host in database.get("host", "").split(",")]
-    needed = [sys.executable, os.path.realpath(sys.executable), __file__, folder, *files, *sockets]
+    needed = [sys.executable, os.path.realpath(sys.executable), __file__, folder, *files, *written, *libpq.paths]
     in_tmp, at_home = _any_under(needed, "/tmp", "/var/tmp"), _any_under(needed, "/home", "/root")
     if not user and (in_tmp or at_home):
         hint = "Install under /opt or /usr/local, or name an account with --user."
         complain("an account that systemd makes up may not reach files in a home folder or /tmp", hint, "warning")
+    elif user != caller and _any_under(libpq.paths, str(Path.home())):
+        hint = "Move them to a folder such as /etc/pg-recurring, and set PGSERVICEFILE and the like to match."
+        complain(f"{user} may not be able to read the connection files in your home folder", hint, "warning")
     click.echo(
         _UNIT.format(
-            command=" ".join(map(_quoted, command)),
+            command=" ".join(_quoted(word.replace("$", "$$")) for word in command),
+            environment="".join(f"Environment={_quoted('='.join(item))}\n" for item in libpq.variables.items()),
+            writable="".join(f"ReadWritePaths={_quoted(path)}\n" for path in written),
             folder=folder.replace("%", "%%"),
             account=f"User={user}" if user else "User=pg-recurring\nDynamicUser=yes",
             secrets_file=_SECRETS_FILE,
@@ -134,22 +142,14 @@ def systemd_unit(
     )
 
 
-def _without_secrets(dsn: str) -> dict[str, str]:
-    """With what libpq's variables say here, because the service will not have them."""
-    found = {key: os.environ[name] for name, key in _PASSED_ON.items() if os.environ.get(name)} | parse_dsn(dsn)
-    kept = {key: value for key, value in found.items() if not key.endswith(("password", "secret"))}
-    if kept != found or "PGPASSWORD" in os.environ:
-        hint = f"Put PGPASSWORD=... into {_SECRETS_FILE}, with mode 600, or use the account's ~/.pgpass."
-        complain("the password was left out, because everyone can read a unit", hint, "warning")
-    return kept
-
-
 def _other_options(ctx: click.Context, options: dict[str, Any]) -> list[str]:
     words = []
     for option in ctx.command.params:
         name = option.name or ""
         if name in options and ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
             for value in options[name] if option.multiple else [options[name]]:
+                if isinstance(value, Path):
+                    value = os.path.abspath(value)
                 shown = f"{value:g}s" if isinstance(value, float) else value
                 words.append(option.opts[0] if value is True else f"{option.opts[0]}={shown}")
     return words
@@ -160,8 +160,8 @@ def _any_under(paths: list[str], *folders: str) -> bool:
 
 
 def _quoted(word: str) -> str:
-    """One word of a command line: systemd.syntax(7), and systemd.service(5) for % and $."""
+    """One word of a setting: systemd.syntax(7), and systemd.unit(5) for %."""
     if re.fullmatch(r"[\w/=:.,+-]+", word, re.ASCII):
         return word
     escaped = re.sub(r'["\\\x00-\x1f\x7f]', lambda found: f"\\x{ord(found[0]):02x}", word)
-    return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
+    return '"' + escaped.replace("%", "%%") + '"'

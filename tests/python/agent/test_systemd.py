@@ -54,7 +54,7 @@ def test_the_unit_has_the_options_and_no_password(tmp_path):
     assert "sesame" not in done.stdout + done.stderr
     assert "password was left out" in done.stderr
     assert (
-        f' -m pg_recurring agent "--dsn=host=db user=app dbname=shop" --config={tmp_path}/r.yml'
+        f' -m pg_recurring agent "--dsn=user=app dbname=shop host=db" --config={tmp_path}/r.yml'
         ' --queue=a "--queue=$$5%%" --stop-timeout=300s --no-apply\n'
     ) in done.stdout
     assert {"Type=notify", "KillMode=mixed", "OOMPolicy=continue", "TimeoutStopSec=320"} <= set(done.stdout.split())

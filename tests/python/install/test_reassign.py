@@ -69,7 +69,7 @@ def has_it_all(conn):
     assert rows(conn, "SELECT run_id FROM recurring.claim('agent', 5)") == [(waiting,)]
     removed = value(conn, "SELECT job_id FROM recurring.changes WHERE action = 'removed'")
     conn.execute("""SELECT recurring.apply('file', '{"gone": {"schedule": "@daily", "sql": "SELECT 1"}}')""")
-    assert rows(conn, "SELECT job_id, owner = current_user FROM recurring.jobs WHERE name = 'gone'") == [(removed, True)]
+    assert value(conn, "SELECT job_id FROM recurring.jobs WHERE name = 'gone' AND owner = current_user") == removed
 
 
 @pytest.mark.parametrize("event", ["rename", "drop"])
