@@ -36,7 +36,7 @@ SELECT j.job_id, j.name, d.schedule, d.sql, d.handler, d.args, (d.rule).zone AS 
        CASE WHEN j.run_count >= j.max_runs OR j.next_run_at IS NULL AND NOT j.passive THEN 'finished'
             WHEN j.paused THEN 'paused'
             ELSE 'active' END AS state,
-       recurring._description(d.rule, recurring._leaders(j)) AS description,
+       recurring._description(d.rule, recurring._leaders(j)) COLLATE "C" AS description,
        CASE WHEN j.run_count < j.max_runs THEN j.next_run_at END AS next_run_at,
        j.run_count,
        (recurring._last_run(j.owner, j.name, j.job_id)).ran_at AS last_run_at,
