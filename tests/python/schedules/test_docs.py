@@ -20,7 +20,7 @@ def test_tables_show_what_describe_says(db):
 
 def test_queries_give_what_is_shown(db):
     db.execute("SET TimeZone = 'UTC'")
-    examples = re.findall(r"^(SELECT .*);\n((?:--  .*\n)+)", PAGE, re.MULTILINE)
+    examples = re.findall(r"^(SELECT [^\n]*(?:\n    .*)*);\n((?:--  .*\n)+)", PAGE, re.MULTILINE)
     assert len(examples) == PAGE.count("\nSELECT ") > 0
     for query, shown in examples:
         try:
