@@ -44,6 +44,7 @@ find_missing() {
     need pgbouncer PgBouncer has pgbouncer
     [ "$target" = test ] || return 0
     need git git has git
+    need curl curl has curl
     need systemd systemd-analyze has systemd-analyze
     need chromium Chromium has_chromium
     need prometheus "promtool, from Prometheus" has promtool
