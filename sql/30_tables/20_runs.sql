@@ -30,10 +30,13 @@ CREATE TABLE recurring._runs (
     stage         text COLLATE "C" NOT NULL DEFAULT 'waiting',
     queue         text COLLATE "C",
     lane          text COLLATE "C",      -- set only while ready: this is what puts a run in the claim index
-    handler       text COLLATE "C",
+    handler       text COLLATE "C",      -- while ready or running; '' for SQL
     enqueued_by   text NOT NULL,
     agent         text,
     args          jsonb,                 -- in place of the definition's
+    merged        boolean NOT NULL DEFAULT true,   -- while ready: it is in _runs_to_claim_merged too
+    isolated      boolean NOT NULL DEFAULT false,  -- it has the turn among runs lost in crashes, see 55_crashes
+    crashes       integer NOT NULL DEFAULT 0,      -- those of its losses in which the server crashed
 
     CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
         OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),
@@ -44,12 +47,16 @@ CREATE TABLE recurring._runs (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
 CREATE UNIQUE INDEX _runs_key ON recurring._runs (run_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._runs REPLICA IDENTITY USING INDEX _runs_key;
-CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, priority, is_backfill, due_at, run_id)
+-- The two indexes that claims read: see 50_runs/35_pick.sql.
+CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, handler, priority, is_backfill, due_at, run_id)
     WHERE lane IS NOT NULL;
+CREATE INDEX _runs_to_claim_merged ON recurring._runs (owner, lane, handler, priority, is_backfill, due_at, run_id)
+    WHERE merged AND lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, due_at, run_id) WHERE job IS NOT NULL;
 -- How a job's own transaction finds its run. It must not read _runs_key: other jobs insert their followers' runs into
 -- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
+CREATE INDEX _runs_isolated ON recurring._runs (owner) WHERE isolated;
 -- By name, not by id: a job that is unscheduled and scheduled again still waits for the old job's last run.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive;
 
@@ -60,7 +67,8 @@ CREATE TABLE recurring._leases (
     run_id     bigint NOT NULL,
     expires_at timestamptz NOT NULL,
     inline     boolean NOT NULL,  -- held by work(), which cannot renew it: it lasts as long as that backend is at work
-    owner      name NOT NULL
+    owner      name NOT NULL,
+    output     text               -- what the attempt has printed so far
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
 CREATE UNIQUE INDEX _leases_key ON recurring._leases (token, owner COLLATE "POSIX");
 ALTER TABLE recurring._leases REPLICA IDENTITY USING INDEX _leases_key;
@@ -69,9 +77,11 @@ CREATE INDEX _leases_by_expiry ON recurring._leases (owner, expires_at) WHERE ex
 CREATE TABLE recurring._cancel_requests (
     run_id bigint NOT NULL,
     owner  name NOT NULL,
-
-    PRIMARY KEY (run_id, owner)
+    reason text  -- for the run's error; NULL if a caller asked
 );
+-- Not unique, so that a second request never waits for the transaction of the first.
+CREATE INDEX _cancel_requests_by_run ON recurring._cancel_requests (run_id, owner);
+ALTER TABLE recurring._cancel_requests REPLICA IDENTITY FULL;
 
 -- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so a transaction at any
 -- isolation level can do so, and leave the rest to _process_wakeups. A wake-up too many is harmless.
@@ -80,7 +90,34 @@ CREATE TABLE recurring._wakeups (
     run_id  bigint,
     token   uuid,  -- a lease that has ended
     owner   name NOT NULL,
-    job     text COLLATE "C"
+    job     text COLLATE "C",
+    -- Orders those with the same wake_at: the millisecond in which it was left, or for a run's timer that run's id.
+    ordinal bigint NOT NULL DEFAULT date_part('epoch', clock_timestamp()) * 1000
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
-CREATE INDEX _wakeups_by_time ON recurring._wakeups (owner, wake_at);
+CREATE INDEX _wakeups_by_time ON recurring._wakeups (owner, wake_at, ordinal);
 ALTER TABLE recurring._wakeups REPLICA IDENTITY FULL;
+
+-- The queues that set_queue was called for. A row stays, because claims find that queue's runs through it.
+CREATE TABLE recurring._queues (
+    owner       name NOT NULL,
+    name        text COLLATE "C" NOT NULL,
+    max_running integer,
+    paused      boolean NOT NULL DEFAULT false,
+
+    PRIMARY KEY (owner, name)
+);
+
+-- The keys given to enqueue. They stand apart from the history, so that trimming that frees no key.
+CREATE TABLE recurring._keys (
+    run_id    bigint NOT NULL,
+    aged_from timestamptz NOT NULL,  -- the key is kept for keep_history from this time
+    owner     name NOT NULL,
+    key       text COLLATE "C" NOT NULL
+);
+CREATE UNIQUE INDEX _keys_key ON recurring._keys (key, owner COLLATE "POSIX");
+ALTER TABLE recurring._keys REPLICA IDENTITY USING INDEX _keys_key;
+CREATE INDEX _keys_to_prune ON recurring._keys (owner, aged_from) WHERE aged_from > '-infinity';
+
+-- Always empty. An insert puts off a NOTIFY until the transaction ends: see _wake_agents.
+CREATE TABLE recurring._notifications (owner name NOT NULL);
+ALTER TABLE recurring._notifications REPLICA IDENTITY FULL;

@@ -15,7 +15,7 @@ CREATE TABLE recurring._history (
     attempt       integer NOT NULL,
     is_backfill   boolean NOT NULL,
     no_followups  boolean NOT NULL,
-    unresolved    boolean NOT NULL,  -- a job's failure that health reports and pruning keeps
+    unresolved    boolean NOT NULL,  -- a failure that health reports
     token         uuid,
     owner         name NOT NULL,
     job           text COLLATE "C",
@@ -26,6 +26,8 @@ CREATE TABLE recurring._history (
     args          jsonb,
     output        text,
     error         text,
+    result        jsonb,
+    dismissed     boolean NOT NULL DEFAULT false,
 
     CONSTRAINT a_known_state CHECK (state = ANY ('{succeeded,failed,cancelled}'))
 );
@@ -64,11 +66,14 @@ CREATE TABLE recurring._skips (
     owner            name NOT NULL,
     job              text COLLATE "C" NOT NULL,
     reason           text NOT NULL,
+    unresolved       boolean NOT NULL DEFAULT true,  -- until the job is seen to have run since
 
     CONSTRAINT a_range_runs_forward CHECK (first_occurrence <= last_occurrence)
 );
 CREATE INDEX _skips_by_job ON recurring._skips (job, owner, last_occurrence) WHERE job IS NOT NULL;
 CREATE INDEX _skips_to_prune ON recurring._skips (owner, recorded_at) WHERE recorded_at > '-infinity';
+CREATE INDEX _skips_unresolved ON recurring._skips (owner, job COLLATE "POSIX")
+    WHERE unresolved AND reason IN ('missed', 'late');
 ALTER TABLE recurring._skips REPLICA IDENTITY FULL;
 
 CREATE TABLE recurring._ticks (
@@ -102,3 +107,5 @@ ALTER TABLE recurring._changes REPLICA IDENTITY USING INDEX _changes_key;
 CREATE INDEX _changes_by_job ON recurring._changes (job, owner) WHERE job IS NOT NULL;
 CREATE INDEX _changes_to_prune ON recurring._changes (owner, changed_at)
     WHERE action = 'removed' AND changed_at > '-infinity';
+CREATE INDEX _changes_about_runs ON recurring._changes (owner, changed_at)
+    WHERE action IN ('run_now', 'retried', 'dismissed');

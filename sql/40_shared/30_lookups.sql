@@ -39,3 +39,44 @@ BEGIN
          WHERE h.job = job_name AND h.owner = who AND h.finished_at >= since AND h.scheduled_for = instant
            AND h.state = 'succeeded' AND h.origin <> 'manual' LIMIT 1));
 END $$;
+
+-- For each job before this one in its pipeline, its last successful run for an instant.
+CREATE FUNCTION recurring._upstream_runs(who name, job_name text, instant timestamptz)
+RETURNS TABLE (job text, origin text, result jsonb)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE step(name) AS (
+        SELECT job_name COLLATE "C"
+        UNION
+        SELECT leader COLLATE "C" FROM step s, LATERAL (
+            SELECT unnest(recurring._leaders(j)) AS leader FROM recurring._jobs j
+            WHERE j.name = s.name AND j.owner = who OFFSET 0) l
+    )
+    SELECT s.name COLLATE "default", h.origin, h.result FROM step s, LATERAL (
+        SELECT h.origin, h.result FROM recurring._history h
+        WHERE h.job = s.name AND h.owner = who AND h.finished_at >= instant AND h.scheduled_for = instant
+          AND h.state = 'succeeded'
+        ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1) h
+    WHERE s.name <> job_name;
+END $$;
+
+CREATE FUNCTION recurring._cancel_reason(who name, asked_of bigint) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT c.reason FROM recurring._cancel_requests c WHERE c.run_id = asked_of AND c.owner = who LIMIT 1);
+END $$;
+
+-- Whether set_queue has been called for a queue.
+CREATE FUNCTION recurring._is_configured(who name, queue text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND q.name = queue);
+END $$;
+
+-- What a running attempt has printed so far.
+CREATE FUNCTION recurring._live_output(who name, of_token uuid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT l.output FROM recurring._leases l WHERE l.token = of_token AND l.owner = who);
+END $$;

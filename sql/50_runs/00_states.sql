@@ -14,8 +14,10 @@
 --   (new)              ready or waiting    a tick               60_tick/20_apply_plan
 --   waiting, retrying  ready               _make_ready          30_promote
 --   ready              waiting, retrying   _demote_runs         30_promote
+--   ready              waiting, retrying   enqueue, replacing   10_create
 --   ready              running             _start               40_start
 --   running            retrying, waiting   _requeue             50_end_attempt
+--   running            finished            a batch of SQL jobs  65_batch
 --   any                finished            _finish              60_finish
 --   waiting, ready     a skipped range     _withdraw            70_withdraw
 --   cancelled          waiting, retrying   _revive_runs         10_create

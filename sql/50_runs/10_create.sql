@@ -20,41 +20,111 @@ BEGIN
     RETURN added;
 END $$;
 
--- Stores a run that has no job, with its own prepared definition. Returns its id, or that of the run with its key.
+-- Makes a run that has no job ready, or sets its timer.
+CREATE FUNCTION recurring._place_standalone_run(run recurring._runs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF run.due_at <= at THEN
+        PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], NULL, at);
+    ELSE
+        PERFORM recurring._wake_when_due(run), recurring._wake_agents(run.due_at, at);
+    END IF;
+END $$;
+
+-- Stores a run that has no job, with its own prepared definition.
 CREATE FUNCTION recurring._add_standalone_run(
-    prepared recurring._definitions, run_origin text, run_for timestamptz, retried bigint, at timestamptz
+    prepared recurring._definitions, new_id bigint, run_for timestamptz, retried bigint, at timestamptz
 ) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
+    run recurring._runs;
+BEGIN
+    INSERT INTO recurring._runs (
+        run_id, owner, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, retry_of)
+    VALUES (new_id, prepared.owner, recurring._store_action(prepared, at),
+            CASE WHEN retried IS NULL THEN 'enqueue' ELSE 'retry' END, run_for,
+            CASE WHEN retried IS NULL THEN run_for ELSE at END, at, current_user, retried)
+    RETURNING * INTO run;
+    PERFORM recurring._place_standalone_run(run, at);
+    RETURN new_id;
+END $$;
+
+-- Stores the definition of a run that has no job, and returns its id.
+CREATE FUNCTION recurring._store_action(prepared recurring._definitions, at timestamptz) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
     d recurring._definitions := prepared;
-    existing bigint;
 BEGIN
     d.definition_id := nextval('recurring._change_ids');
-    d.run_id := nextval('recurring._run_ids');
     d.in_force := false;
     d.changed_at := at;
     d.changed_by := current_user;
-    LOOP
-        INSERT INTO recurring._definitions VALUES (d.*) ON CONFLICT DO NOTHING;
-        EXIT WHEN FOUND;
-        SELECT k.run_id INTO existing FROM recurring._definitions k WHERE k.key = d.key AND k.owner = d.owner;
-        IF FOUND THEN
-            RETURN existing;
-        END IF;
-        d.definition_id := nextval('recurring._change_ids');
-    END LOOP;
+    INSERT INTO recurring._definitions VALUES (d.*);
+    RETURN d.definition_id;
+END $$;
 
-    INSERT INTO recurring._runs (
-        run_id, owner, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, retry_of)
-    VALUES (d.run_id, d.owner, d.definition_id, run_origin, run_for,
-            CASE WHEN retried IS NULL THEN run_for ELSE at END, at, current_user, retried);
-    IF run_for <= at OR retried IS NOT NULL THEN
-        PERFORM recurring._make_ready(d.owner, ARRAY[d.run_id], d.definition_id, at);
-    ELSE
-        INSERT INTO recurring._wakeups (owner, run_id, wake_at) VALUES (d.owner, d.run_id, run_for);
-        PERFORM recurring._wake_agents(run_for, at);
+-- Gives a run that has no job another time and action, unless it is running or has finished. Returns whether it did.
+CREATE FUNCTION recurring._replace_standalone_run(
+    prepared recurring._definitions, replaced bigint, run_for timestamptz, at timestamptz
+) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    run recurring._runs := recurring._lock_waiting_run(prepared.owner, replaced);
+    stored bigint;
+BEGIN
+    IF run.run_id IS NULL THEN
+        RETURN false;
     END IF;
-    RETURN d.run_id;
+    PERFORM recurring._drop_timer(run);
+    DELETE FROM recurring._definitions d WHERE d.definition_id = run.definition_id AND d.owner = run.owner;
+    stored := recurring._store_action(prepared, at);
+    UPDATE recurring._runs r
+    SET definition_id = stored, scheduled_for = run_for, due_at = run_for, lane = NULL, expires_at = NULL,
+        stage = recurring._waiting_stage(r.attempt)
+    WHERE r.run_id = replaced AND r.owner = run.owner
+    RETURNING * INTO run;
+    PERFORM recurring._place_standalone_run(run, at);
+    RETURN true;
+END $$;
+
+-- Adds a new run for a locked run that failed or was cancelled, and returns its id.
+CREATE FUNCTION recurring._add_retry(ended recurring._history, at timestamptz) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    d recurring._definitions;
+    added bigint;
+BEGIN
+    IF ended.job IS NULL THEN
+        SELECT * INTO d FROM recurring._definitions o
+        WHERE o.definition_id = ended.definition_id AND o.owner = ended.owner;
+        d.key := NULL;
+        added := recurring._add_standalone_run(d, nextval('recurring._run_ids'), ended.scheduled_for, ended.run_id, at);
+    ELSE
+        -- A backfill may have taken its place already.
+        added := coalesce(
+            CASE WHEN NOT ended.unresolved AND ended.origin <> 'manual' AND NOT ended.no_followups
+                 THEN recurring._run_for(ended.owner, ended.job, ended.scheduled_for, ended.finished_at) END,
+            recurring._add_run(recurring._lock_against_removal(ended.owner, ended.job, 'job'), 'retry',
+                               ended.scheduled_for, at, ended.args, without_followups => ended.no_followups,
+                               retried => ended.run_id));
+    END IF;
+    UPDATE recurring._history h SET retried_as = added, unresolved = false
+    WHERE h.run_id = ended.run_id AND h.owner = ended.owner;
+    RETURN added;
+END $$;
+
+-- A job that a failure has paused goes on with that run, unless someone has retried, backfilled or dismissed it.
+CREATE FUNCTION recurring._retry_pausing_run(job recurring._jobs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    ended recurring._history;
+BEGIN
+    SELECT * INTO ended FROM recurring._history h
+    WHERE h.run_id = job.paused_by_run AND h.owner = job.owner AND h.unresolved IS NOT FALSE
+    FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        PERFORM recurring._add_retry(ended, at);
+    END IF;
 END $$;
 
 -- Adds a locked job's runs for past instants, oldest first.

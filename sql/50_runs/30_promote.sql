@@ -4,25 +4,64 @@
 --   * unless the job allows overlap, no other run of it is ready or running, and this one is first in line: a retry
 --     comes first, then the earliest due, and backfills last.
 -- A job's runs become ready only under that job's lock: here, or in the tick that makes them.
+--
+-- A ready run then starts when a worker claims it (35_pick), which needs all of these:
+--   * pause_all is off, and its queue is neither paused nor full;
+--   * its deadline has not passed: see _when_ready. If it has, the run is skipped or fails.
 
--- Leaves a wake-up for a run that is not due yet. The wake-up that is being processed may have been its only one.
+-- Sets a timer for a run that is not due yet. The wake-up that is being processed may have been its only one.
 CREATE FUNCTION recurring._wake_when_due(run recurring._runs) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO recurring._wakeups (owner, job, run_id, wake_at) VALUES (run.owner, run.job, run.run_id, run.due_at);
+    INSERT INTO recurring._wakeups (owner, job, run_id, wake_at, ordinal)
+    VALUES (run.owner, run.job, run.run_id, run.due_at, run.run_id);
 END $$;
 
--- The columns that a run gets from a definition when it becomes ready. The tick uses this too.
+-- Removes the timers of a run that no longer waits for its due_at, which may be years away.
+CREATE FUNCTION recurring._drop_timer(run recurring._runs) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM recurring._wakeups t WHERE t.ctid = ANY (ARRAY(
+        SELECT w.ctid FROM recurring._wakeups w
+        WHERE w.owner = run.owner AND w.wake_at = run.due_at AND w.ordinal = run.run_id AND w.run_id = run.run_id
+        FOR UPDATE SKIP LOCKED));
+END $$;
+
+-- The last instant at which start_within lets a run start. NULL for a run that someone asked for by hand, and for the
+-- later steps of its pipeline.
+CREATE FUNCTION recurring._window_end(
+    who name, job_name text, run_origin text, run_for timestamptz, start_within interval
+) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    by_hand CONSTANT text[] := '{manual,retry,backfill}'::text[];
+BEGIN
+    IF run_origin = ANY (by_hand) THEN
+        RETURN NULL;
+    ELSIF run_origin = 'after' THEN
+        IF EXISTS (SELECT FROM recurring._upstream_runs(who, job_name, run_for) u WHERE u.origin = ANY (by_hand)) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    RETURN run_for + start_within;
+END $$;
+
+-- The columns that a run gets from a definition when it becomes ready. The tick uses this too. The deadline,
+-- expires_at, is the end of the grace under missed => 'skip', or that of start_within.
 CREATE FUNCTION recurring._when_ready(
     who name, of_definition bigint, run_origin text, attempts integer, run_for timestamptz
 ) RETURNS TABLE (
-    queue text, lane text, priority integer, handler text, rerun_lost boolean, exclusive boolean, expires_at timestamptz
+    queue text, lane text, priority integer, handler text, rerun_lost boolean, exclusive boolean,
+    expires_at timestamptz, merged boolean
 )
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT d.queue, d.lane, d.priority, d.handler, d.rerun_lost, d.name IS NOT NULL AND d.overlap <> 'allow',
-           CASE WHEN d.missed = 'skip' AND run_origin = 'schedule' AND attempts = 0
-                THEN run_for + (d.rule).shift + d.grace END
+    SELECT d.queue, d.lane, d.priority, coalesce(d.handler, ''), d.reruns, d.name IS NOT NULL AND d.overlap <> 'allow',
+           least(CASE WHEN d.missed = 'skip' AND run_origin = 'schedule' AND attempts = 0
+                      THEN run_for + (d.rule).shift + d.grace END,
+                 CASE WHEN d.start_within IS NOT NULL
+                      THEN recurring._window_end(who, d.name, run_origin, run_for, d.start_within) END),
+           CASE WHEN d.queue = 'default' THEN false ELSE NOT recurring._is_configured(who, d.queue) END
     FROM recurring._definitions d WHERE d.definition_id = of_definition AND d.owner = who OFFSET 0;
 END;
 
@@ -34,7 +73,7 @@ BEGIN
     WITH ready AS (
         UPDATE recurring._runs r
         SET stage = 'ready', ready_at = at, definition_id = coalesce(present_id, r.definition_id),
-            (queue, lane, priority, handler, rerun_lost, exclusive, expires_at) = (
+            (queue, lane, priority, handler, rerun_lost, exclusive, expires_at, merged) = (
                 SELECT * FROM recurring._when_ready(
                     who, CASE WHEN present_id IS NULL THEN r.definition_id ELSE present_id END, r.origin, r.attempt,
                     r.scheduled_for))
@@ -80,6 +119,7 @@ DECLARE
 BEGIN
     SELECT * INTO first FROM recurring._runs r
     WHERE r.job = target.name AND r.owner = target.owner AND r.stage = at_stage AND r.job_id = target.job_id
+      AND r.is_backfill <= (NOT target.paused)  -- spares a paused job the walk through its backfills
       AND (NOT target.paused OR r.origin = 'manual')
     ORDER BY r.is_backfill, r.due_at, r.run_id LIMIT 1;
     RETURN first;
@@ -125,26 +165,69 @@ BEGIN
     PERFORM recurring._make_ready(target.owner, ARRAY[first.run_id], target.definition_id, at);
 END $$;
 
--- Unblocks a locked job, and promotes those of its runs that may start. The cost does not grow with their number.
-CREATE FUNCTION recurring._promote_runs(target recurring._jobs, overlap text, at timestamptz) RETURNS void
+-- Promotes the due runs of a job that allows overlap. A long backfill goes in a thousand at a time, and is topped up
+-- by the wake-ups of its runs as they end.
+CREATE FUNCTION recurring._promote_all(target recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    due bigint[];
+    due CONSTANT bigint[] := ARRAY(
+        SELECT r.run_id
+        FROM (SELECT backfills FROM unnest('{false,true}'::boolean[]) backfills
+              WHERE NOT (backfills AND target.paused) AND (
+                  SELECT true FROM recurring._runs_at(target.owner, target.name, '{ready}', ARRAY[backfills])
+                  OFFSET 99 LIMIT 1) IS NULL OFFSET 0) b,
+             unnest('{waiting,retrying}'::text[]) at_stage,
+             LATERAL (SELECT r.run_id FROM recurring._runs r
+                      WHERE r.job = target.name AND r.owner = target.owner AND r.stage = at_stage
+                        AND r.is_backfill = b.backfills AND r.due_at <= at AND r.job_id = target.job_id
+                        AND (NOT target.paused OR r.origin = 'manual')
+                      ORDER BY r.due_at, r.run_id LIMIT 1000) r);
 BEGIN
-    -- The row is written even if it is not blocked. A transaction with an older snapshot that changes the job then gets
-    -- a serialization failure, where it would have overlooked these runs.
-    UPDATE recurring._jobs j SET blocked = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
-    IF overlap <> 'allow' THEN
-        PERFORM recurring._promote_next(target, at);
-        RETURN;
-    END IF;
-    due := ARRAY(
-        SELECT r.run_id FROM recurring._runs_at(target.owner, target.name, '{waiting,retrying}', due_by => at) r
-        WHERE r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
     IF cardinality(due) > 0 THEN
         PERFORM recurring._make_ready(target.owner, due, target.definition_id, at);
     END IF;
     PERFORM recurring._wake_when_due(first)
     FROM unnest('{waiting,retrying}'::text[]) at_stage, recurring._first_in_line(target, at_stage) first
     WHERE first.due_at > at;
+END $$;
+
+-- Under overlap => 'replace', the newest run that is due cancels the job's older ones. It starts once they are gone.
+-- Backfills neither replace nor are replaced.
+CREATE FUNCTION recurring._cancel_replaced(target recurring._jobs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    newest CONSTANT bigint := (
+        SELECT max(r.run_id) FROM recurring._runs_at(target.owner, target.name, '{waiting}', '{false}', at) r
+        WHERE r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
+    why CONSTANT text := format('replaced by run %s', newest);
+    older recurring._runs;
+BEGIN
+    FOR older IN
+        SELECT * FROM recurring._runs_at(target.owner, target.name, '{waiting,retrying,ready,running}', '{false}') r
+        WHERE r.run_id < newest
+    LOOP
+        PERFORM FROM recurring._runs r
+        WHERE r.run_id = older.run_id AND r.owner = older.owner AND r.token IS NULL FOR UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            PERFORM recurring._finish(older.owner, older.run_id, NULL, 'cancelled', NULL, why, at);
+        ELSE
+            PERFORM recurring._request_cancel(older, why);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Unblocks a locked job, and promotes those of its runs that may start. The cost does not grow with their number.
+CREATE FUNCTION recurring._promote_runs(target recurring._jobs, overlap text, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- The row is written even if it is not blocked. A transaction with an older snapshot that changes the job then gets
+    -- a serialization failure, where it would have overlooked these runs.
+    UPDATE recurring._jobs j SET blocked = false WHERE j.job_id = target.job_id AND j.owner = target.owner;
+    IF overlap = 'allow' THEN
+        PERFORM recurring._promote_all(target, at);
+        RETURN;
+    ELSIF overlap = 'replace' THEN
+        PERFORM recurring._cancel_replaced(target, at);
+    END IF;
+    PERFORM recurring._promote_next(target, at);
 END $$;

@@ -28,7 +28,8 @@ BEGIN
     UPDATE recurring._runs r
     SET stage = recurring._waiting_stage(run.attempt), running_id = NULL, token = NULL,
         exclusive = false, expires_at = NULL, due_at = run.due_at, attempt = run.attempt, started_at = run.started_at,
-        agent = run.agent, failures = run.failures, losses = run.losses, conflicts = run.conflicts
+        agent = run.agent, failures = run.failures, losses = run.losses, conflicts = run.conflicts,
+        crashes = run.crashes, isolated = false
     WHERE r.run_id = run.run_id AND r.owner = run.owner;
     INSERT INTO recurring._wakeups (owner, job, run_id, token) VALUES (run.owner, run.job, run.run_id, run.token);
     IF run.due_at > at THEN
@@ -37,26 +38,67 @@ BEGIN
     PERFORM recurring._wake_agents(run.due_at, at);
 END $$;
 
--- Records how a locked run's attempt ended, and either fails the run or has it tried again.
--- The cause is 'error', 'conflict' (a serialization failure or a deadlock) or 'lost'.
-CREATE FUNCTION recurring._end_attempt(run recurring._runs, cause text, why text, printed text, at timestamptz)
-RETURNS void
+-- The definition that a run's next attempt would use. All NULL if its job is gone.
+CREATE FUNCTION recurring._present_definition(run recurring._runs) RETURNS recurring._definitions
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    present recurring._definitions;
+BEGIN
+    SELECT * INTO present FROM recurring._definitions d
+    WHERE d.owner = run.owner AND d.definition_id = CASE WHEN run.job IS NULL THEN run.definition_id ELSE
+        (SELECT j.definition_id FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) END;
+    RETURN present;
+END $$;
+
+-- Fails a locked run for good, and does what its job asks for then. The pause waits for the job's lock: left to a
+-- wake-up, it could come after the next run has started.
+CREATE FUNCTION recurring._fail_run(
+    run recurring._runs, present recurring._definitions, why text, printed text, at timestamptz
+) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    max_losses CONSTANT integer := 5;
-    max_conflicts CONSTANT integer := 5;
-    cancelled boolean := recurring._cancel_requested(run.owner, run.run_id);
-    used record;     -- of the definition that the attempt ran with
-    present record;  -- of the job's present definition; all NULL if the job is gone
+    job recurring._jobs;
+BEGIN
+    IF present.pause_on_failure THEN
+        UPDATE recurring._jobs j SET paused = true, blocked = false, paused_by_run = run.run_id
+        WHERE j.job_id = run.job_id AND j.owner = run.owner AND NOT j.paused RETURNING * INTO job;
+    END IF;
+    PERFORM recurring._finish(
+        run.owner, run.run_id, run.token, 'failed', recurring._tail(printed), recurring._tail(why), at);
+    IF job.paused THEN
+        PERFORM recurring._demote_runs(job.owner, job.name), recurring._record_change(
+            job, 'paused', at, '{"paused": false}', jsonb_build_object('paused', true, 'failed_run', run.run_id));
+    END IF;
+    IF present.on_failure IS NOT NULL AND NOT run.no_followups THEN
+        PERFORM recurring._report_failure(run, present.on_failure, at);
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._too_late(start_within interval) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('start_within allows no attempt later than %s after its scheduled time',
+              recurring._duration_text(start_within));
+
+-- Records how a locked run's attempt ended, and either fails the run or has it tried again. The cause is 'error',
+-- 'final' (an error after which the run must not be retried), 'conflict' (a serialization failure or a deadlock) or
+-- 'lost'.
+CREATE FUNCTION recurring._end_attempt(
+    run recurring._runs, cause text, why text, printed text, at timestamptz, retry_after interval DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    free_losses CONSTANT integer := 4;
+    free_conflicts CONSTANT integer := 5;
+    cancelled CONSTANT boolean := recurring._cancel_requested(run.owner, run.run_id);
+    present CONSTANT recurring._definitions := recurring._present_definition(run);
+    output CONSTANT text := coalesce(printed, recurring._live_output(run.owner, run.token));
+    error text := CASE WHEN cancelled THEN coalesce(recurring._cancel_reason(run.owner, run.run_id), why) ELSE why END;
+    used record;  -- of the definition that the attempt ran with
     ending text;
     again boolean;
 BEGIN
     SELECT d.timeout, d.in_transaction INTO used FROM recurring._definitions d
     WHERE d.definition_id = run.definition_id AND d.owner = run.owner;
-    SELECT d.max_attempts, d.retry_delay, d.rerun_lost, d.on_failure INTO present FROM recurring._definitions d
-    WHERE d.owner = run.owner AND d.definition_id = CASE WHEN run.job IS NULL THEN run.definition_id ELSE
-        (SELECT j.definition_id FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) END;
-
     ending := CASE WHEN cause = 'lost' THEN 'lost'
                    WHEN cancelled THEN 'cancelled'
                    WHEN at >= run.started_at + used.timeout THEN 'timed_out'
@@ -64,27 +106,37 @@ BEGIN
     INSERT INTO recurring._attempts (
         run_id, owner, attempt, agent, started_at, finished_at, outcome, transactional, output, error)
     VALUES (run.run_id, run.owner, run.attempt, run.agent, run.started_at, at, ending, used.in_transaction,
-            recurring._tail(printed), recurring._tail(why));
+            recurring._tail(output), recurring._tail(error));
 
-    IF ending = 'lost' THEN
-        run.losses := run.losses + 1;
-        again := present.rerun_lost AND run.losses < max_losses;
-    ELSIF ending = 'failed' AND cause = 'conflict' AND used.in_transaction AND run.conflicts < max_conflicts THEN
+    run.losses := run.losses + (ending = 'lost')::integer;
+    run.crashes := run.crashes + (ending = 'lost' AND recurring._crashed_since(run.started_at))::integer;
+    IF ending = 'lost' AND (run.losses <= free_losses OR NOT present.reruns) THEN
+        again := present.reruns;
+    ELSIF ending = 'failed' AND cause = 'conflict' AND used.in_transaction AND run.conflicts < free_conflicts THEN
         run.conflicts := run.conflicts + 1;
-        again := present.max_attempts IS NOT NULL;
+        again := present.definition_id IS NOT NULL;
     ELSE
         run.failures := run.failures + 1;
-        again := run.failures < present.max_attempts;
-        run.due_at := at + coalesce(present.retry_delay, make_interval(secs => 5 + least(run.failures, 200) ^ 4));
+        again := run.failures < present.max_attempts AND cause <> 'final';
+        run.due_at := at + coalesce(
+            retry_after, present.retry_delay, make_interval(secs => 5 + least(run.failures, 200) ^ 4));
+    END IF;
+    IF again AND present.start_within IS NOT NULL AND greatest(run.due_at, at)
+       > recurring._window_end(run.owner, run.job, run.origin, run.scheduled_for, present.start_within) THEN
+        again := false;
+        error := concat_ws(E'\n', error, format('Not tried again: %s.', recurring._too_late(present.start_within)));
     END IF;
 
-    IF again AND NOT cancelled THEN
+    IF cancelled THEN
+        PERFORM recurring._finish(
+            run.owner, run.run_id, run.token, 'cancelled', recurring._tail(output), recurring._tail(error), at);
+    ELSIF again AND ending = 'lost' AND run.crashes > 1 THEN
+        run.due_at := recurring._parked_until(at);
         PERFORM recurring._requeue(run, at);
-        RETURN;
-    END IF;
-    PERFORM recurring._finish(run.owner, run.run_id, run.token,
-        CASE WHEN cancelled THEN 'cancelled' ELSE 'failed' END, recurring._tail(printed), recurring._tail(why), at);
-    IF present.on_failure IS NOT NULL AND NOT cancelled AND NOT run.no_followups THEN
-        PERFORM recurring._report_failure(run, present.on_failure, at);
+    ELSIF again THEN
+        PERFORM recurring._requeue(run, at);
+    ELSE
+        PERFORM recurring._fail_run(run, present, CASE WHEN ending = 'lost' AND NOT used.in_transaction
+            THEN 'lost, so it may have been done in part: ' || error ELSE error END, output, at);
     END IF;
 END $$;

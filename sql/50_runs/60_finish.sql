@@ -5,7 +5,7 @@
 -- abort each other here.
 CREATE FUNCTION recurring._finish(
     who name, ended_run bigint, claimed_token uuid, end_state text, end_output text, end_error text, at timestamptz,
-    began timestamptz DEFAULT NULL
+    began timestamptz DEFAULT NULL, end_result jsonb DEFAULT NULL
 ) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -24,16 +24,39 @@ BEGIN
     END IF;
     INSERT INTO recurring._history (
         run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of, attempt,
-        is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output, error)
+        is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output,
+        error, result)
     VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at,
-            coalesce(began, run.started_at), at, run.tick_id, run.retry_of, run.attempt, run.is_backfill, run.no_followups,
-            end_state = 'failed' AND run.job IS NOT NULL, claimed_token, who, run.job, run.origin, end_state,
-            run.enqueued_by, run.agent, run.args, end_output, end_error);
+            coalesce(began, run.started_at), at, run.tick_id, run.retry_of, run.attempt, run.is_backfill,
+            run.no_followups, end_state = 'failed', claimed_token, who, run.job, run.origin, end_state,
+            run.enqueued_by, run.agent, run.args, end_output, end_error, end_result);
+    IF claimed_token IS NULL THEN
+        PERFORM recurring._drop_timer(run);
+        IF run.job IS NULL THEN
+            RETURN true;
+        END IF;
+    END IF;
     INSERT INTO recurring._wakeups (owner, job, token) VALUES (who, run.job, claimed_token)
-    RETURNING (SELECT true FROM recurring._jobs j WHERE j.after = run.job AND j.owner IS NOT DISTINCT FROM who LIMIT 1)
-    INTO followed;
+    RETURNING (SELECT true FROM recurring._followers(who, run.job) LIMIT 1) INTO followed;
     IF followed AND end_state = 'succeeded' AND NOT run.no_followups THEN
         PERFORM recurring._start_followers(who, run.job, run.scheduled_for, run.is_backfill, at);
     END IF;
     RETURN true;
+END $$;
+
+-- "began" replaces the time of the claim, which may have come ahead of the work.
+CREATE FUNCTION recurring._complete(
+    claimed_run bigint, claimed_token uuid, output text, began timestamptz, result jsonb DEFAULT NULL
+) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF octet_length(result::text) > 1048576 THEN
+        PERFORM recurring._refuse('result', result::text, 'it is longer than 1 MiB',
+            'Keep the data in a table, and return its key.');
+    ELSIF claimed_token IS NULL OR NOT recurring._finish(current_user, claimed_run, claimed_token, 'succeeded',
+        CASE WHEN octet_length(output) > 65536 THEN recurring._tail(output) ELSE output END, NULL,
+        recurring._time_for(current_user), began, result)
+    THEN
+        PERFORM recurring._refuse_token(claimed_run, claimed_token);
+    END IF;
 END $$;

@@ -8,8 +8,10 @@ LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.sql, d.shape, d.in_transaction, r.attempt,
            coalesce(
-               (SELECT false FROM recurring._cancel_requests c WHERE c.run_id = claimed_run AND c.owner = who),
+               (SELECT false FROM recurring._cancel_requests c WHERE c.run_id = claimed_run AND c.owner = who
+                LIMIT 1),
                (SELECT false FROM recurring._owners o WHERE o.owner = who AND o.paused),
+               (SELECT false FROM recurring._queues q WHERE q.name = r.queue AND q.owner = who AND q.paused),
                (SELECT false FROM recurring._jobs j
                 WHERE j.job_id = r.job_id AND j.owner = who AND j.paused AND r.origin <> 'manual'),
                true)
@@ -18,13 +20,6 @@ BEGIN ATOMIC
                   WHERE d.definition_id = r.definition_id AND d.owner = who OFFSET 0) d
     WHERE r.running_id = claimed_run AND r.owner = who AND r.token = claimed_token;
 END;
-
--- Records a success in the general way, followers and all.
-CREATE FUNCTION recurring._succeed(claimed_run bigint, claimed_token uuid, output text, began timestamptz) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM recurring._complete(claimed_run, claimed_token, output, began);
-END $$;
 
 -- How a batch went.
 CREATE TYPE recurring._batch AS (
@@ -140,7 +135,7 @@ BEGIN
                    r.origin, 'succeeded', r.enqueued_by, r.agent, r.args, job_output
             FROM run r;
             IF NOT FOUND THEN
-                PERFORM recurring._succeed(run_ids[i], tokens[i], job_output, began);
+                PERFORM recurring._complete(run_ids[i], tokens[i], job_output, began);
             END IF;
         EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             -- A rollback undoes neither session locks nor prepared statements.

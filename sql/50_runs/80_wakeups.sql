@@ -1,22 +1,26 @@
 -- Processing wake-ups. Ticks and claims both do so, which is why nothing has to scan for runs or jobs that may go on.
 
--- Looks at one run that is not running: it may have been cancelled, have fallen due, have lost its job, or be too late.
-CREATE FUNCTION recurring._wake_run(run recurring._runs, at timestamptz) RETURNS void
+-- Looks at one locked run that is not running: it may have been cancelled, be too late, or have lost its job. Returns
+-- whether it is a run with no job that can become ready.
+CREATE FUNCTION recurring._wake_run(run recurring._runs, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF recurring._cancel_requested(run.owner, run.run_id) THEN
-        PERFORM recurring._finish(run.owner, run.run_id, NULL, 'cancelled', NULL, NULL, at);
-    ELSIF run.job IS NULL THEN
-        IF run.due_at <= at THEN
-            PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], run.definition_id, at);
-        ELSE
-            PERFORM recurring._wake_when_due(run);
-        END IF;
-    ELSIF NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) THEN
+        PERFORM recurring._finish(
+            run.owner, run.run_id, NULL, 'cancelled', NULL, recurring._cancel_reason(run.owner, run.run_id), at);
+    ELSIF run.job IS NOT NULL
+          AND (SELECT true FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) IS NULL THEN
         PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
     ELSIF run.expires_at < at THEN
-        PERFORM recurring._withdraw(run.owner, run.job, run.scheduled_for, run.scheduled_for, 'missed', at);
+        PERFORM recurring._expire(run, at);
+    ELSIF run.crashes > 1 AND recurring._parked_since(run, at) IS NOT NULL THEN
+        PERFORM recurring._take_turn_after_crashes(run, at);
+    ELSIF run.job IS NULL AND run.due_at > at THEN
+        PERFORM recurring._drop_timer(run), recurring._wake_when_due(run);
+    ELSE
+        RETURN run.job IS NULL;
     END IF;
+    RETURN false;
 END $$;
 
 -- Closes a job's open failures, all but one run, and returns them.
@@ -33,15 +37,17 @@ BEGIN
     RETURN run_ids;
 END $$;
 
--- Processes a batch of the wake-ups that are due, and returns whether there may be more.
+-- Processes a batch of the wake-ups that are due, and returns whether there may be more. For "since", see
+-- _wakeup_ranges.
 --
 -- It waits for no lock: a wake-up whose job or run is locked stays for the next call. Without the job's lock, a tick
 -- could mark the job as blocked just after the wake-up that would have unblocked it.
-CREATE FUNCTION recurring._process_wakeups(who name, at timestamptz) RETURNS boolean
+CREATE FUNCTION recurring._process_wakeups(who name, at timestamptz, since timestamptz DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     batch CONSTANT integer := 1000;
     more boolean;
+    made_room boolean;
     names text[];
     run_ids bigint[];
     touched record;
@@ -49,19 +55,22 @@ BEGIN
     WITH taken AS (
         DELETE FROM recurring._wakeups t
         WHERE t.ctid = ANY (ARRAY(
-            SELECT e.ctid FROM recurring._wakeups e
-            WHERE e.owner = who AND e.wake_at <= at
-              -- Each pair of subqueries tells "now locked by us" from "locked by another" and from "gone".
-              AND CASE WHEN e.job IS NOT NULL AND coalesce(
-                      (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
-                       FOR NO KEY UPDATE SKIP LOCKED),
-                      (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who)) THEN false
-                  ELSE e.run_id IS NULL OR coalesce(
-                      (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
-                       FOR NO KEY UPDATE SKIP LOCKED),
-                      (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
-                  END
-            ORDER BY e.wake_at LIMIT batch FOR UPDATE SKIP LOCKED))
+            SELECT e.place FROM recurring._wakeup_ranges(since, at) range, LATERAL (
+                SELECT e.ctid AS place FROM recurring._wakeups e
+                WHERE e.owner = who AND e.wake_at BETWEEN range.first_at AND range.last_at
+                  AND e.ordinal >= range.first_ordinal
+                  -- Each pair of subqueries tells "now locked by us" from "locked by another" and from "gone".
+                  AND CASE WHEN e.job IS NOT NULL AND coalesce(
+                          (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
+                           FOR NO KEY UPDATE SKIP LOCKED),
+                          (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who)) THEN false
+                      ELSE e.run_id IS NULL OR coalesce(
+                          (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
+                           FOR NO KEY UPDATE SKIP LOCKED),
+                          (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
+                      END
+                ORDER BY e.wake_at LIMIT batch FOR UPDATE SKIP LOCKED) e
+            LIMIT batch))
         RETURNING t.job, t.run_id, t.token
     ), freed AS (
         DELETE FROM recurring._leases f
@@ -70,12 +79,22 @@ BEGIN
             WHERE l.token = ANY (ARRAY(SELECT t.token FROM taken t)) AND l.owner = who FOR UPDATE SKIP LOCKED))
     )
     SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL),
-           count(*) = batch
-    INTO names, run_ids, more FROM taken t;
+           count(*) = batch OR count(t.run_id) > 0,  -- a run's end may leave new wake-ups
+           count(t.token) > 0
+           AND EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND q.max_running IS NOT NULL)
+    INTO names, run_ids, more, made_room FROM taken t;
 
+    IF made_room THEN
+        -- The worker whose attempt has ended may not be one that can take the queue's next run.
+        PERFORM recurring._wake_agents();
+    END IF;
     IF run_ids IS NOT NULL THEN
-        PERFORM recurring._wake_run(r, at) FROM recurring._runs r
-        WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NULL;
+        run_ids := ARRAY(
+            SELECT r.run_id
+            FROM (SELECT r.run_id, r AS run FROM recurring._runs r
+                  WHERE r.run_id = ANY (run_ids) AND r.owner = who AND r.token IS NULL ORDER BY r.run_id OFFSET 0) r
+            WHERE recurring._wake_run(r.run, at));
+        PERFORM recurring._make_ready(who, run_ids, NULL, at) WHERE cardinality(run_ids) > 0;
     END IF;
     IF names IS NULL THEN
         RETURN more;
@@ -91,11 +110,14 @@ BEGIN
               FROM recurring._jobs j WHERE j.name = ANY (names) AND j.owner = who OFFSET 0) t,
              LATERAL (SELECT d.overlap, d.missed FROM recurring._definitions d
                       WHERE d.definition_id = t.definition_id AND d.owner = who OFFSET 0) d
-        WHERE t.blocked OR t.busy OR t.failing
+        WHERE t.blocked OR t.busy OR t.failing OR (t.job).after_all IS NOT NULL
     LOOP
         IF touched.failing AND touched.missed <> 'all' THEN
             PERFORM recurring._resolve_failures(who, (touched.job).name, last_run)
             FROM recurring._last_result(who, (touched.job).name) last_run WHERE last_run IS NOT NULL;
+        END IF;
+        IF (touched.job).after_all IS NOT NULL THEN
+            PERFORM recurring._advance_joins(touched.job, at);
         END IF;
         PERFORM recurring._promote_runs(touched.job, touched.overlap, at);
     END LOOP;

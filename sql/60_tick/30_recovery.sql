@@ -1,16 +1,6 @@
 -- What happens when a lease ends: a tick stops whatever still works for the attempt, and then records it as lost.
 -- _end_attempt decides whether the run is tried again.
 
--- execute holds this advisory lock while an attempt's SQL runs. Job SQL cannot give it up.
-CREATE FUNCTION recurring._attempt_key(token uuid) RETURNS bigint
-LANGUAGE sql IMMUTABLE
-RETURN uuid_hash_extended(token, 0);
-
--- The application_name of a connection that works for an attempt. PgBouncer carries it from one server to the next.
-CREATE FUNCTION recurring._attempt_name(run_id bigint, attempt integer) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN 'pg_recurring run ' || run_id::text || '/' || attempt::text;
-
 -- The other backends that still work for these attempts.
 CREATE FUNCTION recurring._backends(attempts recurring._runs[]) RETURNS TABLE (run_id bigint, pid integer)
 LANGUAGE plpgsql AS $$
@@ -19,7 +9,7 @@ BEGIN
     RETURN QUERY
     SELECT r.run_id, a.pid FROM unnest(attempts) r, pg_stat_activity a
     WHERE a.application_name = recurring._attempt_name(r.run_id, r.attempt) AND a.datname = current_database()
-      AND a.usename = r.owner AND a.pid <> pg_backend_pid()
+      AND pg_has_role(a.usesysid, to_regrole(quote_ident(r.owner)), 'MEMBER') AND a.pid <> pg_backend_pid()
     UNION
     SELECT r.run_id, l.pid FROM unnest(attempts) r, pg_locks l
     WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND l.pid <> pg_backend_pid()
@@ -30,13 +20,19 @@ END $$;
 CREATE FUNCTION recurring._end_backends(attempts recurring._runs[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    role CONSTANT text := current_setting('role');
     backend integer;
     alive bigint[];
     deadline timestamptz := clock_timestamp() + interval '1 second';
 BEGIN
     FOR backend IN SELECT b.pid FROM recurring._backends(attempts) b LOOP
         BEGIN
-            PERFORM pg_terminate_backend(backend);
+            -- A backend belongs to the role that logged in, whichever role it then works as.
+            IF (SELECT a.usename = session_user FROM pg_stat_get_activity(backend) b, pg_user a
+                WHERE a.usesysid = b.usesysid) THEN
+                SET LOCAL ROLE NONE;
+            END IF;
+            PERFORM pg_terminate_backend(backend), set_config('role', role, true);
         EXCEPTION WHEN insufficient_privilege THEN
             RAISE WARNING 'backend % works for a lost attempt, and % may not end it', backend, current_user;
         END;
@@ -76,6 +72,10 @@ BEGIN
     FOREACH run IN ARRAY coalesce(attempts, '{}') LOOP
         PERFORM FROM recurring._runs r
         WHERE r.running_id = run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
+          -- Failing the run may pause its job, and a tick must not wait for that job's lock.
+          AND ((recurring._present_definition(run)).pause_on_failure IS NOT TRUE
+               OR (SELECT true FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = who
+                   FOR NO KEY UPDATE SKIP LOCKED))
         FOR UPDATE SKIP LOCKED;
         -- Holding the attempt's advisory lock keeps a late execute from starting. The run is locked first: a release
         -- that held the run would take this backend for the attempt's, and end it.

@@ -10,6 +10,9 @@ DECLARE
 BEGIN
     UPDATE recurring._jobs j SET paused = false, paused_until = NULL, paused_by_run = NULL, blocked = false
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
+    IF job.paused_by_run IS NOT NULL AND catch_up IS NOT FALSE THEN
+        PERFORM recurring._retry_pausing_run(job, at);
+    END IF;
     IF NOT catch_up THEN
         -- An explicit false also drops the runs that were already waiting.
         dropped := ARRAY(

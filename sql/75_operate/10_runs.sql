@@ -1,57 +1,20 @@
--- Runs that no tick makes, and cancelling.
+-- Starting, cancelling and retrying runs by hand.
 
 CREATE FUNCTION recurring.run_now(name text, args jsonb DEFAULT NULL, owner name DEFAULT current_user) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(owner);
+    job recurring._jobs;
+    added bigint;
 BEGIN
     PERFORM recurring._check_args(args);
-    RETURN recurring._add_run(recurring._lock_against_removal(owner, name, 'name'), 'manual', at, at, args);
+    job := recurring._lock_against_removal(owner, name, 'name');
+    added := recurring._add_run(job, 'manual', at, at, args);
+    PERFORM recurring._record_change(job, 'run_now', at, NULL, jsonb_build_object('run_id', added));
+    RETURN added;
 END $$;
 COMMENT ON FUNCTION recurring.run_now IS
     'Enqueues one extra run of a job, also of a paused one, and returns its id. args replaces the job''s for this run.';
-
-CREATE FUNCTION recurring.enqueue(
-    sql text DEFAULT NULL,
-    handler text DEFAULT NULL,
-    args jsonb DEFAULT NULL,
-    run_at timestamptz DEFAULT NULL,
-    key text DEFAULT NULL,
-    queue text DEFAULT 'default',
-    priority integer DEFAULT 100,
-    max_attempts integer DEFAULT 1,
-    retry_delay interval DEFAULT NULL,
-    timeout interval DEFAULT NULL,
-    rerun_lost boolean DEFAULT true,
-    transactional boolean DEFAULT NULL,
-    owner name DEFAULT current_user
-) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    at CONSTANT timestamptz := recurring._enter(owner);
-    d recurring._definitions;
-BEGIN
-    PERFORM recurring._check_instant('run_at', coalesce(run_at, at));
-    IF key IS NOT NULL THEN
-        PERFORM recurring._check_name('key', key);
-    END IF;
-    d.owner := owner;
-    d.key := key;
-    d.sql := sql;
-    d.handler := handler;
-    d.args := args;
-    d.queue := queue;
-    d.priority := priority;
-    d.max_attempts := max_attempts;
-    d.retry_delay := retry_delay;
-    d.timeout := timeout;
-    d.rerun_lost := rerun_lost;
-    d.transactional := transactional;
-    RETURN recurring._add_standalone_run(recurring._prepare_action(d), 'enqueue', coalesce(run_at, at), NULL, at);
-END $$;
-COMMENT ON FUNCTION recurring.enqueue IS
-    'Enqueues a run that has no job, in the caller''s transaction, and returns its id. '
-    'If a run with this key is on record, returns that one instead.';
 
 -- Whose run this is, as far as the caller can see.
 CREATE FUNCTION recurring._owner_of_run(wanted bigint) RETURNS name
@@ -67,35 +30,57 @@ BEGIN
     RETURN who;
 END $$;
 
-CREATE FUNCTION recurring.cancel(run_id bigint) RETURNS boolean
+CREATE FUNCTION recurring._record_about_run(ended recurring._history, what text, facts jsonb, at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO recurring._changes (owner, job_id, job, action, changed_at, new_value)
+    VALUES (ended.owner, ended.job_id, ended.job, what, at, jsonb_build_object('run_id', ended.run_id) || facts);
+END $$;
+
+-- Cancels an unfinished run and frees its key. Returns whether there was one.
+CREATE FUNCTION recurring._cancel(who name, wanted bigint, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    run recurring._runs := recurring._lock_waiting_run(who, wanted);
+BEGIN
+    IF run.run_id IS NOT NULL THEN
+        PERFORM recurring._finish(who, wanted, NULL, 'cancelled', NULL, NULL, at), recurring._wake_agents();
+    ELSE
+        SELECT * INTO run FROM recurring._runs r WHERE r.run_id = wanted AND r.owner = who;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+        PERFORM recurring._request_cancel(run, NULL);
+    END IF;
+    DELETE FROM recurring._keys k
+    WHERE k.owner = who AND k.run_id = wanted AND k.key = (
+        SELECT d.key FROM recurring._definitions d WHERE d.definition_id = run.definition_id AND d.owner = who);
+    RETURN true;
+END $$;
+
+CREATE FUNCTION recurring.cancel(run_id bigint, dismiss boolean DEFAULT true) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted CONSTANT bigint := run_id;
     who CONSTANT name := coalesce(recurring._owner_of_run(wanted), current_user);
     at CONSTANT timestamptz := recurring._enter(who);
-    run recurring._runs;
+    ended recurring._history;
 BEGIN
-    -- The job's lock keeps ticks from waiting for this transaction. A running job may hold that lock itself.
-    PERFORM FROM recurring._jobs j
-    WHERE j.owner = who AND j.job_id = (
-        SELECT r.job_id FROM recurring._runs r WHERE r.run_id = wanted AND r.owner = who AND r.token IS NULL)
-    FOR NO KEY UPDATE;
-    SELECT * INTO run FROM recurring._runs r WHERE r.run_id = wanted AND r.owner = who FOR UPDATE;
-    IF NOT FOUND THEN
-        UPDATE recurring._history h SET unresolved = false
-        WHERE h.run_id = wanted AND h.owner = who AND h.unresolved IS NOT FALSE AND h.state = 'failed';
-        RETURN FOUND;
-    ELSIF run.token IS NULL THEN
-        PERFORM recurring._finish(who, wanted, NULL, 'cancelled', NULL, NULL, at);
-    ELSE
-        INSERT INTO recurring._cancel_requests (run_id, owner) VALUES (wanted, who) ON CONFLICT DO NOTHING;
+    IF recurring._cancel(who, wanted, at) THEN
+        RETURN true;
     END IF;
-    PERFORM recurring._wake_agents();
+    UPDATE recurring._history h SET unresolved = false, dismissed = true
+    WHERE dismiss AND h.run_id = wanted AND h.owner = who AND h.unresolved IS NOT FALSE RETURNING * INTO ended;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM recurring._record_about_run(ended, 'dismissed', '{}', at);
     RETURN true;
 END $$;
 COMMENT ON FUNCTION recurring.cancel IS
-    'Cancels a waiting run, asks its agent to stop a running one, or dismisses a job''s failed one from health. '
-    'Returns false if there was nothing to do.';
+    'Cancels a waiting run, asks its agent to stop a running one, or dismisses a failed one from health unless '
+    'dismiss is false. Returns false if there was nothing to do.';
 
 CREATE FUNCTION recurring.retry(run_id bigint) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -104,7 +89,6 @@ DECLARE
     who CONSTANT name := recurring._owner_of_run(wanted);
     at CONSTANT timestamptz := recurring._enter(coalesce(who, current_user));
     ended recurring._history;
-    d recurring._definitions;
     added bigint;
 BEGIN
     IF who IS NULL THEN
@@ -119,20 +103,8 @@ BEGIN
     ELSIF ended.retried_as IS NOT NULL THEN
         RETURN ended.retried_as;
     END IF;
-
-    IF ended.job IS NULL THEN
-        SELECT * INTO d FROM recurring._definitions o WHERE o.definition_id = ended.definition_id AND o.owner = who;
-        d.key := NULL;
-        added := recurring._add_standalone_run(d, 'retry', ended.scheduled_for, wanted, at);
-    ELSE
-        -- A backfill may have taken its place already.
-        added := coalesce(
-            CASE WHEN NOT ended.unresolved AND ended.origin NOT IN ('manual', 'on_failure') AND NOT ended.no_followups
-                 THEN recurring._run_for(who, ended.job, ended.scheduled_for, ended.finished_at) END,
-            recurring._add_run(recurring._lock_against_removal(who, ended.job, 'job'), 'retry', ended.scheduled_for, at, ended.args,
-                               without_followups => ended.no_followups, retried => wanted));
-    END IF;
-    UPDATE recurring._history h SET retried_as = added, unresolved = false WHERE h.run_id = wanted AND h.owner = who;
+    added := recurring._add_retry(ended, at);
+    PERFORM recurring._record_about_run(ended, 'retried', jsonb_build_object('retried_as', added), at);
     RETURN added;
 END $$;
 COMMENT ON FUNCTION recurring.retry IS

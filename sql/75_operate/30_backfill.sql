@@ -7,12 +7,8 @@ DECLARE
     d recurring._definitions := recurring._definition(target);
     holidays date[] := recurring._holidays(target.owner, target.calendar);
 BEGIN
-    IF target.after IS NOT NULL THEN
-        RETURN ARRAY(
-            SELECT DISTINCT h.scheduled_for FROM recurring._history h
-            WHERE h.job = target.after AND h.owner = target.owner AND h.state = 'succeeded' AND NOT h.no_followups
-              AND h.scheduled_for BETWEEN since AND until AND recurring._follows_at(target, h.scheduled_for)
-            LIMIT max_count);
+    IF recurring._leaders(target) IS NOT NULL THEN
+        RETURN recurring._follower_occurrences(target, since, until, max_count);
     ELSIF (d.rule).anchor IS NULL AND ((d.rule).timing).kind IS NULL THEN
         PERFORM recurring._refuse('name', target.name, 'a manual job has no occurrences', 'Use recurring.run_now.');
     END IF;

@@ -1,6 +1,8 @@
 -- What a worker says about an attempt that it holds.
 
-CREATE FUNCTION recurring.heartbeat(agent text, tokens uuid[], lease interval DEFAULT '2 minutes') RETURNS SETOF uuid
+CREATE FUNCTION recurring.heartbeat(
+    agent text, tokens uuid[], lease interval DEFAULT '2 minutes', run_ids bigint[] DEFAULT NULL
+) RETURNS SETOF uuid
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     who CONSTANT name := current_user;
@@ -18,73 +20,106 @@ BEGIN
     )
     SELECT unnest(tokens)
     EXCEPT
-    SELECT r.token FROM renewed r WHERE NOT recurring._cancel_requested(who, r.run_id);
+    SELECT r.token FROM renewed r WHERE NOT recurring._cancel_requested(who, r.run_id)
+    EXCEPT
+    -- A handler that has completed its own run may still be tidying up.
+    SELECT h.token FROM recurring._history h WHERE h.run_id = ANY (run_ids) AND h.owner = who AND h.state = 'succeeded';
 END $$;
 COMMENT ON FUNCTION recurring.heartbeat IS
     'Extends the leases of an agent''s attempts. '
-    'Returns the tokens whose work must stop: cancelled, or no longer held.';
+    'Returns the tokens whose work must stop: cancelled, or no longer held. '
+    'Given their run_ids too, it leaves out the attempts that have succeeded.';
 
--- "began" replaces the time of the claim, which may have come ahead of the work.
-CREATE FUNCTION recurring._complete(claimed_run bigint, claimed_token uuid, output text, began timestamptz) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF claimed_token IS NULL OR NOT recurring._finish(current_user, claimed_run, claimed_token, 'succeeded',
-        CASE WHEN octet_length(output) > 65536 THEN recurring._tail(output) ELSE output END, NULL,
-        recurring._enter(current_user), began)
-    THEN
-        PERFORM recurring._refuse_token(claimed_run, claimed_token);
-    END IF;
-END $$;
-
-CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
+CREATE FUNCTION recurring.complete(run_id bigint, token uuid, output text DEFAULT NULL, result jsonb DEFAULT NULL)
+RETURNS void
 LANGUAGE sql
-RETURN recurring._complete(run_id, token, output, NULL);
+RETURN recurring._complete(run_id, token, output, NULL, result);
 COMMENT ON FUNCTION recurring.complete IS
     'Records an attempt''s success in the caller''s transaction, at any isolation level. A stale token raises 55000.';
 
 CREATE FUNCTION recurring.fail(
-    run_id bigint, token uuid, error text, output text DEFAULT NULL, error_code text DEFAULT NULL
+    run_id bigint, token uuid, error text, output text DEFAULT NULL, error_code text DEFAULT NULL,
+    retry_after interval DEFAULT NULL, final boolean DEFAULT false
 ) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    at CONSTANT timestamptz := recurring._enter(current_user);
+    at CONSTANT timestamptz := recurring._time_for(current_user);
 BEGIN
     PERFORM recurring._end_attempt(recurring._lock_attempt(run_id, token),
-        CASE WHEN error_code IN ('40001', '40P01') THEN 'conflict' ELSE 'error' END, error, output, at);
+        CASE WHEN final THEN 'final' WHEN error_code IN ('40001', '40P01') THEN 'conflict' ELSE 'error' END,
+        error, output, at,
+        CASE WHEN retry_after IS NOT NULL THEN recurring._duration('retry_after', retry_after, true) END);
 END $$;
 COMMENT ON FUNCTION recurring.fail IS
     'Records an attempt''s failure; the run is retried or fails. error_code is the SQLSTATE, if there is one: a '
     'transactional job''s serialization failures and deadlocks are retried outside max_attempts. '
-    'A stale token raises 55000.';
+    'retry_after replaces the retry delay, and final rules out another attempt. A stale token raises 55000.';
 
-CREATE FUNCTION recurring.release(run_id bigint, token uuid, started boolean DEFAULT true, output text DEFAULT NULL)
-RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    at CONSTANT timestamptz := recurring._enter(current_user);
-    run recurring._runs := recurring._lock_attempt(run_id, token);
+-- Makes it as if a locked run's attempt had never been claimed. Returns false if its SQL has begun after all.
+CREATE FUNCTION recurring._unclaim(run recurring._runs, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
 BEGIN
-    IF started IS NOT FALSE OR NOT pg_try_advisory_xact_lock(recurring._attempt_key(token)) THEN
-        -- After a broken connection the agent cannot know whether its statement is still at work.
-        IF cardinality(recurring._end_backends(ARRAY[run])) > 0 THEN
-            RETURN;  -- recovery has the run when its lease ends
-        END IF;
-        PERFORM recurring._end_attempt(run, 'lost', format('handed back by agent %s', run.agent), output, at);
-        RETURN;
+    IF NOT pg_try_advisory_xact_lock(recurring._attempt_key(run.token)) THEN
+        RETURN false;
     END IF;
     run.attempt := run.attempt - 1;
     SELECT a.started_at, a.agent INTO run.started_at, run.agent FROM recurring._attempts a
     WHERE a.run_id = run.run_id AND a.owner = run.owner AND a.attempt = run.attempt;
     PERFORM recurring._requeue(run, at);
+    RETURN true;
+END $$;
+
+CREATE FUNCTION recurring.release(run_id bigint, token uuid, started boolean DEFAULT true, output text DEFAULT NULL)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._time_for(current_user);
+    run CONSTANT recurring._runs := recurring._lock_attempt(run_id, token);
+BEGIN
+    IF NOT started THEN
+        IF NOT recurring._unclaim(run, at) THEN
+            PERFORM recurring._refuse('started', 'false', format('the SQL of run %s has begun', run_id),
+                'Let it finish, or hand it back as started.', '55000');
+        END IF;
+    -- After a broken connection the agent cannot know whether its statement is still at work. If that cannot be ended,
+    -- recovery has the run when its lease ends.
+    ELSIF cardinality(recurring._end_backends(ARRAY[run])) = 0 THEN
+        PERFORM recurring._end_attempt(run, 'lost', format('handed back by agent %s', run.agent), output, at);
+    END IF;
 END $$;
 COMMENT ON FUNCTION recurring.release IS
     'Hands an attempt back. It counts as lost, and rerun_lost decides; with started => false it is as if never '
     'claimed. A stale token raises 55000.';
 
+CREATE FUNCTION recurring.release_others(agent text, tokens uuid[]) RETURNS integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._time_for(current_user);
+BEGIN
+    RETURN (SELECT count(*) FILTER (WHERE recurring._unclaim(r.run, at))
+            FROM (SELECT r AS run FROM recurring._runs r
+                  WHERE r.running_id IS NOT NULL AND r.owner IS NOT DISTINCT FROM current_user
+                    AND r.agent = release_others.agent AND r.token <> ALL (tokens)
+                  FOR UPDATE SKIP LOCKED) r);
+END $$;
+COMMENT ON FUNCTION recurring.release_others IS
+    'Hands back, as if never claimed, all of an agent''s attempts but those of these tokens, and returns how many. '
+    'It is for a worker that did not get the answer to a claim.';
+
+CREATE FUNCTION recurring.set_output(run_id bigint, token uuid, output text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM recurring._time_for(current_user);
+    UPDATE recurring._leases l SET output = recurring._tail(set_output.output)
+    WHERE l.token = set_output.token AND l.owner = current_user AND l.run_id = set_output.run_id;
+END $$;
+COMMENT ON FUNCTION recurring.set_output IS
+    'Stores all that a running attempt has printed so far. runs shows it, and it is kept if the attempt is lost.';
+
 CREATE FUNCTION recurring.add_output(run_id bigint, token uuid, output text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM recurring._enter(current_user);
+    PERFORM recurring._time_for(current_user);
     UPDATE recurring._history h
         SET output = recurring._tail(concat_ws(E'\n', rtrim(add_output.output, E'\n'), h.output))
     WHERE h.run_id = add_output.run_id AND h.owner = current_user AND h.token = add_output.token;

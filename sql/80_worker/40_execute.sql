@@ -74,7 +74,7 @@ BEGIN
                 CASE WHEN pg_catalog.current_setting('recurring.now', true) <> clock
                      THEN pg_catalog.set_config('recurring.now', clock, false) END;
     END IF;
-    PERFORM recurring._succeed(run_id, token, output, began);
+    PERFORM recurring._complete(run_id, token, output, began);
 END $$;
 COMMENT ON FUNCTION recurring.execute IS
     'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '
@@ -152,7 +152,7 @@ CREATE FUNCTION recurring.end_sql(run_id bigint, token uuid, output text DEFAULT
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM recurring._clean_up(recurring._bare_session(NULL));
-    PERFORM recurring._succeed(run_id, token, output, NULL);
+    PERFORM recurring._complete(run_id, token, output, NULL);
 END $$;
 COMMENT ON FUNCTION recurring.end_sql IS
     'After the last statement of a transactional job, and in its transaction: resets the session and completes the '

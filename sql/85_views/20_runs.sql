@@ -14,6 +14,8 @@ BEGIN
     SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner;
     IF job.paused AND run.origin <> 'manual' THEN
         RETURN 'resume: the job is paused';
+    ELSIF recurring._parked_since(run, at) IS NOT NULL THEN
+        RETURN 'its turn among the runs that were lost in crashes of the server';
     ELSIF run.stage <> 'ready' AND run.due_at > at THEN
         RETURN CASE WHEN run.attempt > 0 THEN 'its retry delay' ELSE 'its time' END;
     END IF;
@@ -26,9 +28,11 @@ BEGIN
             (SELECT r.run_id FROM recurring._runs_at(run.owner, run.job, '{running,ready}') r LIMIT 1),
             (recurring._first_in_line(job, 'retrying')).run_id, (recurring._first_in_line(job, 'waiting')).run_id);
     END IF;
-    RETURN CASE WHEN ahead <> run.run_id THEN format('an earlier run of the job: %s', ahead)
-                WHEN recurring._served(run.owner, d.queue, d.lane, d.handler, at) THEN 'an agent with room'
-                ELSE 'an agent: no live one takes its queue or handler' END;
+    RETURN coalesce(
+        CASE WHEN ahead <> run.run_id THEN format('an earlier run of the job: %s', ahead) END,
+        recurring._queue_holds(run.owner, d.queue),
+        CASE WHEN recurring._served(run.owner, d.queue, d.lane, d.handler, at) THEN 'an agent with room'
+             ELSE 'an agent: no live one takes its queue or handler' END);
 END $$;
 
 CREATE FUNCTION recurring._last_attempt(who name, of_run bigint, number integer) RETURNS recurring._attempts
@@ -44,7 +48,8 @@ CREATE VIEW recurring.runs WITH (security_invoker) AS
 SELECT r.run_id, r.job_id, r.job, r.owner, r.scheduled_for, r.origin, r.state, r.waiting_for, r.attempt,
        r.next_attempt_at, r.tick_id, r.enqueued_by, r.retry_of, d.sql, d.handler, coalesce(r.args, d.args) AS args,
        d.queue, d.priority, d.key, r.agent, r.enqueued_at, r.ready_at, r.started_at, r.finished_at,
-       r.finished_at - r.started_at AS duration, r.output, r.error
+       r.finished_at - r.started_at AS duration, r.output, r.error, r.result, r.retried_as, r.dismissed,
+       r.unresolved
 FROM (
     SELECT r.run_id, r.job_id, r.job, r.owner, r.scheduled_for, r.origin,
            CASE WHEN r.stage = 'running' THEN 'running' WHEN r.attempt = 0 THEN 'queued' ELSE 'retrying' END AS state,
@@ -53,13 +58,16 @@ FROM (
            r.definition_id, CASE WHEN r.lane IS NULL AND r.token IS NULL THEN r.job_id END AS waiting_job_id,
            r.args, r.agent, r.enqueued_at, CASE WHEN r.stage = 'ready' THEN r.ready_at END AS ready_at, r.started_at,
            NULL::timestamptz AS finished_at,
-           CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).output END AS output,
-           CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).error END AS error
+           CASE WHEN r.stage = 'running' THEN recurring._live_output(r.owner, r.token) COLLATE "default"
+                WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).output END AS output,
+           CASE WHEN r.attempt > 0 THEN (recurring._last_attempt(r.owner, r.run_id, r.attempt)).error END AS error,
+           NULL::jsonb AS result, NULL::bigint AS retried_as, false AS dismissed, false AS unresolved
     FROM recurring._runs r
     UNION ALL
     SELECT h.run_id, h.job_id, h.job, h.owner, h.scheduled_for, h.origin, h.state, NULL::text, h.attempt,
            NULL::timestamptz, h.tick_id, h.enqueued_by, h.retry_of, h.definition_id, NULL::bigint, h.args, h.agent,
-           h.enqueued_at, NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error
+           h.enqueued_at, NULL::timestamptz, h.started_at, h.finished_at, h.output, h.error, h.result, h.retried_as,
+           h.dismissed, h.unresolved
     FROM recurring._history h
 ) r
 -- A waiting run will use its job's present action. Under row-level security, coalesce would rule out the index.
@@ -75,7 +83,7 @@ UNION ALL
 SELECT r.run_id, r.attempt, r.agent, r.started_at, r.finished_at, r.outcome, d.in_transaction, r.output, NULL, r.owner
 FROM (
     SELECT r.run_id, r.attempt, r.agent, r.started_at, NULL::timestamptz AS finished_at, NULL AS outcome,
-           NULL AS output, r.owner, r.definition_id
+           recurring._live_output(r.owner, r.token) COLLATE "default" AS output, r.owner, r.definition_id
     FROM recurring._runs r WHERE r.stage = 'running'
     UNION ALL
     SELECT h.run_id, h.attempt, h.agent, h.started_at, h.finished_at, h.state, h.output, h.owner, h.definition_id

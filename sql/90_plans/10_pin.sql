@@ -6,8 +6,7 @@
 DO $$
 DECLARE
     -- These read whole tables or the system catalogs, or are called for each row and read no table.
-    exempt CONSTANT name[] := '{upcoming, export, grant_access, revoke_access, instant, _description, _alive,
-                                _split_sql}';
+    exempt CONSTANT name[] := '{upcoming, export, grant_access, revoke_access, reassign, instant, _description}';
     entry regprocedure;
 BEGIN
     FOR entry IN

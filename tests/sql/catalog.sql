@@ -25,7 +25,8 @@ SELECT is_empty('SELECT signature FROM functions WHERE prosecdef', 'no function 
 -- A procedure that commits cannot have a SET clause, and execute must leave a job its own path.
 SELECT is_empty($$
     SELECT signature FROM functions
-    WHERE NOT starts_with(proname, '_') AND prosqlbody IS NULL AND proname NOT IN ('execute', 'execute_each', 'work')
+    WHERE NOT starts_with(proname, '_') AND prosqlbody IS NULL
+        AND proname NOT IN ('execute', 'execute_each', 'end_sql', 'work')
         AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false)
 $$, 'no public function looks names up in its caller''s search_path');
 
@@ -34,9 +35,9 @@ SELECT is_empty($$
     SELECT proname FROM functions
     WHERE NOT starts_with(proname, '_') AND proparallel <> 's'
         AND NOT coalesce('enable_seqscan=off' = ANY (proconfig), false)
-    EXCEPT SELECT unnest('{execute, execute_each, work}'::name[])                     -- a job would inherit the settings
-    EXCEPT SELECT unnest('{complete, args, scheduled_for, scheduled_local}'::name[])  -- they only call a pinned one
-    EXCEPT SELECT unnest('{upcoming, export, grant_access, revoke_access}'::name[])   -- they read whole tables
+    EXCEPT SELECT unnest('{execute, execute_each, end_sql, work}'::name[])  -- a job would inherit the settings
+    EXCEPT SELECT unnest('{complete, run_id, args, scheduled_for, scheduled_local}'::name[])  -- they call a pinned one
+    EXCEPT SELECT unnest('{upcoming, export, grant_access, revoke_access, reassign}'::name[])  -- they read whole tables
     EXCEPT SELECT 'instant'
 $$, 'each public function has pinned plans, or is known not to need them');
 

@@ -27,7 +27,7 @@ CALL t.afresh();
 SELECT recurring.enqueue(handler => 'remind', key => 'k', run_at => t.at('09:00')) AS id \gset
 SELECT is(recurring.enqueue('SELECT 1', key => 'k'), :id::bigint, 'a key gives the existing run');
 SELECT ok(recurring.cancel(:id), 'a waiting run is cancelled at once');
-SELECT is(recurring.enqueue('SELECT 1', key => 'k'), :id::bigint, 'the key holds while the run is on record');
+SELECT is(recurring.find_run('k'), NULL, 'which frees its key');
 SELECT recurring.retry(:id) \gset
 SELECT is(t.drain(), '09:00', 'a retry starts now, for the same time');
 

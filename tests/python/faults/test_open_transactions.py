@@ -97,3 +97,18 @@ def test_these_do_not_even_hold_up_their_own_job(scene, one, two, call):
     }[call]()
     scene.now = minute(1)
     assert [attempt.job for attempt in scene.at_once(one, one.work_off)] == ["a"]
+
+
+def test_an_open_cancel_keeps_no_worker_from_recording(scene, one, two):
+    for _ in range(2):
+        one.enqueue(handler="h", max_attempts=2, retry_delay="1 hour")
+    succeeding, failing = one.claim("worker", 2)
+    two.begin()
+    assert two.cancel(succeeding.run_id)
+    assert two.cancel(failing.run_id)
+    scene.at_once(one, lambda: one.complete(succeeding.run_id, succeeding.token))
+    scene.at_once(one, lambda: one.fail(failing.run_id, failing.token, "no"))
+    assert scene.at_once(one, one.work_off) == []
+    two.commit()
+    assert one.work_off() == []
+    assert (one.state(succeeding.run_id), one.state(failing.run_id)) == ("succeeded", "cancelled")

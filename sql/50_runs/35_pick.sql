@@ -1,0 +1,172 @@
+-- Choosing the ready runs that a claim starts.
+--
+-- A line is the ready runs that the same workers can take: those of one queue, lane and handler, in the order of
+-- priority and due time. A claim finds the head of each line with one index probe, and merges the lines that it can
+-- take. So it never reads another queue's backlog, or that of a handler that its worker lacks.
+--
+-- A worker for any queue would need a probe for each queue. So runs are also in a second index that leaves the queue
+-- out, and make "merged" lines there. The default queue stays out of it, which spares most runs an index entry, and so
+-- do the queues that set_queue may have limited.
+
+CREATE TYPE recurring._line AS (
+    queue       text COLLATE "C",  -- NULL for a merged line
+    lane        text COLLATE "C",
+    handler     text COLLATE "C",
+    priority    integer,           -- these four are the place of its head
+    is_backfill boolean,
+    due_at      timestamptz,
+    run_id      bigint,
+    room        bigint             -- how many may start, if its queue has a limit
+);
+
+CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN take_sql IS NOT FALSE THEN '{inline,sql}'::text[] ELSE '{}' END
+    || CASE WHEN cardinality(handlers) = 0 THEN '{}'::text[] ELSE '{handler}' END;
+
+-- The queues that hold ready runs, with one index probe for each.
+CREATE FUNCTION recurring._ready_queues(who name) RETURNS SETOF text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE found(queue) AS (
+        SELECT '' COLLATE "C"
+        UNION ALL
+        SELECT (SELECT r.queue FROM recurring._runs r WHERE r.lane IS NOT NULL AND r.owner = who AND r.queue > f.queue
+                ORDER BY r.queue LIMIT 1)
+        FROM found f WHERE f.queue IS NOT NULL)
+    SELECT f.queue FROM found f WHERE f.queue <> '';
+END;
+
+-- The lines of some queues, and on request the merged ones.
+CREATE FUNCTION recurring._ready_lines(who name, queues text[], with_merged boolean) RETURNS SETOF recurring._line
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE own(queue, lane, handler, priority, is_backfill, due_at, run_id) AS (
+        SELECT q COLLATE "C", '' COLLATE "C", '' COLLATE "C", 0, false, NULL::timestamptz, NULL::bigint
+        FROM unnest(queues) q
+        UNION ALL
+        SELECT r.* FROM own l, LATERAL (
+            SELECT r.queue, r.lane, r.handler, r.priority, r.is_backfill, r.due_at, r.run_id FROM recurring._runs r
+            WHERE r.owner = who AND r.queue = l.queue AND r.lane IS NOT NULL
+              AND (r.lane, r.handler) > (l.lane, l.handler)
+            ORDER BY r.lane, r.handler, r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 1) r
+    ), merged(queue, lane, handler, priority, is_backfill, due_at, run_id) AS (
+        SELECT NULL::text COLLATE "C", '' COLLATE "C", '' COLLATE "C", 0, false, NULL::timestamptz, NULL::bigint
+        WHERE with_merged
+        UNION ALL
+        SELECT l.queue, r.* FROM merged l, LATERAL (
+            SELECT r.lane, r.handler, r.priority, r.is_backfill, r.due_at, r.run_id FROM recurring._runs r
+            WHERE r.owner = who AND r.merged AND r.lane IS NOT NULL AND (r.lane, r.handler) > (l.lane, l.handler)
+            ORDER BY r.lane, r.handler, r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 1) r
+    )
+    SELECT l.*, NULL::bigint FROM (TABLE own UNION ALL TABLE merged) l WHERE l.run_id IS NOT NULL;
+END;
+
+-- The first runs of a line, not locked. "unmerged" are the queues that have lines of their own. One of their runs
+-- is in a merged line too if it became ready while set_queue was at work.
+CREATE FUNCTION recurring._front_of(who name, line recurring._line, size bigint, unmerged text[], at timestamptz)
+RETURNS TABLE (place tid, priority integer, is_backfill boolean, due_at timestamptz, run_id bigint)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    (SELECT r.ctid, r.priority, r.is_backfill, r.due_at, r.run_id FROM recurring._runs r
+     WHERE r.owner = who AND r.queue = (line).queue AND r.lane = (line).lane AND r.handler = (line).handler
+       AND (r.priority, r.is_backfill, r.due_at, r.run_id)
+           >= ((line).priority, (line).is_backfill, (line).due_at, (line).run_id)
+       AND (r.expires_at < at) IS NOT TRUE
+     ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT size)
+    UNION ALL
+    (SELECT r.ctid, r.priority, r.is_backfill, r.due_at, r.run_id FROM recurring._runs r
+     WHERE (line).queue IS NULL AND r.owner = who AND r.merged AND r.lane = (line).lane AND r.handler = (line).handler
+       AND (r.priority, r.is_backfill, r.due_at, r.run_id)
+           >= ((line).priority, (line).is_backfill, (line).due_at, (line).run_id)
+       AND (r.expires_at < at) IS NOT TRUE AND r.queue <> ALL (unmerged)
+     ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT size);
+END;
+
+-- Processes the wake-ups that are due, and finds the lines of some queues; NULL means all.
+CREATE FUNCTION recurring._find_lines(who name, queues text[], unmerged text[], at timestamptz)
+RETURNS recurring._line[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    scope CONSTANT text := who || coalesce(queues::text, '');
+    partial CONSTANT recurring._scan_start := recurring._partial_scan('claim', scope, at);
+    read_before bigint;
+    lines recurring._line[];
+BEGIN
+    IF EXISTS (SELECT FROM recurring._first_wakeup(who, partial.since, at)) THEN
+        -- Priority counts only among ready runs, so all that have come due go in first, within a bound.
+        FOR _round IN 1 .. 20 LOOP
+            EXIT WHEN NOT recurring._process_wakeups(who, at, partial.since);
+        END LOOP;
+    END IF;
+    IF partial.lines IS NOT NULL THEN
+        RETURN ARRAY(SELECT jsonb_populate_recordset(NULL::recurring._line, partial.lines));
+    END IF;
+
+    -- A scan marks the dead entries that no snapshot needs, so only a second long one shows an old snapshot.
+    FOR _pass IN 1 .. 2 LOOP
+        read_before := recurring._entries_read();
+        lines := ARRAY(SELECT l FROM recurring._ready_lines(who, coalesce(queues, unmerged), queues IS NULL) l);
+        IF cardinality(lines) = 0 OR NOT recurring._scan_was_long(read_before) THEN
+            RETURN lines;
+        END IF;
+    END LOOP;
+    PERFORM recurring._allow_partial_scans('claim', scope, at, to_jsonb(lines));
+    RETURN lines;
+END $$;
+
+-- Locks the best ready runs, and returns their ids in order. Up to "spare" more follow, for as long as the next in
+-- line can be prefetched: it is a first attempt of transactional SQL with no deadline, and is rerun if lost.
+CREATE FUNCTION recurring._pick_runs(
+    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
+) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    wanted CONSTANT bigint := max_count::bigint + spare;
+    depth bigint := wanted;
+    paused boolean;
+    unmerged text[];
+    has_limits boolean;
+    lines recurring._line[];
+    seen bigint;
+    run_ids bigint[];
+    prefetchable boolean[];
+BEGIN
+    SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who),
+           ARRAY(SELECT q.name FROM recurring._queues q WHERE q.owner = who AND q.name <> 'default') || text 'default',
+           EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND (q.paused OR q.max_running IS NOT NULL))
+    INTO paused, unmerged, has_limits;
+    IF paused THEN
+        RETURN '{}'::bigint[];
+    END IF;
+    lines := recurring._find_lines(who, queues, unmerged, at);
+    lines := ARRAY(
+        SELECT DISTINCT l FROM unnest(lines) l
+        WHERE l.lane = ANY (lanes) AND (l.handler = '' OR handlers IS NULL OR l.handler = ANY (handlers)));
+    IF cardinality(lines) = 0 THEN
+        RETURN '{}'::bigint[];
+    ELSIF has_limits THEN
+        lines := recurring._limit_lines(who, lines, wanted, at);
+    END IF;
+
+    -- Only the runs that are taken get locked. If other claims hold those in front, it looks further.
+    LOOP
+        WITH candidate AS MATERIALIZED (
+            SELECT r.place FROM unnest(lines) l, recurring._front_of(who, l, least(l.room, depth), unmerged, at) r
+            ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT depth)
+        SELECT array_agg(r.run_id), array_agg(r.prefetchable), (SELECT count(*) FROM candidate)
+        INTO run_ids, prefetchable, seen
+        FROM (SELECT r.* FROM candidate c, LATERAL (
+                  SELECT r.run_id,
+                         r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL AS prefetchable
+                  FROM recurring._runs r WHERE r.ctid = c.place AND r.stage = 'ready'
+                  FOR NO KEY UPDATE SKIP LOCKED) r
+              LIMIT wanted) r;
+        EXIT WHEN seen < depth OR coalesce(cardinality(run_ids), 0) = wanted;
+        depth := depth * 4;
+    END LOOP;
+    IF cardinality(run_ids) > max_count THEN
+        RETURN run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
+    END IF;
+    RETURN coalesce(run_ids, '{}');
+END $$;

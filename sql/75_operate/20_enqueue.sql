@@ -1,0 +1,100 @@
+-- Runs that have no job, and their keys.
+
+-- Takes a key for a new run. Returns NULL if it was free, else the run that has it.
+CREATE FUNCTION recurring._take_key(who name, wanted text, new_id bigint, since timestamptz) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder bigint;
+BEGIN
+    PERFORM recurring._check_name('key', wanted);
+    LOOP
+        INSERT INTO recurring._keys (key, owner, run_id, aged_from) VALUES (wanted, who, new_id, since)
+        ON CONFLICT DO NOTHING;
+        EXIT WHEN FOUND;
+        SELECT k.run_id INTO holder FROM recurring._keys k WHERE k.key = wanted AND k.owner = who;
+        EXIT WHEN FOUND;
+    END LOOP;
+    RETURN holder;
+END $$;
+
+CREATE FUNCTION recurring.enqueue(
+    sql text DEFAULT NULL,
+    handler text DEFAULT NULL,
+    args jsonb DEFAULT NULL,
+    run_at timestamptz DEFAULT NULL,
+    key text DEFAULT NULL,
+    queue text DEFAULT 'default',
+    priority integer DEFAULT 100,
+    max_attempts integer DEFAULT 1,
+    retry_delay interval DEFAULT NULL,
+    timeout interval DEFAULT NULL,
+    rerun_lost boolean DEFAULT NULL,
+    transactional boolean DEFAULT NULL,
+    owner name DEFAULT current_user,
+    on_conflict text DEFAULT 'keep',
+    start_within interval DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(owner);
+    run_for CONSTANT timestamptz := coalesce(run_at, at);
+    new_id CONSTANT bigint := nextval('recurring._run_ids');
+    d recurring._definitions;
+    holder bigint;
+BEGIN
+    PERFORM recurring._check_instant('run_at', run_for);
+    IF (on_conflict IN ('keep', 'replace')) IS NOT TRUE THEN
+        PERFORM recurring._refuse('on_conflict', on_conflict, 'there is no such choice',
+            'Use ''keep'' or ''replace''.');
+    ELSIF on_conflict = 'replace' AND key IS NULL THEN
+        PERFORM recurring._refuse('on_conflict', on_conflict, 'there is no key', 'Give the key of the run to replace.');
+    END IF;
+    d.owner := owner;
+    d.key := key;
+    d.sql := sql;
+    d.handler := handler;
+    d.args := args;
+    d.queue := queue;
+    d.priority := priority;
+    d.max_attempts := max_attempts;
+    d.retry_delay := retry_delay;
+    d.timeout := timeout;
+    d.rerun_lost := rerun_lost;
+    d.transactional := transactional;
+    d.start_within := start_within;
+    d := recurring._prepare_action(d);
+
+    holder := CASE WHEN key IS NOT NULL THEN recurring._take_key(owner, key, new_id, greatest(run_for, at)) END;
+    IF holder IS NULL THEN
+        RETURN recurring._add_standalone_run(d, new_id, run_for, NULL, at);
+    ELSIF on_conflict = 'keep' OR recurring._replace_standalone_run(d, holder, run_for, at) THEN
+        RETURN holder;
+    END IF;
+    -- It may have been cancelled while this call waited for its lock.
+    holder := recurring._take_key(owner, key, new_id, greatest(run_for, at));
+    IF holder IS NULL THEN
+        RETURN recurring._add_standalone_run(d, new_id, run_for, NULL, at);
+    END IF;
+    RAISE NOTICE 'run % has the key %, and was not replaced: it has already started', holder, recurring._shown(key)
+        USING HINT = 'To run the work again, use another key.';
+    RETURN holder;
+END $$;
+COMMENT ON FUNCTION recurring.enqueue IS
+    'Enqueues a run that has no job, in the caller''s transaction, and returns its id. '
+    'If a run has this key, it returns that one; on_conflict => ''replace'' first gives it the new time and action, '
+    'unless it is running or has finished.';
+
+CREATE FUNCTION recurring.find_run(key text, owner name DEFAULT current_user) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT k.run_id FROM recurring._keys k WHERE k.key = find_run.key AND k.owner = find_run.owner);
+END $$;
+COMMENT ON FUNCTION recurring.find_run IS 'The id of the run that has this key, or NULL if the key is free.';
+
+CREATE FUNCTION recurring.cancel_key(key text, owner name DEFAULT current_user) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN recurring._cancel(owner, recurring.find_run(key, owner), recurring._enter(owner));
+END $$;
+COMMENT ON FUNCTION recurring.cancel_key IS
+    'Cancels the run that has this key, and frees the key. Returns false if there is none, or it has finished.';

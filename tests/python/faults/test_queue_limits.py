@@ -1,0 +1,67 @@
+"""A queue's limit is exact, however claims interleave."""
+
+import psycopg
+import pytest
+
+from faults.sessions import EFFECT
+from support import value, wait_for
+
+
+def test_a_claim_that_has_not_committed_counts(scene, one, two):
+    one.set_queue("heavy", 1)
+    first, second, light = (one.enqueue(EFFECT, queue=queue) for queue in ("heavy", "heavy", "light"))
+    one.begin()
+    (attempt,) = one.claim("one", 1)
+    assert (attempt.run_id, [other.run_id for other in scene.at_once(two, lambda: two.claim("two", 1))]) == (
+        first,
+        [light],
+    )
+    one.commit()
+    assert two.claim("two", 10) == []
+    one.execute(attempt.run_id, attempt.token)
+    assert [other.run_id for other in two.claim("two", 10)] == [second]
+
+
+def test_an_open_set_queue_delays_no_other_queue(scene, one, two):
+    one.set_queue("heavy", 5)
+    _, light = one.enqueue(EFFECT, queue="heavy", priority=1), one.enqueue(EFFECT, queue="light")
+    one.begin()
+    one.set_queue("heavy", 1)
+    assert [attempt.run_id for attempt in scene.at_once(two, lambda: two.claim("two", 1))] == [light]
+
+
+def test_a_run_that_set_queue_did_not_see_is_limited_too(one, two):
+    one.begin()
+    for _ in range(3):
+        one.enqueue(EFFECT, queue="heavy")
+    two.set_queue("heavy", 1)
+    one.commit()
+    assert len(two.claim("two", 10)) == 1
+
+
+def test_an_older_snapshot_may_not_claim_from_a_limited_queue(one):
+    one.set_queue("heavy", 1)
+    one.enqueue(EFFECT, queue="heavy")
+    one.begin("REPEATABLE READ")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="transaction_isolation"):
+        one.claim("one")
+
+
+def test_agents_and_work_keep_to_it_together(agents, db):
+    db.execute("""
+        CREATE TABLE spans (during tstzrange);
+        CREATE FUNCTION toil() RETURNS void LANGUAGE plpgsql AS $$
+        DECLARE
+            began timestamptz := clock_timestamp();
+        BEGIN
+            PERFORM pg_sleep(0.005);
+            INSERT INTO spans VALUES (tstzrange(began, clock_timestamp()));
+        END $$;
+        SELECT recurring.set_queue('heavy', 2)""")
+    for _ in range(2):
+        agents.start("--poll=1m")  # So only NOTIFY can tell one that the other has made room.
+    db.execute("SELECT recurring.enqueue('SELECT toil()', queue => 'heavy') FROM generate_series(1, 200)")
+    db.execute("CALL recurring.work('1 second')")
+    wait_for(lambda: value(db, "SELECT count(*) = 200 FROM spans"), timeout=45)
+    at_once = "SELECT max((SELECT count(*) FROM spans b WHERE b.during @> lower(a.during))) FROM spans a"
+    assert value(db, at_once) == 2

@@ -1,0 +1,43 @@
+-- pause_on_failure, and overlap => 'replace'.
+\ir steps.psql
+
+CALL t.hourly($$missed => 'all', pause_on_failure => true, max_attempts => 2, retry_delay => '0'$$);
+CALL t.go('03:00');
+SELECT is(t.drain('j 02:00'), 'j 01:00, j 02:00, j 02:00', 'a run that fails for good stops the later ones');
+SELECT run_id AS id FROM recurring.runs WHERE state = 'failed' \gset
+SELECT is((SELECT state FROM recurring.jobs), 'paused', 'by pausing its job');
+SELECT is((SELECT new_value FROM recurring.changes WHERE action = 'paused'),
+          jsonb_build_object('paused', true, 'failed_run', :id), 'on record');
+CALL t.go('04:00');
+SELECT recurring.resume('j');
+SELECT is(t.drain(), 'j 02:00, j 03:00, j 04:00', 'resume goes on in order, from the run that failed');
+
+CALL t.go('06:00');
+SELECT is(t.drain('j 05:00'), 'j 05:00, j 05:00');
+SELECT recurring.cancel(max(run_id)), recurring.resume('j') FROM recurring.runs WHERE state = 'failed';
+SELECT is(t.drain(), 'j 06:00', 'unless that was dismissed');
+
+CALL t.afresh();
+CALL t.hourly($$missed => 'all', overlap => 'allow', pause_on_failure => true$$);
+CALL t.go('03:00');
+SELECT is(t.drain('j 01:00'), 'j 01:00', 'runs that were ready are held back too');
+
+CALL t.afresh();
+CALL t.hourly($$overlap => 'replace', max_attempts => 3, retry_delay => '3 hours'$$);
+SELECT t.tick('01:00'), t.claim(), t.last_run() AS id \gset
+SELECT t.tick('02:00');
+SELECT is(t.claim(), '', 'the new run waits until the one that it replaces has stopped');
+SELECT is((SELECT recurring.heartbeat('tester', ARRAY[t.token(:id)])), t.token(:id), 'whose agent is told to stop it');
+CALL t.fail();
+SELECT is((SELECT (state, error)::text FROM recurring.runs WHERE run_id = :id),
+          ('cancelled', 'replaced by run ' || t.last_run())::text, 'it is cancelled, with the reason');
+SELECT is(t.claim(), 'j 02:00', 'then the new one starts');
+CALL t.fail();
+SELECT t.tick('03:00');
+SELECT is(t.claim(), 'j 03:00', 'a run that waits for its retry is replaced at once');
+CALL t.complete();
+SELECT recurring.run_now('j', '1'), recurring.run_now('j', '2'), recurring.run_now('j', '3');
+SELECT is((SELECT jsonb_agg(args) FROM recurring.claim('tester', 10)), '[3]', 'of several, only the newest runs');
+
+SELECT * FROM finish();
+ROLLBACK;
