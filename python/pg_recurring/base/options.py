@@ -5,7 +5,7 @@ Type checkers read the classes, as the keyword arguments of `Client.schedule` an
 page. Defaults are listed here only to be shown; SQL applies them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Annotated, Any, Literal, TypedDict, get_args, get_type_hints
@@ -14,7 +14,7 @@ from pg_recurring.base import jsontext
 from pg_recurring.base.times import duration_in_full
 
 Missed = Literal["latest", "all", "skip"]
-Overlap = Literal["wait", "skip", "allow"]
+Overlap = Literal["wait", "skip", "allow", "replace"]
 Schedule = str | Mapping[str, Any] | timedelta
 """Text, a window as a mapping, or the elapsed time between two occurrences."""
 Interval = timedelta | str
@@ -22,7 +22,7 @@ Interval = timedelta | str
 Zone = str | tzinfo
 """An IANA name, an offset such as "+05:30", a ZoneInfo, or a fixed `datetime.timezone`."""
 
-Kind = Literal["text", "schedule", "json", "integer", "boolean", "interval", "instant"]
+Kind = Literal["text", "schedule", "json", "integer", "boolean", "interval", "instant", "names"]
 _METAVARS: dict[Kind, str] = {"json": "JSON", "integer": "N", "interval": "INTERVAL", "instant": "TIME"}
 
 
@@ -77,9 +77,18 @@ class RunOptions(TypedDict, total=False):
         Interval | None, Option("interval", "The wait between attempts. By default it grows with each.")
     ]
     timeout: Annotated[Interval | None, Option("interval", "An attempt is stopped after this long, and fails.")]
-    rerun_lost: Annotated[bool | None, Option("boolean", "Try an attempt again when its agent is lost.", True)]
+    rerun_lost: Annotated[
+        bool | None,
+        Option(
+            "boolean", "Run again when the agent is lost. By default only transactional work, or work with retries."
+        ),
+    ]
     transactional: Annotated[
-        bool | None, Option("boolean", "Run the SQL in one transaction. By default its text decides.")
+        bool | None,
+        Option("boolean", "Commit the work together with its success. For SQL, by default its text decides."),
+    ]
+    start_within: Annotated[
+        Interval | None, Option("interval", "No attempt starts later than this after the run's scheduled time.")
     ]
 
 
@@ -88,8 +97,18 @@ class JobOptions(_Occurrences, RunOptions, total=False):
 
     jitter: Annotated[Interval | None, Option("interval", "Start later by a fixed share of this.")]
     except_calendar: Annotated[str | None, Option("text", "No occurrences on the dates of this calendar.")]
-    after: Annotated[str | None, Option("text", "In place of a schedule: run when that job succeeds.", noun="JOB")]
+    after: Annotated[
+        str | Sequence[str] | None,
+        Option("text", "In place of a schedule: run when that job succeeds. Several mean after_all.", noun="JOB"),
+    ]
+    after_all: Annotated[
+        Sequence[str] | None, Option("names", "In place of a schedule: run once all these have succeeded.", noun="JOB")
+    ]
     on_failure: Annotated[str | None, Option("text", "The job to run when a run fails for good.", noun="JOB")]
+    pause_on_failure: Annotated[bool | None, Option("boolean", "A run that fails for good pauses the job.", False)]
+    keep_history: Annotated[
+        Interval | None, Option("interval", "How long its runs are kept. By default as long as the owner's others.")
+    ]
     paused: Annotated[bool | None, Option("boolean", "Pause or resume the job. By default it stays as it is.")]
     comment: Annotated[str | None, Option("text", "A note for people.", noun="TEXT")]
 
@@ -122,6 +141,10 @@ def normalized(job: Mapping[str, Any]) -> dict[str, Any]:
     job = dict(job)
     if isinstance(job.get("schedule"), timedelta):
         job["schedule"] = schedule_text(job["schedule"])
+    # With after_all given too, the list stays where it is, and is refused.
+    if isinstance(job.get("after"), list | tuple) and job.get("after_all") is None:
+        names = list(job.pop("after"))
+        job |= {"after": names[0]} if len(names) == 1 else {"after_all": names}
     return job
 
 
@@ -130,6 +153,12 @@ def as_arguments(job: Mapping[str, Any]) -> dict[str, Any]:
     return dict(jsontext.loads(jsontext.dumps(normalized(job), jsontext.plain)))
 
 
+def names_under(job: Mapping[str, Any], *keys: str) -> list[str]:
+    """The names that the job gives under these keys, each of which holds one name or a list."""
+    values = (job.get(key) or () for key in keys)
+    return [name for value in values for name in ([value] if isinstance(value, str) else value)]
+
+
 def jobs_named(job: Mapping[str, Any]) -> set[str]:
     """The jobs that must exist for this one to be defined."""
-    return {job[key] for key, option in OPTIONS.items() if option.noun == "JOB" and job.get(key)}
+    return set(names_under(job, *(key for key, option in OPTIONS.items() if option.noun == "JOB")))

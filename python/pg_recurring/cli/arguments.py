@@ -29,6 +29,10 @@ def _json(text: str) -> Jsonb:
         raise click.BadParameter(f"it {bad.problem}. {bad.hint}") from None
 
 
+def _list_or_none(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str] | None:
+    return list(values) or None
+
+
 def _option(key: str) -> Callable[[Command], Command]:
     flag = key.replace("_", "-")
     option = OPTIONS[key]
@@ -37,6 +41,10 @@ def _option(key: str) -> Callable[[Command], Command]:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
     if option.choices:
         return click.option(f"--{flag}", type=click.Choice(option.choices, case_sensitive=False), help=text)
+    if option.kind == "names" or key == "after":
+        return click.option(
+            f"--{flag}", multiple=True, callback=_list_or_none, metavar=option.metavar, help=f"{text} Repeatable."
+        )
     types: dict[str, Any] = {"json": _json, "integer": int}
     return click.option(f"--{flag}", type=types.get(option.kind, str), metavar=option.metavar, help=text)
 

@@ -21,6 +21,7 @@ from pg_recurring.config.yaml_writer import inline
 Definition = Mapping[str, Any]
 
 _MARKS = {"created": ("+", "green"), "updated": ("~", "yellow"), "adopted": ("~", "yellow"), "removed": ("-", "red")}
+_WHEN = ("schedule", "after", "after_all", "start_at")
 _SIDE_BY_SIDE = 76
 _PIPED_WIDTH = 160
 _DATES_SHOWN = 12
@@ -88,8 +89,8 @@ def _brief(difference: Difference) -> str:
     if difference.kind == "calendar" or difference.action == "updated":
         return ""
     job = difference.new or difference.old
-    parts = (f"{key}: {inline(job[key])}" for key in ("schedule", "after", "start_at", "handler", "sql") if key in job)
-    once = "" if job.keys() & {"schedule", "after", "start_at"} or not difference.new else "  (runs once, now)"
+    parts = (f"{key}: {inline(job[key])}" for key in (*_WHEN, "handler", "sql") if key in job)
+    once = "" if job.keys() & _WHEN or not difference.new else "  (runs once, now)"
     return once + "  " + "  ".join(parts)
 
 

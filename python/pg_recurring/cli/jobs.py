@@ -22,6 +22,8 @@ from pg_recurring.client.rows import Job
 
 
 def outlook(job: Job) -> str:
+    if job.paused_until:
+        return f"It is paused until {moment(job.paused_until, job.time_zone, weekday=True)}."
     if job.state != "active":
         return f"It is {job.state}."
     return f"Next run: {moment(job.next_run_at, job.time_zone, weekday=True)}." if job.next_run_at else ""
@@ -84,30 +86,37 @@ def schedule(
 @click.command(epilog=examples("pg-recurring unschedule nightly-vacuum", "pg-recurring unschedule --if-exists a b"))
 @click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=job_names)
 @click.option("--if-exists", is_flag=True, help="A name with no job is not an error.")
+@click.option("--purge", is_flag=True, help="Also erase its runs, output and old definitions, for good.")
 @owner_option
 @dsn_option
 @json_option
-def unschedule(names: Sequence[str], if_exists: bool, owner: str | None, dsn: str | None, as_json: bool) -> None:
+def unschedule(
+    names: Sequence[str], if_exists: bool, purge: bool, owner: str | None, dsn: str | None, as_json: bool
+) -> None:
     """Remove jobs, and cancel their waiting runs.
 
-    History stays. Either all the jobs are removed or none is.
+    History stays, unless you add --purge. Either all the jobs are removed or none is.
     """
-    jobs = []
+    jobs, removed = [], []
     with connected(dsn) as client, client.conn.transaction():
         for name in dict.fromkeys(names):
             try:
                 jobs.append(client.job(name, owner=owner))
+                removed.append(name)
             except NotFound:
-                if not if_exists:
+                # A job that was removed earlier may have left its history.
+                if purge and client.unschedule(name, owner=owner, purge=True):
+                    removed.append(name)
+                elif not if_exists:
                     raise
         for job in _followers_first(jobs):
-            client.unschedule(job.job_id)
+            client.unschedule(job.name, owner=job.owner, purge=purge or None)
     for job in jobs:
         _warn_of_source(job, "will bring it back")
     if as_json:
-        terminal.print_json({"removed": [job.name for job in jobs]})
+        terminal.print_json({"removed": removed})
     else:
-        for line in [f'Removed "{job.name}".' for job in jobs] or ["Nothing to remove."]:
+        for line in [f'{"Purged" if purge else "Removed"} "{name}".' for name in removed] or ["Nothing to remove."]:
             terminal.say(line)
 
 

@@ -57,8 +57,8 @@ def _one_line(text: str | None) -> str:
 
 
 def _timing(job: Job) -> str | None:
-    """Cron and intervals are shorter than their descriptions; a window's JSON is not."""
-    return job.description if job.schedule is None or job.schedule.lstrip().startswith("{") else job.schedule
+    """Cron and intervals are shorter than their descriptions; a window's JSON and an RRULE are not."""
+    return job.description if job.schedule is None or not set("{=").isdisjoint(job.schedule) else job.schedule
 
 
 def _remark(run: RunRecord) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from pg_recurring.base.times import moment
 from pg_recurring.cli import terminal
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
@@ -14,6 +15,7 @@ from pg_recurring.cli.jobs import outlook
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
+from pg_recurring.client.rows import Job, Skipped
 
 _OWNERS = """
     SELECT owner FROM recurring.jobs UNION SELECT owner FROM recurring.agents
@@ -43,27 +45,44 @@ def _listed(owners: Sequence[str]) -> str:
     return ", ".join(f'"{owner}"' for owner in owners)
 
 
-@click.command(epilog=examples("pg-recurring pause nightly-vacuum", "pg-recurring pause --all"))
+@click.command(
+    epilog=examples(
+        "pg-recurring pause nightly-vacuum",
+        "pg-recurring pause report --until '2027-01-04 06:00'",
+        "pg-recurring pause --all",
+    )
+)
 @_names_argument
+@click.option("--until", metavar="TIME", help="Resume at this time. With no offset it is in the job's zone.")
 @click.option("--all", "everything", is_flag=True, help="One switch for all of one owner's jobs and runs.")
 @_all_owners_option
 @owner_option
 @dsn_option
 @json_option
 def pause(
-    names: Sequence[str], everything: bool, all_owners: bool, owner: str | None, dsn: str | None, as_json: bool
+    names: Sequence[str],
+    until: str | None,
+    everything: bool,
+    all_owners: bool,
+    owner: str | None,
+    dsn: str | None,
+    as_json: bool,
 ) -> None:
     """Stop starting a job's runs, or all of an owner's.
 
     What is running goes on; cancel stops it.
     """
     _check_choice(names, everything, all_owners, owner)
+    if until is not None and not names:
+        raise click.UsageError("--until goes with the names of jobs. To end pause --all, use resume --all.")
     with connected(dsn) as client, client.conn.transaction():
         owners, others = ([], []) if names else _owners(client, owner, all_owners)
         for one in owners:
             client.pause_all(owner=one)
         for name in names:
-            client.pause(client.job(name, owner=owner).name, owner=owner)
+            zone = client.job(name, owner=owner).time_zone
+            client.pause(name, owner=owner, until=None if until is None else client.instant(until, zone))
+        jobs = [client.job(name, owner=owner) for name in names]
     if as_json:
         terminal.print_json({"paused": names, "all": not names, "owners": owners, "other_owners": others})
     elif owners:
@@ -71,8 +90,9 @@ def pause(
         terminal.say(f"Paused everything of {_listed(owners)}. What is running goes on.")
         terminal.say(f"Nothing of theirs starts until: pg-recurring resume {undo}")
     else:
-        for name in names:
-            terminal.say(f'Paused "{name}".')
+        for job in jobs:
+            end = f" until {moment(job.paused_until, job.time_zone, weekday=True)}" if job.paused_until else ""
+            terminal.say(f'Paused "{job.name}"{end}.')
     if others:
         complain(f"this did not pause the jobs of {_listed(others)}", "To pause them too, use --all-owners.", "note")
 
@@ -106,17 +126,32 @@ def resume(
     _check_choice(names, everything, all_owners, owner)
     if not names and catch_up is not None:
         raise click.UsageError("After resume --all each job's own missed setting applies: leave out --catch-up.")
-    with connected(dsn) as client, client.conn.transaction():
+    # The database's own notice of what was skipped would give the remedy in SQL.
+    with connected(dsn, notices=False) as client, client.conn.transaction():
         owners = [] if names else _owners(client, owner, all_owners)[0]
         for one in owners:
             client.resume_all(owner=one)
-        for name in names:
-            client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
-        jobs = [client.job(name, owner=owner) for name in names]
+        skipped = {
+            name: client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
+            for name in dict.fromkeys(names)
+        }
+        jobs = [client.job(name, owner=owner) for name in skipped]
     if as_json:
-        terminal.print_json({"resumed": names, "all": not names, "owners": owners})
+        passed_over = {name: one for name, one in skipped.items() if one}
+        terminal.print_json({"resumed": names, "all": not names, "owners": owners, "skipped": passed_over})
     elif owners:
         terminal.say(f"Resumed everything of {_listed(owners)}, except jobs that were paused by name.")
     else:
         for job in jobs:
             terminal.say(f'Resumed "{job.name}". {outlook(job)}'.rstrip())
+            if occurrences := skipped[job.name]:
+                _say_skipped(job, occurrences, owner)
+
+
+def _say_skipped(job: Job, skipped: Skipped, owner: str | None) -> None:
+    first, last = (moment(instant, job.time_zone) for instant in (skipped.first, skipped.last))
+    which, them = (f"occurrence of {first}", "it") if first == last else (f"occurrences from {first} to {last}", "them")
+    options = [*([] if owner is None else ["--owner", owner]), *(["--"] if job.name.startswith("-") else [])]
+    command = ["pg-recurring", "backfill", *options, job.name, skipped.first.isoformat(), skipped.last.isoformat()]
+    terminal.say(f"Skipped the {which}. To run {them}:")
+    terminal.say(f"  {shlex.join(command)}")

@@ -56,14 +56,21 @@ def _show_job(client: Client, job: Job, as_json: bool) -> None:
     runs = client.runs(job.name, owner=job.owner, limit=_RECENT)
     skips = client.skips(job.name, owner=job.owner, limit=_RECENT)
     changes = client.changes(job.name, owner=job.owner, limit=_RECENT)
+    joins = client.joins(job.name, owner=job.owner, limit=_RECENT) if job.after_all else []
     if as_json:
-        terminal.print_json(asdict(job) | {"upcoming": upcoming, "runs": runs, "skips": skips, "changes": changes})
+        history = {"runs": runs, "skips": skips, "changes": changes}
+        terminal.print_json(asdict(job) | {"upcoming": upcoming, **history, "joins": joins})
         return
     zone = job.time_zone
     skip_columns = (
         Column("FIRST", lambda skip: moment(skip.first_occurrence, zone)),
         Column("LAST", lambda skip: moment(skip.last_occurrence, zone)),
         Column("REASON", lambda skip: skip.reason),
+    )
+    join_columns = (
+        Column("SCHEDULED FOR", lambda join: moment(join.scheduled_for, zone)),
+        Column("STATE", lambda join: join.state),
+        Column("MISSING", lambda join: ", ".join(join.missing), cut_to=10),
     )
     change_columns = (
         Column("WHEN", lambda change: moment(change.changed_at, zone)),
@@ -78,6 +85,7 @@ def _show_job(client: Client, job: Job, as_json: bool) -> None:
     ]
     lines = tables.fields(_job_fields(job, "\n".join(f"{moment(at, zone, weekday=True)}" for at in upcoming)))
     sections: Sequence[tuple[str, Sequence[Column], Sequence[Any]]] = (
+        ("Waiting for earlier steps", join_columns, joins),
         ("Latest runs", run_columns, runs),
         ("Latest skips", skip_columns, skips),
         ("Latest changes", change_columns, changes),
@@ -102,6 +110,8 @@ def _job_fields(job: Job, upcoming: str) -> list[tuple[str, object]]:
     return [
         ("name", job.name),
         ("state", job.state),
+        ("paused_until", moment(job.paused_until, job.time_zone)),
+        ("paused_by_run", job.paused_by_run),
         ("description", job.description),
         ("next", upcoming),
         *(

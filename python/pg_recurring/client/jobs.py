@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.options import JobOptions, Schedule, check_names, normalized
 from pg_recurring.client.calls import call
-from pg_recurring.client.rows import Applied, JobError
-from pg_recurring.client.statements import NULL, Statement, function
+from pg_recurring.client.rows import Applied, JobError, Skipped
+from pg_recurring.client.statements import NULL, Source, Statement, function
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,20 +43,25 @@ class JobCalls:
         return function("schedule", name=name, **job, owner=owner).value(int)
 
     @call
-    def unschedule(self, job: str | int, *, owner: str | None = None) -> Statement[bool]:
-        """Remove a job, by name or id, and cancel its waiting runs. False if there was none."""
+    def unschedule(self, job: str | int, *, owner: str | None = None, purge: bool | None = None) -> Statement[bool]:
+        """Remove a job, by name or id, and cancel its waiting runs. False if there was none.
+
+        `purge` also erases its runs, their output and its old definitions.
+        """
         which = {"job_id": job} if isinstance(job, int) else {"name": job, "owner": owner}
-        return function("unschedule", **which).value(bool)
+        return function("unschedule", **which, purge=purge).value(bool)
 
     @call
-    def pause(self, name: str, *, owner: str | None = None) -> Statement[None]:
-        """Start nothing scheduled for this job, retries included."""
-        return function("pause", name=name, owner=owner).nothing()
+    def pause(self, name: str, *, owner: str | None = None, until: datetime | None = None) -> Statement[None]:
+        """Start nothing scheduled for this job, retries included. At `until` it resumes by itself."""
+        return function("pause", name=name, owner=owner, until=until).nothing()
 
     @call
-    def resume(self, name: str, *, catch_up: bool | None = None, owner: str | None = None) -> Statement[None]:
-        """End a pause. By default only one-off jobs and those with missed="all" catch up."""
-        return function("resume", name=name, catch_up=catch_up, owner=owner).nothing()
+    def resume(self, name: str, *, catch_up: bool | None = None, owner: str | None = None) -> Statement[Skipped | None]:
+        """End a pause; returns what it skipped. By default only one-off jobs and those with missed="all" catch up."""
+        resumed = function("resume", name=name, catch_up=catch_up, owner=owner)
+        bounds = f"(SELECT lower(r) AS first, upper(r) AS last FROM {resumed.sql} r WHERE r IS NOT NULL) skipped"
+        return Source(bounds, resumed.parameters).rows(Skipped).then(lambda found: found[0] if found else None)
 
     @call
     def pause_all(self, *, owner: str | None = None) -> Statement[None]:
@@ -112,3 +117,8 @@ class JobCalls:
     def reassign(self, old_owner: str, new_owner: str) -> Statement[int]:
         """Give all of an owner's jobs, runs, history and calendars to another role; returns the number of jobs."""
         return function("reassign", old_owner=old_owner, new_owner=new_owner).value(int)
+
+    @call
+    def reset_test_data(self) -> Statement[None]:
+        """Remove all of this role's jobs, runs and settings. The test clock must be on."""
+        return function("reset_test_data").nothing()

@@ -193,6 +193,13 @@ class Queries:
         return view("skips", {"job = %s": job, _OWNER: owner}, "last_occurrence DESC", limit).rows(rows.Skip)
 
     @call
+    def joins(
+        self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100
+    ) -> Statement[list[rows.Join]]:
+        """The occurrences for which a job with after_all still waits for some of its steps, oldest first."""
+        return view("joins", {"job = %s": job, _OWNER: owner}, "scheduled_for, job", limit).rows(rows.Join)
+
+    @call
     def changes(
         self, job: str | None = None, *, owner: str | None = None, limit: int | None = 100
     ) -> Statement[list[rows.Change]]:

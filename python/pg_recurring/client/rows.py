@@ -53,6 +53,12 @@ class Job:
     on_failure: str | None
     paused: bool
     comment: str | None
+    start_within: timedelta | None
+    after_all: list[str] | None
+    pause_on_failure: bool
+    keep_history: timedelta | None
+    paused_until: datetime | None
+    paused_by_run: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +118,26 @@ class Skip:
     last_occurrence: datetime
     reason: str
     recorded_at: datetime
+    owner: str
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """The first and the last occurrence that resume passed over. backfill takes the two as they are."""
+
+    first: datetime
+    last: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    job_id: int
+    job: str
+    scheduled_for: datetime
+    succeeded: list[str]
+    missing: list[str]
+    state: Literal["waiting", "stuck"]
+    since: datetime
     owner: str
 
 

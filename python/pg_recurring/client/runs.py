@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,12 @@ class RunCalls:
 
     @call
     def prune(
-        self, older_than: Interval | None = None, keep_rows: int | None = None, *, owner: str | None = None
+        self,
+        older_than: Interval | None = None,
+        keep_rows: int | None = None,
+        *,
+        owner: str | None = None,
+        jobs: Iterable[str] | None = None,
     ) -> Statement[int]:
-        """Remove old history; returns how many rows went."""
-        return function("prune", older_than=older_than, keep_rows=keep_rows, owner=owner).value(int)
+        """Remove old history, or only that of `jobs`; returns how many rows went."""
+        return function("prune", older_than=older_than, keep_rows=keep_rows, owner=owner, jobs=jobs).value(int)

@@ -28,6 +28,7 @@ _KINDS: dict[Kind, str] = {
     "boolean": "boolean",
     "interval": "interval",
     "instant": "timestamptz",
+    "names": "text[]",
 }
 # The arguments that are not text, apart from a job's options. Booleans and datetimes are known by their values.
 _NAMES = {
@@ -37,7 +38,7 @@ _NAMES = {
     "integer": "keep_rows max_count next_size pid spare",
     "interval": "alive_for duration lease longest older_than within",
     "jsonb": "jobs",
-    "text[]": "handlers queues settings",
+    "text[]": "handlers prune.jobs queues settings",
     "timestamptz": "as_of run_at since until",
     "uuid": "token",
     "uuid[]": "tokens",
@@ -47,9 +48,9 @@ _TYPES = {name: _KINDS.get(option.kind, "text") for name, option in OPTIONS.item
 }
 
 
-def type_of(name: str, value: object) -> str:
-    """The SQL type of an argument."""
-    declared = _TYPES.get(name, "text")
+def type_of(function: str, name: str, value: object) -> str:
+    """The SQL type of a function's argument."""
+    declared = _TYPES.get(f"{function}.{name}") or _TYPES.get(name, "text")
     if declared != "text":
         return declared
     return "boolean" if isinstance(value, bool) else "timestamptz" if isinstance(value, datetime) else "text"

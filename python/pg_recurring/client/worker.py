@@ -159,3 +159,8 @@ class WorkerCalls:
     def scheduled_local(self) -> Statement[datetime | None]:
         """That run's occurrence on the wall clock of the job's zone."""
         return function("scheduled_local").optional(WallClock)
+
+    @call
+    def previous_scheduled_for(self, run_id: int | None = None) -> Statement[datetime | None]:
+        """The occurrence before that run's, or before that of the run with this id."""
+        return function("previous_scheduled_for", run_id=run_id).optional(datetime)

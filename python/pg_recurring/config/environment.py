@@ -79,7 +79,7 @@ def _add_job(config: Config, number: int, entry: _Entry, defaults: Mapping[str, 
     jobs = config.jobs
     keys = entry.keys() | defaults.keys()
     whole = f"{PREFIX}{number}_*"
-    if not keys & {"schedule", "after", "start_at"}:
+    if not keys & {"schedule", "after", "after_all", "start_at"}:
         problems.append(Problem(whole, None, "half an entry: it has no schedule", f"Set {PREFIX}{number}_CRON."))
         return
     if not keys & {"sql", "handler"}:
@@ -99,7 +99,7 @@ def _add_job(config: Config, number: int, entry: _Entry, defaults: Mapping[str, 
         if key != "name":
             config.places["jobs", name, key] = (variable, None)
             try:
-                jobs[name][key] = field_value(key, parse_json(text) if key == "args" else text)
+                jobs[name][key] = field_value(key, parse_json(text) if OPTIONS[key].kind in ("json", "names") else text)
             except BadValue as bad:
                 config.incomplete.add(name)
                 problems.append(Problem(variable, None, f"{key} {bad.problem}", bad.hint))

@@ -10,9 +10,11 @@ from pg_recurring.base.options import OPTIONS
 
 
 def as_written(job: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys in their usual order, and a window as a mapping where that is stored as the very same text."""
+    """The keys in their usual order, several jobs as a list under "after", and a window as a mapping."""
+    job = {"after" if key == "after_all" and len(value) > 1 else key: value for key, value in job.items()}
     result = {key: job[key] for key in OPTIONS if key in job}
     schedule = result.get("schedule", "")
+    # A window is written as a mapping only if that is stored as the very same text.
     if schedule.startswith("{") and jsontext.dumps(window := _in_jsonb_order(jsontext.loads(schedule))) == schedule:
         result["schedule"] = window
     return result

@@ -80,6 +80,9 @@ def _finish_jobs(reader: DocumentReader, problems: list[Problem]) -> None:
         config.jobs[name] = defaults.merged(name, job, reader.defaults)
         for key in reader.defaults.keys() - job.keys():
             config.places.setdefault(("jobs", name, key), config.places["defaults", key])
+        # A list under "after" has become after_all.
+        if place := config.places.get(("jobs", name, "after")):
+            config.places.setdefault(("jobs", name, "after_all"), place)
 
 
 def _clashes(configs: Sequence[Config]) -> list[Problem]:

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from pg_recurring.base.errors import Problem
+from pg_recurring.base.options import names_under
 from pg_recurring.config.model import Config
 
 UNCHECKED = "schedules, time zones, times, intervals, limits, and names that the files do not define"
@@ -18,7 +19,7 @@ def offline_problems(config: Config) -> Iterator[Problem]:
         given = {key for key, value in job.items() if value is not None}
         if {"sql", "handler"} <= given or not (given & {"sql", "handler"} or name in config.incomplete):
             yield config.problem(("jobs", name), f'job "{name}": give either sql or handler')
-        if {"schedule", "after"} <= given:
+        if "schedule" in given and given & {"after", "after_all"}:
             yield config.problem(("jobs", name, "after"), f'job "{name}": give schedule or after, not both')
     if cycle := _cycle(jobs):
         message = f'job "{cycle[0]}": after makes a cycle: {" -> ".join(cycle)}'
@@ -27,7 +28,7 @@ def offline_problems(config: Config) -> Iterator[Problem]:
 
 def _cycle(jobs: Mapping[str, Mapping[str, Any]]) -> list[str]:
     try:
-        TopologicalSorter({name: [job["after"]] for name, job in jobs.items() if job.get("after")}).prepare()
+        TopologicalSorter({name: names_under(job, "after", "after_all") for name, job in jobs.items()}).prepare()
     except CycleError as error:
         return list(error.args[1])
     return []

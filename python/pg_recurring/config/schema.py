@@ -27,11 +27,14 @@ _KINDS: dict[Kind, dict[str, Any]] = {
     # The only duration that needs no unit is 0.
     "interval": {"type": ["string", "number", "null"], "maximum": 0, "examples": ["30 seconds", "2 hours"]},
     "instant": {"type": ["string", "null"], "examples": ["2027-03-01 09:00"]},
+    "names": {"type": ["array", "string", "null"], "items": {"type": "string"}, "minItems": 1},
 }
 
 
-def _property(option: Option) -> dict[str, Any]:
-    values = {"enum": [*option.choices, None]} if option.choices else _KINDS[option.kind]
+def _property(name: str, option: Option) -> dict[str, Any]:
+    values = (
+        {"enum": [*option.choices, None]} if option.choices else _KINDS["names" if name == "after" else option.kind]
+    )
     stated = {"minimum": option.minimum, "default": option.default}
     return {"description": option.help, **values, **{key: value for key, value in stated.items() if value is not None}}
 
@@ -39,7 +42,9 @@ def _property(option: Option) -> dict[str, Any]:
 def current_text() -> str:
     """The stored schema, with a job's keys as they are declared now."""
     schema = json.loads(PATH.read_text())
-    schema["definitions"]["settings"]["properties"] = {name: _property(option) for name, option in OPTIONS.items()}
+    schema["definitions"]["settings"]["properties"] = {
+        name: _property(name, option) for name, option in OPTIONS.items()
+    }
     return json.dumps(schema, indent=2) + "\n"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.options import OPTIONS
+from pg_recurring.config.tree import Seq
 from pg_recurring.config.yaml_writer import inline
 
 NO_BREAK_SPACE = "There is a no-break space (U+00A0) here, as in text copied from a web page. Type a plain one."
@@ -32,11 +33,13 @@ def field_value(key: str, value: Any, written: str | None = None) -> Any:
     kind, choices = OPTIONS[key].kind, OPTIONS[key].choices
     if _holds_nul(value):
         raise BadValue("holds a NUL character, which PostgreSQL cannot store")
-    if key in ("schedule", "start_at", "after") and value is None and written == "":
+    if key in ("schedule", "start_at", "after", "after_all") and value is None and written == "":
         # A template with an unset variable leaves this, and a job with none of the three runs at once.
         raise BadValue("is empty", "Give it a value, or leave the key out.")
     if value is None or kind == "json" or (kind == "schedule" and isinstance(value, dict | list)):
         return value
+    if kind == "names" or (key == "after" and isinstance(value, list)):
+        return as_names(value, written)
     if kind == "boolean":
         return as_boolean(value)
     if kind == "integer":
@@ -53,7 +56,7 @@ def parse_json(text: str) -> Any:
     try:
         return jsontext.loads(text)
     except (ValueError, RecursionError) as error:
-        raise BadValue(f"is not JSON: {error}", 'For example: {"region": "eu"}') from None
+        raise BadValue(f"is not JSON: {error}", 'For example: {"region": "eu"} or ["a", "b"]') from None
 
 
 def _holds_nul(value: Any) -> bool:
@@ -75,6 +78,15 @@ def as_text(value: Any, written: str | None) -> str:
     if _holds_nul(value):
         raise BadValue("holds a NUL character")
     return str(value) if written is None else written
+
+
+def as_names(value: Any, written: str | None) -> list[str]:
+    if not isinstance(value, list):
+        return [as_text(value, written)]
+    if not value:
+        raise BadValue("is an empty list", "Name a job, or leave the key out.")
+    spellings = value.written if isinstance(value, Seq) else {}
+    return [as_text(name, spellings.get(index)) for index, name in enumerate(value)]
 
 
 def as_boolean(value: Any) -> bool:

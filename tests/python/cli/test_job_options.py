@@ -12,10 +12,11 @@ OF_KIND = {
     "json": 7,
     "integer": 7,
     "interval": "7 minutes",
+    "names": ["other", "third"],
     "instant": "2037-01-01",
 }
 SPECIAL = {"sql": "SELECT 2", "time_zone": "Asia/Tokyo", "rerun_lost": False, "transactional": False}
-IN_PLACE_OF = {"handler": "sql", "after": "schedule"}
+IN_PLACE_OF = {"handler": "sql", "after": "schedule", "after_all": "schedule"}
 
 
 def changed(key):

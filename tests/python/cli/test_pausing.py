@@ -1,5 +1,7 @@
 """pause and resume say what they did, and to whom."""
 
+import shlex
+
 from support import rows
 
 
@@ -18,3 +20,27 @@ def test_pause_all_says_whose_and_all_owners_leaves_out_none(cli, cluster, dbnam
     cli("resume", "--all", "--all-owners", *as_superuser)
     assert rows(admin, paused) == []
     assert "not both" in cli("pause", "--all-owners", "--owner", "app", code=2).stderr
+
+
+def test_resume_prints_the_command_that_runs_what_it_skipped(cli, set_clock):
+    set_clock("2027-01-20T00:00Z")
+    cli("schedule", "the month's bill", "@monthly Europe/Berlin", "SELECT 1")
+    cli("pause", "the month's bill")
+    set_clock("2027-02-03T00:00Z")
+    *_, said, command = cli("resume", "the month's bill").stdout.splitlines()
+    assert said == "Skipped the occurrence of 2027-02-01 00:00 CET. To run it:"
+    cli(*shlex.split(command)[1:])
+    assert [run["scheduled_for"] for run in cli.json("runs")] == ["2027-01-31T23:00:00+00:00"]
+    cli("pause", "the month's bill")
+    assert cli.json("resume", "the month's bill")["skipped"] == {}
+
+
+def test_a_pause_ends_at_a_time_in_the_jobs_zone(cli, db, set_clock):
+    set_clock("2027-01-01T00:00Z")
+    cli("schedule", "a", "@hourly Asia/Tokyo", "SELECT 1")
+    assert cli("pause", "a", "--until", "2027-01-04").stdout == 'Paused "a" until Mon 2027-01-04 00:00 JST.\n'
+    assert "2027-01-04 00:00 JST" in cli("show", "a").stdout
+    set_clock("2027-01-03T15:00Z")
+    db.execute("SELECT recurring.tick()")
+    assert cli.json("show", "a")["state"] == "active"
+    assert "--until goes with" in cli("pause", "--all", "--until", "2037-01-01", code=2).stderr

@@ -21,6 +21,7 @@ VIEWS = {
     "skips": classes.Skip,
     "changes": classes.Change,
     "agents": classes.AgentRecord,
+    "joins": classes.Join,
     "calendars": classes.Calendar,
     "health": classes.HealthProblem,
 }
@@ -58,13 +59,14 @@ def test_each_public_function_has_a_method_with_its_arguments(db):
 
 def test_each_argument_is_sent_as_its_type(db):
     arguments = """
-        SELECT DISTINCT a.name, a.type::regtype FROM pg_proc p, unnest(proargnames, proargtypes::oid[]) a (name, type)
+        SELECT proname, a.name, a.type::regtype
+        FROM pg_proc p, unnest(proargnames, proargtypes::oid[]) a (name, type)
         WHERE pronamespace = 'recurring'::regnamespace AND NOT starts_with(proname, '_') AND a.type IS NOT NULL
     """
     examples = {"boolean": True, "timestamp with time zone": utc(2027, 1, 1)}
-    wanted = [(name, "text" if kind == "name" else kind) for name, kind in rows(db, arguments)]
-    sent = [(name, value(db, "SELECT %s::regtype", type_of(name, examples.get(kind)))) for name, kind in wanted]
-    assert sent == wanted
+    for function, name, kind in rows(db, arguments):
+        sent = value(db, "SELECT %s::regtype", type_of(function, name, examples.get(kind)))
+        assert sent == ("text" if kind == "name" else kind), (function, name)
 
 
 def test_each_row_class_has_the_columns_of_its_view(db):
