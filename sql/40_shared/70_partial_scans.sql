@@ -20,6 +20,7 @@ CREATE FUNCTION recurring._entries_read() RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN pg_stat_get_xact_tuples_returned('recurring._wakeups_by_time'::regclass)
+         + pg_stat_get_xact_tuples_returned('recurring._jobs_due'::regclass)
          + pg_stat_get_xact_tuples_returned('recurring._runs_to_claim'::regclass)
          + pg_stat_get_xact_tuples_returned('recurring._runs_to_claim_merged'::regclass);
 END $$;
@@ -63,6 +64,14 @@ BEGIN
         END IF;
     END IF;
     RETURN start;
+END $$;
+
+-- When the next full scan is due, if a partial one may have passed something over.
+CREATE FUNCTION recurring._full_scan_due(at timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT min(s.until) FROM unnest('{tick,claim}'::text[]) scanner, recurring._stored_scan(scanner) s
+            WHERE s.used AND s.until > at);
 END $$;
 
 -- The two ranges of _wakeups_by_time that hold what is due: the wake-ups for now, and the timers. With "since", only
