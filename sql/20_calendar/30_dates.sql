@@ -120,7 +120,9 @@ BEGIN
 
         by_day := coalesce((t.days & all_days) | (((t.days >> 31) & all_days) >> (31 - length)), all_days);
         IF t.days >> 62 <> 0 OR t.nearest_days IS NOT NULL THEN
-            by_day := by_day | recurring._nearest_business_days(coalesce(t.nearest_days, 0), first, length, holidays)
+            by_day := by_day
+                | CASE WHEN t.nearest_days IS NOT NULL
+                    THEN recurring._nearest_business_days(t.nearest_days, first, length, holidays) ELSE 0 END
                 | CASE WHEN t.days < 0 THEN recurring._business_day(first, length, 1, holidays) ELSE 0 END
                 | CASE WHEN (t.days >> 62) & 1 = 1 THEN recurring._business_day(first, length, -1, holidays) ELSE 0 END;
         END IF;

@@ -36,7 +36,7 @@ CREATE FUNCTION recurring._with_cron_dates(
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF day <> '*' THEN
-        IF strpos(day, 'w') > 0 THEN
+        IF strpos(day, 'w') > 0 AND day NOT IN ('lw', 'fw') THEN
             t := recurring._with_nearest_days(t, schedule, recurring._without_and(day), name);
         ELSE
             t.days := recurring._cron_field(schedule, recurring._without_and(day), 'day', 1, 31, name);

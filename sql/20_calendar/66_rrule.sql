@@ -13,10 +13,8 @@ DECLARE
     day date := make_date(f[1], f[2], 1) + (f[3] - 1);
 BEGIN
     IF (date_part('month', day::timestamp) = f[2]) IS NOT TRUE THEN
-        PERFORM recurring._refuse('schedule', schedule, recurring._shown(value) || ' is not a date or a time', CASE
-            WHEN strpos(value, E'\\') > 0 THEN 'Put a real line break, or a space, between the lines.'
-            ELSE 'Write 20270104 for a date, 20270104T090000 for a local time, or 20270104T090000Z for one in UTC.'
-        END);
+        PERFORM recurring._refuse('schedule', schedule, recurring._shown(value) || ' is not a date or a time',
+            'Write 20270104 for a date, 20270104T090000 for a local time, or 20270104T090000Z for one in UTC.');
     END IF;
     RETURN recurring._midnight(day) + coalesce(f[4] * 3600 + f[5] * 60 + f[6], 0);
 END $$;
@@ -32,6 +30,10 @@ DECLARE
     pieces text[] COLLATE "C";
     typed text COLLATE "C";
 BEGIN
+    IF strpos(unfolded, E'\\') > 0 THEN
+        PERFORM recurring._refuse('schedule', schedule, 'it holds a backslash',
+            'Put a real line break, or a space, between the lines.');
+    END IF;
     unfolded := regexp_replace(unfolded, '[[:space:]]((DTSTART|DTEND|DURATION|RRULE|RDATE|EXDATE|EXRULE)[:;])',
         E'\n\\1', 'gi');
     unfolded := regexp_replace(unfolded, '([0-9Z])[[:space:]]+FREQ=', E'\\1\nFREQ=', 'gi');

@@ -1,6 +1,7 @@
 """RRULE schedules: the text around the rule, clock changes, errors, and what dateutil cannot judge."""
 
 from datetime import datetime, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -114,6 +115,16 @@ def test_an_old_rule_takes_no_more_work(admin, rule):
     )
 
 
+@pytest.mark.parametrize("end", ["COUNT=6000", "UNTIL=20270420T120000", "UNTIL=20270420T120000Z"])
+def test_a_long_list_is_the_same_as_single_steps(db, end):
+    """Past 5,000 occurrences, a list is made a day at a time."""
+    rule = f"{MONDAY}FREQ=MINUTELY;INTERVAL=7;BYDAY=MO,TU,SU;BYHOUR=1,2,3,5,8,9,10,11,12,13,14,15,16,17,20,23;{end}"
+    times = occurrences(db, rule, "-infinity", 5400)
+    local = times[5300].astimezone(ZoneInfo("Europe/Berlin"))
+    rule += f" EXDATE:{times[5200]:%Y%m%dT%H%M%SZ},{local:%Y%m%dT%H%M%S},20270405"
+    assert occurrences(db, rule, "-infinity", 9000)[5000:] == occurrences(db, rule, times[4999], 4000) != []
+
+
 def test_errors_name_the_cause(db):
     for text, said in [
         ("FREQ=FORTNIGHTLY", "a known FREQ"),
@@ -129,6 +140,7 @@ def test_errors_name_the_cause(db):
         ("FREQ=DAILY;BYHOUR=9-17", '"9-17" in BYHOUR'),
         ("FREQ=MONTHLY;BYMONTHDAY=0", "1 to 31 or -31 to -1"),
         ("FREQ=WEEKLY;BYDAY=MON", '"MON" in BYDAY'),
+        ("FREQ=DAILY\\nEXDATE:20270101", "a backslash"),
         ("FREQ=WEEKLY;WKST=1", "WKST"),
         ("FREQ=YEARLY;BYEASTER=0", 'unknown rule part "BYEASTER"'),
         ("FREQ=WEEKLY;BYDAY=2MO", "a numbered weekday"),

@@ -48,6 +48,23 @@ BEGIN
         t.every_seconds::integer));
 END $$;
 
+-- The same for an RRULE, whose days need not be alike. "ahead" is the zone's offset on that day.
+CREATE FUNCTION recurring._rest_of_rrule_day(r recurring._rrule, wall bigint, ahead bigint) RETURNS integer[]
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    midnight bigint := wall - recurring._modulo(wall, 86400);
+    last bigint := least(midnight + 86399, r.until_time, r.until_instant + ahead);
+BEGIN
+    RETURN ARRAY(
+        SELECT (due - midnight)::integer
+        FROM generate_series(wall - recurring._modulo(wall, r.cycle), last, r.cycle) AS opens,
+            unnest(r.times) AS second, LATERAL (SELECT opens + second) AS sums (due)
+        WHERE due > wall AND due <= last
+            AND NOT recurring._is_listed(due, r.except_times)
+            AND NOT recurring._is_listed(due - ahead, r.except_instants)
+        ORDER BY 1);
+END $$;
+
 -- The same as _series, but a day at a time if a day has many occurrences.
 CREATE FUNCTION recurring._long_series(
     t recurring._timing, after timestamptz, until timestamptz, max_count integer, anchor timestamptz, holidays date[]
@@ -55,7 +72,11 @@ CREATE FUNCTION recurring._long_series(
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     times integer[] := recurring._times_of_day(t);
-    dense boolean := coalesce(cardinality(times) >= 8, t.every_seconds <= 10800 AND t.times IS NULL, false);
+    dense boolean := CASE t.kind
+        WHEN 'rrule' THEN (t.rrule).cycle / cardinality((t.rrule).times) <= 10800
+            AND NOT recurring._picks_dates(t.rrule)
+        ELSE coalesce(cardinality(times) >= 8, t.every_seconds <= 10800 AND t.times IS NULL, false)
+    END;
     rules text := recurring._zone_rules(t.zone);
     instant bigint;
     ahead bigint;
@@ -75,7 +96,8 @@ BEGIN
         CONTINUE WHEN recurring._offset(instant - 86400, rules) <> ahead
             OR recurring._offset(instant + 86400, rules) <> ahead;
         second := recurring._modulo(instant + ahead, 86400)::integer;
-        rest := (recurring._rest_of_day(t, times, second))[:max_count];
+        rest := (CASE t.kind WHEN 'rrule' THEN recurring._rest_of_rrule_day(t.rrule, instant + ahead, ahead)
+            ELSE recurring._rest_of_day(t, times, second) END)[:max_count];
         RETURN QUERY SELECT after + make_interval(secs => due - second)
         FROM unnest(rest) AS due WHERE after + make_interval(secs => due - second) <= until;
         max_count := max_count - cardinality(rest);
