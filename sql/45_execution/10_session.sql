@@ -75,7 +75,8 @@ END $$;
 -- For the rest of the transaction, does what 90_plans does for a function with a SET clause. The planner inlines this.
 CREATE FUNCTION recurring._pin_plans() RETURNS text
 LANGUAGE sql
-RETURN set_config('enable_seqscan', 'off', true) || set_config('plan_cache_mode', 'force_generic_plan', true);
+RETURN set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapscan', 'off', true)
+    || set_config('plan_cache_mode', 'force_generic_plan', true);
 
 -- Marks this backend as one that runs jobs, for run_id(). Even RESET ALL leaves a custom setting empty rather than NULL.
 CREATE FUNCTION recurring._mark_worker_session() RETURNS text

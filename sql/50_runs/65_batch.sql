@@ -58,7 +58,8 @@ DECLARE
     row_count bigint;
     job_output pg_catalog.text;
     durability pg_catalog.text;
-    done pg_catalog.text := recurring._mark_worker_session();
+    run record;
+    done pg_catalog.text := recurring._mark_worker_session();  -- An assignment is much cheaper than PERFORM.
     detail pg_catalog.text;
     hint pg_catalog.text;
 BEGIN
@@ -87,8 +88,8 @@ BEGIN
         batch.begun := i;
 
         BEGIN
-            began := CASE WHEN pg_catalog.set_config(
-                'application_name', recurring._attempt_name(run_ids[i], job_attempt), true) <> '' THEN recurring._now() END;
+            done := pg_catalog.set_config('application_name', recurring._attempt_name(run_ids[i], job_attempt), true);
+            began := recurring._now();
             IF job_shape = 'plain' THEN
                 EXECUTE job_sql;
                 GET DIAGNOSTICS row_count = ROW_COUNT;
@@ -117,24 +118,24 @@ BEGIN
             END IF;
             done := pg_catalog.set_config('synchronous_commit', durability, true) || recurring._pin_plans();
 
-            -- This is _finish for a success with no followers. Otherwise it deletes nothing.
-            WITH run AS (
-                DELETE FROM recurring._runs r
-                WHERE r.running_id = run_ids[i] AND r.owner = who AND r.token = tokens[i]
-                  AND NOT EXISTS (SELECT FROM recurring._followers(who, r.job) OFFSET 0)
-                RETURNING r.*
-            ), woken AS (
-                INSERT INTO recurring._wakeups (owner, job, token) SELECT who, r.job, r.token FROM run r
-            )
-            INSERT INTO recurring._history (
-                run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of,
-                attempt, is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent,
-                args, output)
-            SELECT r.run_id, r.job_id, r.definition_id, r.scheduled_for, r.enqueued_at, began, recurring._now(),
-                   r.tick_id, r.retry_of, r.attempt, r.is_backfill, r.no_followups, false, r.token, who, r.job,
-                   r.origin, 'succeeded', r.enqueued_by, r.agent, r.args, job_output
-            FROM run r;
-            IF NOT FOUND THEN
+            -- This is _finish for a success with no followers.
+            DELETE FROM recurring._runs r
+            WHERE r.running_id = run_ids[i] AND r.owner = who AND r.token = tokens[i]
+              AND (SELECT true FROM recurring._followers(who, r.job) LIMIT 1) IS NULL
+            RETURNING r.job_id, r.job, r.definition_id, r.origin, r.scheduled_for, r.enqueued_at, r.enqueued_by,
+                      r.tick_id, r.retry_of, r.is_backfill, r.no_followups, r.agent, r.args
+            INTO run;
+            IF FOUND THEN
+                INSERT INTO recurring._history (
+                    run_id, token, owner, attempt, started_at, finished_at, state, output, unresolved,
+                    job_id, job, definition_id, origin, scheduled_for, enqueued_at, enqueued_by,
+                    tick_id, retry_of, is_backfill, no_followups, agent, args)
+                VALUES (
+                    run_ids[i], tokens[i], who, job_attempt, began, recurring._now(), 'succeeded', job_output, false,
+                    run.job_id, run.job, run.definition_id, run.origin, run.scheduled_for, run.enqueued_at,
+                    run.enqueued_by, run.tick_id, run.retry_of, run.is_backfill, run.no_followups, run.agent, run.args);
+                INSERT INTO recurring._wakeups (owner, job, token) VALUES (who, run.job, tokens[i]);
+            ELSE
                 PERFORM recurring._complete(run_ids[i], tokens[i], job_output, began);
             END IF;
         EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN

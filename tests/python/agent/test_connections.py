@@ -82,12 +82,12 @@ def test_terminated_backends_cost_one_attempt_and_no_handler(agents, db, tmp_pat
 
 def test_a_lost_reply_is_never_guessed_at(agents, db, dsn, proxy, effects):
     agent = agents.start(dsn=proxy.dsn(dsn), handlers={"hello": shell("echo hello")})
-    proxy.lose_reply(b"recurring.execute(")
+    proxy.lose_reply(b"recurring.execute_each(tokens")
     committed = enqueue(db, ADD)
     agent.wait_for_log("already been settled")
     assert (outcomes(db, committed), effects()) == (["succeeded"], ["once"])
 
-    proxy.lose_request(b"recurring.execute(")
+    proxy.lose_request(b"recurring.execute_each(tokens")
     assert outcomes(db, finished(db, enqueue(db, ADD)).run_id) == ["lost", "succeeded"]
     assert effects() == ["once", "once"]
 

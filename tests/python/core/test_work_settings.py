@@ -1,0 +1,95 @@
+"""work() honours a setting, leaves the job to an agent, or says that it cannot."""
+
+import psutil
+import pytest
+
+from agents import enqueue, run_row
+from support import rows, value
+
+
+@pytest.fixture
+def warnings(db):
+    heard = []
+    db.add_notice_handler(lambda notice: heard.append(notice.message_primary))
+    return heard
+
+
+@pytest.mark.parametrize(
+    ("definition", "job"),
+    [
+        ("", "INSERT INTO seen VALUES (current_setting('app.tenant'))"),
+        ("ALTER TABLE seen ALTER what SET DEFAULT current_setting('app.tenant')", "INSERT INTO seen DEFAULT VALUES"),
+        ("CREATE VIEW tenant AS SELECT current_setting('app.tenant', true)", "INSERT INTO seen TABLE tenant"),
+        (
+            "CREATE FUNCTION tenant() RETURNS text LANGUAGE plpgsql AS $$BEGIN RETURN current_setting('app.tenant'); END$$",
+            "INSERT INTO seen VALUES (tenant())",
+        ),
+        (
+            """ALTER TABLE seen ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+               CREATE POLICY mine ON seen USING (what = current_setting('app.tenant'))""",
+            "INSERT INTO seen VALUES ('seven')",
+        ),
+    ],
+)
+def test_every_job_gets_the_callers_custom_setting(db, warnings, definition, job):
+    db.execute(f"CREATE TABLE seen (what text); {definition}; SET app.tenant = 'seven'")
+    for _ in range(3):
+        enqueue(db, job)
+        enqueue(db, "SET app.tenant = 'eight'")
+    db.execute("CALL recurring.work()")
+    assert rows(db, "TABLE seen") == [("seven",)] * 3
+    assert (value(db, "SHOW app.tenant"), warnings) == ("seven", [])
+
+
+def test_a_setting_that_it_cannot_find_can_be_named(db):
+    db.execute("CREATE TABLE seen (what text); SET app.tenant = 'seven'")
+    for _ in range(2):
+        enqueue(db, "INSERT INTO seen VALUES (current_setting('app' || '.' || 'tenant'))")
+    db.execute("CALL recurring.work(settings => '{app.tenant}')")
+    assert rows(db, "TABLE seen") == [("seven",)] * 2
+
+
+def test_it_warns_of_a_setting_that_it_learns_of_too_late(db, warnings):
+    db.execute("SET app.tenant = 'seven'")
+    enqueue(db, "SELECT recurring.enqueue(format('SELECT current_setting(%L)', 'app' || '.tenant'))")
+    db.execute("CALL recurring.work()")
+    assert ["app.tenant" in warning for warning in warnings] == [True]
+
+
+def test_it_leaves_to_an_agent_what_only_a_client_can_do(db):
+    texts = [
+        "SET statement_timeout = '10min'; SELECT 1",
+        "SET LOCAL statement_timeout = '200ms'; SELECT pg_sleep(1)",
+        "SELECT set_config('statement_timeout', '200ms', true); SELECT pg_sleep(1)",
+        "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; SELECT 1",
+        "COPY (SELECT 1) TO STDOUT",
+        "ANALYZE",
+    ]
+    left = [enqueue(db, text) for text in texts]
+    done = [enqueue(db, text) for text in ("SET lock_timeout = '1s'; SELECT 1", "SET TRANSACTION READ ONLY; SELECT 1")]
+    db.execute("CALL recurring.work()")
+    assert [run_row(db, run).state for run in left + done] == ["queued"] * len(left) + ["succeeded"] * len(done)
+    assert all("agent" in run_row(db, run).waiting_for for run in left)
+
+
+def test_a_time_limit_that_a_function_sets_is_not_silently_ignored(db, warnings):
+    db.execute("CREATE FUNCTION hurry() RETURNS text RETURN set_config('statement_timeout', '1min', true)")
+    run = enqueue(db, "SELECT hurry(); SELECT 1")
+    db.execute("CALL recurring.work()")
+    assert len(warnings) == 1
+    assert warnings[0] in run_row(db, run).output
+
+
+def test_many_statements_cost_in_proportion(db):
+    """Counted in the processor's time for that one backend, which other load hardly changes."""
+    backend = psutil.Process(db.info.backend_pid)
+
+    def cost_of_each(statements):
+        run = enqueue(db, "SET a.b=1;" * statements)
+        before = sum(backend.cpu_times()[:2])
+        db.execute("CALL recurring.work()")
+        used = sum(backend.cpu_times()[:2]) - before
+        assert run_row(db, run).output.endswith("0 rows\n0 rows")
+        return used / statements
+
+    assert cost_of_each(60_000) < 2 * cost_of_each(6000)
