@@ -10,7 +10,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF pg_try_advisory_xact_lock(recurring._attempt_key(claimed_token)) THEN
         BEGIN
-            PERFORM recurring._enter(current_user);
+            PERFORM recurring._time_for(current_user);
             SELECT * INTO sql, shape, in_transaction, attempt, may_begin
             FROM recurring._sql_to_run(current_user, claimed_run, claimed_token);
             RAISE SQLSTATE 'RC000';
@@ -98,6 +98,10 @@ DECLARE
     refused integer;
     job record;
 BEGIN
+    IF pg_catalog.current_setting('recurring.now', true) <> '' THEN
+        PERFORM recurring._time_for(current_user);  -- This refuses the test clock if it is off.
+        COMMIT;
+    END IF;
     batch.next_size := next_size;
     CALL recurring._run_batch(run_ids, tokens, recurring._bare_session(), false, batch);
     next_size := batch.next_size;

@@ -92,4 +92,4 @@ def test_many_statements_cost_in_proportion(db):
         assert run_row(db, run).output.endswith("0 rows\n0 rows")
         return used / statements
 
-    assert cost_of_each(60_000) < 2 * cost_of_each(6000)
+    assert cost_of_each(40_000) < 1.7 * cost_of_each(4000)
