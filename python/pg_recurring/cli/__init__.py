@@ -23,6 +23,7 @@ COMMANDS = {
         "status": "status:status",
         "jobs": "listing:jobs",
         "runs": "listing:runs",
+        "queues": "queues:queues",
         "show": "show:show",
         "logs": "logs:logs",
         "next": "listing:next_",
@@ -32,6 +33,7 @@ COMMANDS = {
         "unschedule": "jobs:unschedule",
         "pause": "pausing:pause",
         "resume": "pausing:resume",
+        "set-queue": "queues:set_queue",
     },
     "Starting and stopping runs": {
         "run": "runs:run",

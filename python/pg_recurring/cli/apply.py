@@ -15,7 +15,14 @@ from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
 from pg_recurring.cli.apps import app_config
 from pg_recurring.cli.arguments import file_path
-from pg_recurring.cli.difference import Difference, calendar_differences, job_differences, render
+from pg_recurring.cli.difference import (
+    Difference,
+    calendar_differences,
+    job_differences,
+    queue_differences,
+    queue_settings,
+    render,
+)
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
@@ -74,8 +81,8 @@ def apply(
 ) -> None:
     """Make the database's jobs equal to a file's or an App's.
 
-    Jobs of the file's source that it no longer lists are removed. All files, with their calendars, are applied in
-    one transaction: a mistake anywhere changes nothing. FILE defaults to PG_RECURRING_CONFIG; - is standard input.
+    Jobs of the file's source that it no longer lists are removed. All files are applied in one transaction: a mistake
+    anywhere changes nothing. FILE defaults to PG_RECURRING_CONFIG; - is standard input.
     """
     configs, problems = read_files(files, apps)
     if problems:
@@ -91,7 +98,7 @@ def apply(
     if as_json:
         terminal.print_json_list(differences)
     elif not any(config.has_definitions for config in configs):
-        terminal.say("Nothing to apply: there are no jobs and no calendars.")
+        terminal.say("Nothing to apply: there are no jobs, calendars or queues.")
     else:
         terminal.page(render(differences, dry_run))
 
@@ -99,8 +106,10 @@ def apply(
 def _apply(client: Client, config: Config, adopted: set[str]) -> list[Difference]:
     """The definitions are read back from the database, so that "120 minutes" does not differ from "2 hours"."""
     calendars = calendar_differences(client, config)
+    queues_before = queue_settings(client) if config.queues else {}
     before = {} if config.jobs is None else client.export(config.source)
     actions = apply_config(client.conn, config)
     changed = any(action in ("created", "updated") for _, action in actions)
     after = client.export(config.source) if changed else before
-    return calendars + job_differences(actions, before, after, adopted)
+    queues = queue_differences(config.queues, queues_before, queue_settings(client) if config.queues else {})
+    return calendars + queues + job_differences(actions, before, after, adopted)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 from psycopg.types.json import Jsonb
 
+from pg_recurring.base.errors import NotFound
 from pg_recurring.base.options import OPTIONS
 from pg_recurring.client import Client
 from pg_recurring.config.values import BadValue, parse_json
@@ -93,6 +94,13 @@ def end_of(client: Client, text: str, zone: str | None) -> datetime:
         client.instant(text, zone)  # so that an error quotes what was typed
         return client.instant(f"{text.strip()} 24:00", zone) - timedelta(microseconds=1)
     return client.instant(text, zone)
+
+
+def run_with_key(client: Client, key: str, owner: str | None) -> int:
+    run_id = client.find_run(key, owner=owner)
+    if run_id is None:
+        raise NotFound(f'no run has the key "{key}"', "A run gives up its key when it is cancelled or pruned.")
+    return run_id
 
 
 def refuse_unquoted(extra: Sequence[str], example: str) -> None:

@@ -105,4 +105,6 @@ def _report(
         jobs = counted(sum(len(config.jobs or ()) for config in configs), "job")
         handlers = counted(sum(len(config.handlers) for config in configs), "handler")
         calendars = counted(sum(len(config.calendars) for config in configs), "calendar")
-        terminal.say(f"No errors{' in what was checked' if unchecked else ''}: {jobs}, {handlers}, {calendars}.")
+        queues = sum(len(config.queues) for config in configs)
+        parts = [jobs, handlers, calendars, *([counted(queues, "queue")] if queues else [])]
+        terminal.say(f"No errors{' in what was checked' if unchecked else ''}: {', '.join(parts)}.")

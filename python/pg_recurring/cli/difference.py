@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from pg_recurring.cli import terminal
 from pg_recurring.client import Client
 from pg_recurring.config import Config
 from pg_recurring.config.exported import as_written
+from pg_recurring.config.fields import QUEUE_KEYS
 from pg_recurring.config.yaml_writer import inline
 
 Definition = Mapping[str, Any]
@@ -33,7 +34,7 @@ _LINES_COMPARED = 2000
 class Difference:
     """`old` and `new` hold the arguments that differ. One that is absent has its default."""
 
-    kind: Literal["job", "calendar"]
+    kind: Literal["job", "calendar", "queue"]
     name: str
     action: str
     old: Definition
@@ -54,6 +55,31 @@ def calendar_differences(client: Client, config: Config) -> list[Difference]:
     return differences
 
 
+def queue_settings(client: Client) -> dict[str, dict[str, Any]]:
+    """This role's queues that have a limit or are paused, as the file gives them."""
+    queues = client.queues(owner=client.role())
+    settings = {one.name: {key: getattr(one, key) for key in QUEUE_KEYS if getattr(one, key)} for one in queues}
+    return {name: said for name, said in settings.items() if said}
+
+
+def queue_differences(
+    names: Iterable[str], before: Mapping[str, Definition], after: Mapping[str, Definition]
+) -> list[Difference]:
+    """Every queue exists from the start, so none is ever "created"."""
+    differences = []
+    for name in names:
+        old, new = _differing(before.get(name, {}), after.get(name, {}))
+        differences.append(Difference("queue", name, "updated" if old or new else "unchanged", old, new))
+    return differences
+
+
+def _differing(old: Definition, new: Definition) -> tuple[Definition, Definition]:
+    # By their text: in Python, 1 equals true.
+    same = {key for key in old.keys() & new.keys() if inline(old[key]) == inline(new[key])}
+    old, new = ({key: value for key, value in side.items() if key not in same} for side in (old, new))
+    return old, new
+
+
 def job_differences(
     actions: Sequence[tuple[str, str]],
     before: Mapping[str, Definition],
@@ -64,10 +90,7 @@ def job_differences(
     for name, action in sorted(actions):
         old = {} if action == "unchanged" else as_written(before.get(name, {}))
         new = {} if action in ("unchanged", "removed") else as_written(after.get(name, {}))
-        # By their text: in Python, 1 equals true.
-        same = {key for key in old.keys() & new.keys() if inline(old[key]) == inline(new[key])}
-        old, new = ({key: value for key, value in side.items() if key not in same} for side in (old, new))
-        differences.append(Difference("job", name, "adopted" if name in adopted else action, old, new))
+        differences.append(Difference("job", name, "adopted" if name in adopted else action, *_differing(old, new)))
     return differences
 
 
@@ -77,7 +100,7 @@ def render(differences: Sequence[Difference], dry_run: bool) -> list[str]:
     for difference in differences:
         if difference.action != "unchanged":
             mark, colour = _MARKS[difference.action]
-            title = f"{mark} {'calendar ' if difference.kind == 'calendar' else ''}{visible(difference.name)}"
+            title = f"{mark} {'' if difference.kind == 'job' else f'{difference.kind} '}{visible(difference.name)}"
             lines.append(click.style(title, fg=colour) + _cut(_brief(difference), max(room - len(title), 1)))
             lines += (f"    {line}" for line in _details(difference))
     return [*lines, *([""] if lines else []), _summary(differences, dry_run)]
@@ -105,7 +128,7 @@ def _details(difference: Difference) -> Iterator[str]:
                 more = f" and {len(dates) - _DATES_SHOWN:,} more" if len(dates) > _DATES_SHOWN else ""
                 yield _marked(f"{mark} {', '.join(dates[:_DATES_SHOWN])}{more}")
     elif difference.action in ("updated", "adopted"):
-        for key in OPTIONS:
+        for key in OPTIONS if difference.kind == "job" else QUEUE_KEYS:
             if key in difference.old or key in difference.new:
                 yield from _change(key, difference.old, difference.new)
 
@@ -140,7 +163,7 @@ def _marked(line: str) -> str:
 def _summary(differences: Sequence[Difference], dry_run: bool) -> str:
     counts = Counter((difference.kind, difference.action) for difference in differences)
     sentences = []
-    for kind in ("job", "calendar"):
+    for kind in ("job", "calendar", "queue"):
         parts = [f"{counts[kind, action]:,} {action}" for action in (*_MARKS, "unchanged") if counts[kind, action]]
         if parts:
             sentences.append(f"{kind.capitalize()}s: {', '.join(parts)}.")

@@ -11,8 +11,9 @@ import click
 import psycopg
 
 from pg_recurring.base.errors import NotFound
-from pg_recurring.base.options import jobs_named
+from pg_recurring.base.options import OPTIONS, jobs_named
 from pg_recurring.cli import terminal
+from pg_recurring.cli.difference import queue_settings
 from pg_recurring.cli.options import dsn_option, examples
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
@@ -31,11 +32,11 @@ _NO_SOURCE = """\
 @click.command(
     epilog=examples("pg-recurring export > recurring.yml", "pg-recurring export --source billing --json > billing.json")
 )
-@click.option("--source", metavar="NAME", help="Only this source's jobs, and the calendars that they use.")
+@click.option("--source", metavar="NAME", help="Only this source's jobs, and the calendars and queues that they use.")
 @dsn_option
 @click.option("--json", "as_json", is_flag=True, help="Write JSON, which apply also reads.")
 def export(source: str | None, dsn: str | None, as_json: bool) -> None:
-    """Print your jobs and calendars as a file.
+    """Print your jobs, calendars and queues as a file.
 
     Applying it changes nothing. Each source is a YAML document of its own; jobs that were made with SQL come under
     "source: null". Handlers are not in the database, so they are not in the output.
@@ -73,6 +74,9 @@ def _documents(client: Client, source: str | None) -> list[dict[str, Any]]:
     ] or [{}]
     if calendars:
         documents[0]["calendars"] = calendars
+    served = {job.get("queue", OPTIONS["queue"].default) for job in jobs.values()}
+    if queues := {name: said for name, said in queue_settings(client).items() if source is None or name in served}:
+        documents[0]["queues"] = queues
     return documents
 
 

@@ -26,10 +26,10 @@ BATCH = 2000
 FAR_AHEAD = "100 years"
 _COUNT = click.IntRange(0, 10**9)
 _page_option = click.option("--page", type=click.IntRange(1, 10**9), default=1, metavar="N", help="Which page to show.")
-_owner_filter = click.option("--owner", metavar="ROLE", help="Only this role's. Default: all that you can see.")
+owner_filter = click.option("--owner", metavar="ROLE", help="Only this role's. Default: all that you can see.")
 _queue_filter = click.option("--queue", metavar="NAME", help="Only this queue's.")
 
-_OWNER = Column("OWNER", lambda row: row.owner, cut_to=12)
+OWNER_COLUMN = Column("OWNER", lambda row: row.owner, cut_to=12)
 _JOB_COLUMNS = (
     Column("NAME", lambda job: job.name, cut_to=24),
     Column("SCHEDULE", lambda job: _timing(job), cut_to=16, drop=1),
@@ -94,7 +94,7 @@ def _list(
         terminal.print_json_list(rows)
     elif rows:
         several_owners = len({row.owner for row in rows}) > 1
-        terminal.page(tables.table([columns[0], _OWNER, *columns[1:]] if several_owners else columns, rows))
+        terminal.page(tables.table([columns[0], OWNER_COLUMN, *columns[1:]] if several_owners else columns, rows))
     else:
         terminal.note(f"No {noun}.")
     if len(found) > len(rows):
@@ -113,7 +113,7 @@ def _list(
 @click.option("--failed", is_flag=True, help="Only jobs whose last run failed.")
 @click.option("--source", metavar="NAME", help="Only this source's.")
 @_queue_filter
-@_owner_filter
+@owner_filter
 @click.option("--limit", type=_COUNT, metavar="N", help="Jobs on a page; 0 for all. Default: 100, or all with --json.")
 @_page_option
 @dsn_option
@@ -143,7 +143,7 @@ def jobs(
 @click.option("--since", metavar="TIME", help="Scheduled for this time or later.")
 @click.option("--until", metavar="TIME", help="Scheduled for this time or earlier.")
 @_queue_filter
-@_owner_filter
+@owner_filter
 @click.option("--limit", type=_COUNT, default=50, metavar="N", help="Runs on a page; 0 for all. Default: 50.")
 @_page_option
 @dsn_option

@@ -14,7 +14,15 @@ from pg_recurring.base.options import RunOptions
 from pg_recurring.base.text import counted, visible
 from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import terminal
-from pg_recurring.cli.arguments import RUN_ID, check_durations, chosen_sql, end_of, setting_options, sql_file_option
+from pg_recurring.cli.arguments import (
+    RUN_ID,
+    check_durations,
+    chosen_sql,
+    end_of,
+    run_with_key,
+    setting_options,
+    sql_file_option,
+)
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
@@ -85,6 +93,8 @@ def _report(client: Client, run_id: int, wait: bool, wait_timeout: float | None,
 def _print_outcome(run: RunRecord) -> None:
     if run.output:
         click.echo(visible(run.output, multiline=True).rstrip("\n"))
+    if run.result is not None:
+        terminal.note(f"Result: {terminal.json_text(run.result)}")
     if run.state == "succeeded":
         terminal.note(f"Run {run.run_id} succeeded in {duration(run.duration or timedelta())}.")
     elif run.state == "failed":
@@ -128,6 +138,11 @@ def run(
 @click.option("--run-at", metavar="TIME", help="When to run. Default: now.")
 @click.option("--time-zone", metavar="ZONE", help="The zone of a --run-at that has no offset. Default: UTC.")
 @click.option("--key", metavar="TEXT", help="If a run with this key is on record, give that run and add none.")
+@click.option(
+    "--on-conflict",
+    type=click.Choice(["keep", "replace"]),
+    help="With replace, a run with that key that still waits gets the new time and action. Default: keep.",
+)
 @setting_options(*RunOptions.__annotations__)
 @wait_option
 @wait_timeout_option
@@ -185,19 +200,23 @@ def backfill(
         terminal.say(f'{verb} {counted(count, "run")} of "{name}", from {moment(first, zone)} to {moment(last, zone)}.')
 
 
-@click.command(epilog=examples("pg-recurring cancel 1042 1043"))
-@click.argument("run_ids", metavar="RUN_ID...", nargs=-1, required=True, type=RUN_ID)
+@click.command(epilog=examples("pg-recurring cancel 1042 1043", "pg-recurring cancel --key remind-42"))
+@click.argument("run_ids", metavar="[RUN_ID]...", nargs=-1, type=RUN_ID)
+@click.option("--key", "keys", metavar="TEXT", multiple=True, help="The run that was enqueued with it. Repeatable.")
+@click.option("--owner", metavar="ROLE", help="The role that owns --key, if it is not you.")
 @dsn_option
 @json_option
-def cancel(run_ids: Sequence[int], dsn: str | None, as_json: bool) -> None:
+def cancel(run_ids: Sequence[int], keys: Sequence[str], owner: str | None, dsn: str | None, as_json: bool) -> None:
     """Cancel waiting runs, and stop running ones.
 
-    A job's failed run is dismissed, so that status no longer reports it. Exit code 1 if it was too late for one.
+    A failed run that you name by its id is dismissed, so that status no longer reports it. Exit code 1 if it was too
+    late for one.
     """
+    if not run_ids and not keys:
+        raise click.UsageError("Give a RUN_ID, or --key.")
     with connected(dsn) as client, client.conn.transaction():
-        for run_id in run_ids:
-            client.run(run_id)
-        accepted = {run_id: client.cancel(run_id) for run_id in sorted(set(run_ids))}
+        chosen = {client.run(run_id).run_id for run_id in run_ids} | {run_with_key(client, key, owner) for key in keys}
+        accepted = {run_id: client.cancel(run_id, dismiss=run_id in run_ids) for run_id in sorted(chosen)}
         runs = [client.run(run_id) for run_id in accepted]
     too_late = [run for run in runs if not accepted[run.run_id] and run.state != "cancelled"]
     if as_json:

@@ -11,7 +11,7 @@ import click
 from pg_recurring.base.options import OPTIONS
 from pg_recurring.base.times import duration, moment, setting_text
 from pg_recurring.cli import tables, terminal
-from pg_recurring.cli.arguments import RUN_ID
+from pg_recurring.cli.arguments import RUN_ID, run_with_key
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.listing import FAR_AHEAD, RUN_COLUMNS
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option
@@ -26,17 +26,22 @@ _RECENT = 5
 @click.command(epilog=examples("pg-recurring show nightly-backup", "pg-recurring show --run 1042"))
 @click.argument("name", required=False, shell_complete=job_names)
 @click.option("--run", "run_id", type=RUN_ID, metavar="ID", help="Show this run, with its attempts and output.")
+@click.option("--key", metavar="TEXT", help="Show the run that was enqueued with this key.")
 @owner_option
 @dsn_option
 @json_option
-def show(name: str | None, run_id: int | None, owner: str | None, dsn: str | None, as_json: bool) -> None:
+def show(
+    name: str | None, run_id: int | None, key: str | None, owner: str | None, dsn: str | None, as_json: bool
+) -> None:
     """Show one job, or one run, in full.
 
     A job comes with its next occurrences and its latest runs, skips and changes.
     """
-    if (name is None) == (run_id is None):
-        raise click.UsageError("Give a job's NAME, or --run ID.")
+    if [name, run_id, key].count(None) != 2:
+        raise click.UsageError("Give a job's NAME, or --run ID, or --key TEXT.")
     with connected(dsn) as client:
+        if key is not None:
+            run_id = run_with_key(client, key, owner)
         if name is not None:
             _show_job(client, client.job(name, owner=owner), as_json)
         elif run_id is not None:
@@ -140,6 +145,8 @@ def _show_run(run: RunRecord, attempts: Sequence[Attempt], as_json: bool) -> Non
             ("next_attempt_at", moment(run.next_attempt_at)),
             ("origin", run.origin),
             ("retry_of", run.retry_of),
+            ("retried_as", run.retried_as),
+            ("dismissed", "true" if run.dismissed else None),
             ("key", run.key),
             ("sql", run.sql),
             ("handler", run.handler),
@@ -150,6 +157,7 @@ def _show_run(run: RunRecord, attempts: Sequence[Attempt], as_json: bool) -> Non
             ("enqueued_by", run.enqueued_by),
             ("enqueued_at", moment(run.enqueued_at)),
             ("finished_at", moment(run.finished_at)),
+            ("result", _json(run.result)),
             ("error", None if any(attempt.error == run.error for attempt in attempts) else run.error),
         ]
     )

@@ -212,6 +212,11 @@ class Queries:
         return view("agents", {_OWNER: owner}, "alive DESC, agent").rows(rows.AgentRecord)
 
     @call
+    def queues(self, *, owner: str | None = None) -> Statement[list[rows.Queue]]:
+        """The queues that have a limit, are paused, or hold ready or running runs, by name."""
+        return view("queues", {_OWNER: owner}, "name, owner").rows(rows.Queue)
+
+    @call
     def calendars(self, *, owner: str | None = None) -> Statement[list[rows.Calendar]]:
         """The calendars that this role can see, by name."""
         return view("calendars", {_OWNER: owner}, "name, owner").rows(rows.Calendar)

@@ -90,6 +90,10 @@ class RunRecord:
     output: str | None
     error: str | None
     ready_at: datetime | None
+    result: Any
+    retried_as: int | None
+    dismissed: bool
+    unresolved: bool
 
     @property
     def finished(self) -> bool:
@@ -168,6 +172,16 @@ class AgentRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    max_running: int | None
+    paused: bool
+    running: int
+    ready: int
+    owner: str
+
+
+@dataclass(frozen=True, slots=True)
 class Calendar:
     name: str
     owner: str
@@ -223,6 +237,8 @@ class Claim:
     args: Any
     timeout: timedelta | None
     transactional: bool | None
+    priority: int
+    stepwise: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pg_recurring.base.options import Interval, RunOptions, check_names
 from pg_recurring.client.calls import call
@@ -30,13 +30,27 @@ class RunCalls:
         run_at: datetime | None = None,
         key: str | None = None,
         owner: str | None = None,
+        on_conflict: Literal["keep", "replace"] | None = None,
         **options: Unpack[RunOptions],
     ) -> Statement[int]:
-        """A run with no job; returns its id. A key that is on record returns the existing run."""
+        """A run with no job; returns its id.
+
+        If a run has this `key`, it is that run's. on_conflict="replace" first gives it the new time and action, unless
+        it is running or has finished.
+        """
         check_names(options, RunOptions)
-        return function(
-            "enqueue", sql=sql, handler=handler, args=args, run_at=run_at, key=key, owner=owner, **options
-        ).value(int)
+        action = {"sql": sql, "handler": handler, "args": args, **options}
+        return function("enqueue", **action, run_at=run_at, key=key, owner=owner, on_conflict=on_conflict).value(int)
+
+    @call
+    def find_run(self, key: str, *, owner: str | None = None) -> Statement[int | None]:
+        """The id of the run that has this key, or None if the key is free."""
+        return function("find_run", key=key, owner=owner).optional(int)
+
+    @call
+    def cancel_key(self, key: str, *, owner: str | None = None) -> Statement[bool]:
+        """Cancel the run that has this key, and free the key. False if there is none, or it has finished."""
+        return function("cancel_key", key=key, owner=owner).value(bool)
 
     @call
     def backfill(
@@ -46,14 +60,21 @@ class RunCalls:
         return function("backfill", name=name, since=since, until=until, rerun=rerun, owner=owner).value(int)
 
     @call
-    def cancel(self, run_id: int) -> Statement[bool]:
+    def cancel(self, run_id: int, *, dismiss: bool | None = None) -> Statement[bool]:
         """Cancel a waiting run, have a running one stopped, or dismiss a failed one. False if it was too late."""
-        return function("cancel", run_id=run_id).value(bool)
+        return function("cancel", run_id=run_id, dismiss=dismiss).value(bool)
 
     @call
     def retry(self, run_id: int) -> Statement[int]:
         """A new run for a failed or cancelled one; returns its id, the same on a second call."""
         return function("retry", run_id=run_id).value(int)
+
+    @call
+    def set_queue(
+        self, name: str, max_running: int | None = None, paused: bool | None = None, *, owner: str | None = None
+    ) -> Statement[None]:
+        """Limit or pause a queue. Without `max_running` it has no limit; without `paused` that stays as it is."""
+        return function("set_queue", name=name, max_running=max_running, paused=paused, owner=owner).nothing()
 
     @call
     def prune(

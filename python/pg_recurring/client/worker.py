@@ -44,21 +44,40 @@ class WorkerCalls:
         ).rows(Claim)
 
     @call
-    def heartbeat(self, agent: str, tokens: Iterable[UUID], lease: Interval | None = None) -> Statement[list[UUID]]:
-        """Extend those leases; returns the tokens whose work must stop."""
-        return function("heartbeat", agent=agent, tokens=tokens, lease=lease).values(UUID)
+    def heartbeat(
+        self, agent: str, tokens: Iterable[UUID], lease: Interval | None = None, run_ids: Iterable[int] | None = None
+    ) -> Statement[list[UUID]]:
+        """Extend those leases; returns the tokens whose work must stop. With `run_ids`, none that has succeeded."""
+        return function("heartbeat", agent=agent, tokens=tokens, lease=lease, run_ids=run_ids).values(UUID)
 
     @call
-    def complete(self, run_id: int, token: UUID, output: str | None = None) -> Statement[None]:
-        """End an attempt as a success. A stale token raises WrongState."""
-        return function("complete", run_id=run_id, token=token, output=output).nothing()
+    def set_output(self, run_id: int, token: UUID, output: str) -> Statement[None]:
+        """Store all that a running attempt has printed so far."""
+        return function("set_output", run_id=run_id, token=token, output=output).nothing()
+
+    @call
+    def complete(self, run_id: int, token: UUID, output: str | None = None, result: Any = None) -> Statement[None]:
+        """End an attempt as a success, with any JSON value as its result. A stale token raises WrongState."""
+        return function("complete", run_id=run_id, token=token, output=output, result=result).nothing()
 
     @call
     def fail(
-        self, run_id: int, token: UUID, error: str, output: str | None = None, error_code: str | None = None
+        self,
+        run_id: int,
+        token: UUID,
+        error: str,
+        output: str | None = None,
+        error_code: str | None = None,
+        *,
+        retry_after: Interval | None = None,
+        final: bool | None = None,
     ) -> Statement[None]:
-        """End an attempt as a failure. `error_code` is the SQLSTATE, if there was one."""
-        return function("fail", run_id=run_id, token=token, error=error, output=output, error_code=error_code).nothing()
+        """End an attempt as a failure. `error_code` is the SQLSTATE, if there was one.
+
+        `retry_after` replaces the retry delay, and `final` rules out another attempt.
+        """
+        failure = {"error": error, "output": output, "error_code": error_code}
+        return function("fail", run_id=run_id, token=token, **failure, retry_after=retry_after, final=final).nothing()
 
     @call
     def execute(self, run_id: int, token: UUID, *, clean_up: bool = False) -> Statement[None]:
@@ -100,6 +119,11 @@ class WorkerCalls:
     def release(self, run_id: int, token: UUID, *, started: bool = True, output: str | None = None) -> Statement[None]:
         """Hand an attempt back."""
         return function("release", run_id=run_id, token=token, started=started, output=output).nothing()
+
+    @call
+    def release_others(self, agent: str, tokens: Iterable[UUID]) -> Statement[int]:
+        """Hand back, as never started, all of an agent's attempts but these; returns how many."""
+        return function("release_others", agent=agent, tokens=tokens).value(int)
 
     @call
     def register(
@@ -164,3 +188,13 @@ class WorkerCalls:
     def previous_scheduled_for(self, run_id: int | None = None) -> Statement[datetime | None]:
         """The occurrence before that run's, or before that of the run with this id."""
         return function("previous_scheduled_for", run_id=run_id).optional(datetime)
+
+    @call
+    def last_result(self, name: str | None = None, *, owner: str | None = None) -> Statement[Any]:
+        """The result of the last successful run of that run's job, or of the job with this name."""
+        return function("last_result", name=name, owner=owner).json()
+
+    @call
+    def upstream_results(self, run_id: int | None = None) -> Statement[dict[str, Any]]:
+        """The results of the steps before that run, or before the run with this id, by job name."""
+        return function("upstream_results", run_id=run_id).json()

@@ -11,6 +11,7 @@ from psycopg.rows import tuple_row
 from pg_recurring.base import jsontext
 from pg_recurring.base.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
 from pg_recurring.base.refusals import refusals
+from pg_recurring.config.fields import QUEUE_KEYS
 from pg_recurring.config.model import Config
 
 Connection = psycopg.Connection[Any]
@@ -20,7 +21,7 @@ _ADOPT_HINT = "Use another name, or take it over: pg-recurring apply --adopt."
 
 
 def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> list[tuple[str, str]]:
-    """Apply the calendars and the jobs, all or nothing; returns (name, action) for each job.
+    """Apply the calendars, the queues and the jobs, all or nothing; returns (name, action) for each job.
 
     What the database refuses is a ConfigError with every mistake and its line. A lost connection or a deadlock stays
     a psycopg.OperationalError.
@@ -28,7 +29,7 @@ def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> lis
     if not config.has_definitions:
         return []
     with conn.transaction(force_rollback=dry_run):
-        _set_calendars(conn, config)
+        _set_calendars_and_queues(conn, config)
         if config.jobs is None:
             return []
         try:
@@ -48,7 +49,7 @@ def database_problems(conn: Connection, configs: Sequence[Config]) -> list[Probl
     with conn.transaction(force_rollback=True):
         for config in configs:
             try:
-                _set_calendars(conn, config)
+                _set_calendars_and_queues(conn, config)
                 found = _job_problems(conn, config)
                 # A later document may name this one's jobs, or take a name that this one gives up.
                 if not found and not config.incomplete and config is not configs[-1]:
@@ -68,16 +69,26 @@ def _arguments(config: Config) -> tuple[str | None, str]:
     return config.source, jsontext.dumps(config.jobs)
 
 
-def _set_calendars(conn: Connection, config: Config) -> None:
+def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
+    calls: list[tuple[str, str, str, Sequence[object]]] = [
+        ("calendar", name, "SELECT recurring.set_calendar(%s, %s::date[])", [dates])
+        for name, dates in config.calendars.items()
+    ]
+    # In the order of their names, so that two files that set the same queues cannot deadlock.
+    calls += [
+        ("queue", name, "SELECT recurring.set_queue(%s, %s::integer, %s)", [queue.get(key) for key in QUEUE_KEYS])
+        for name, queue in sorted(config.queues.items())
+    ]
     problems = []
-    for name, dates in config.calendars.items():
+    for noun, name, query, arguments in calls:
         try:
             with conn.transaction():
-                _ask(conn, "SELECT recurring.set_calendar(%s, %s::date[])", (name, dates))
+                _ask(conn, query, (name, *arguments))
         except (NotInstalled, NotAllowed):
             raise
         except Refused as error:
-            problems.append(config.problem(("calendars", name), f'calendar "{name}": {error.message}', error.hint))
+            path = (f"{noun}s", name, error.field or "")
+            problems.append(config.problem(path, f'{noun} "{name}": {error.message}', error.hint))
     if problems:
         raise ConfigError(problems)
 

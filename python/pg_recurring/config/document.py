@@ -10,7 +10,7 @@ from typing import Any
 
 from pg_recurring.base.errors import Problem
 from pg_recurring.base.options import OPTIONS
-from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
+from pg_recurring.config.fields import HANDLER_KEYS, QUEUE_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.config.values import (
@@ -56,6 +56,8 @@ class DocumentReader:
         for name, entry in self.entries(document, "handlers", "handler"):
             self.read_handler(name, entry)
         self.read_calendars(self.section(document, "calendars", "calendars"))
+        for name, entry in self.entries(document, "queues", "queue"):
+            self.read_queue(name, entry)
         self.defaults = self.fields(self.section(document, "defaults", "defaults"), ("defaults",), "defaults: ")
         if "jobs" in document:
             self.read_jobs(document)
@@ -163,6 +165,20 @@ class DocumentReader:
                     self.config.calendars[name].append(as_date(date))
                 except BadValue as bad:
                     self.note(dates.lines[index], f'calendar "{name}": an entry {bad.problem}', bad.hint)
+
+    def read_queue(self, name: str, entry: Map) -> None:
+        where = f'queue "{name}": '
+        settings = self.config.queues[name] = {}
+        for key in self.known_keys(entry, QUEUE_KEYS, where):
+            self.place(("queues", name, key), entry.lines[key])
+            try:
+                if entry[key] is not None:
+                    settings[key] = as_boolean(entry[key]) if key == "paused" else as_integer(entry[key])
+                elif entry.written.get(key) == "":
+                    # A template with an unset variable must not lift a limit.
+                    raise BadValue("is empty", "Give it a value, or leave the key out.")
+            except BadValue as bad:
+                self.note(entry.lines[key], f"{where}{key} {bad.problem}", bad.hint)
 
     def read_handler(self, name: str, entry: Map) -> None:
         where = f'handler "{name}": '

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-TOP_KEYS = ("handlers", "source", "defaults", "calendars", "jobs")
+TOP_KEYS = ("handlers", "source", "defaults", "calendars", "queues", "jobs")
+QUEUE_KEYS = ("max_running", "paused")
 HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit", "reuse")
 WINDOW_KEYS = ("mon", "day", "dow", "time", "repeat")
 REPEAT_KEYS = ("from", "till", "every")
@@ -24,6 +25,8 @@ _SYNONYMS = {
     "disabled": "paused",
     "run_at": "start_at",
     "depends_on": "after",
+    "concurrency": "max_running",
+    "limit": "max_running",
     "needs": "after",
     "rrule": "schedule",
     "retention": "keep_history",

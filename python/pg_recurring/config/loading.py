@@ -104,5 +104,7 @@ def _claims(config: Config) -> Iterator[tuple[tuple[str, ...], str, object, str]
         yield ("source",), config.source, id(config), f'the source "{config.source}" is also used'
     for name, dates in config.calendars.items():
         yield ("calendars", name), name, set(dates), f'calendar "{name}" has other dates'
+    for name, settings in config.queues.items():
+        yield ("queues", name), name, settings, f'queue "{name}" has other settings'
     for name, handler in config.handlers.items():
         yield ("handlers", name), name, handler, f'handler "{name}" is defined differently'

@@ -13,15 +13,14 @@ import click
 import jsonschema
 import pytest
 
-from pg_recurring.base.options import OPTIONS
+from pg_recurring.base.options import OPTIONS, RunOptions
 from pg_recurring.cli import COMMANDS
 from pg_recurring.cli import cli as root
-from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
+from pg_recurring.config.fields import HANDLER_KEYS, QUEUE_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
 from pg_recurring.config.yaml_reader import parse_yaml
 from support import rows, value
 
 DOCS = Path(__file__).parents[3] / "docs"
-REFERENCE = (DOCS / "cli.md").read_text()
 SCHEMA = json.loads(files("pg_recurring").joinpath("schemas/config.schema.json").read_text())
 NAMES = [name for section in COMMANDS.values() for name in section]
 
@@ -30,9 +29,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def table_rows(heading):
-    """The first word of each row, and its last cell."""
-    section = re.split(r"\n## |\n### (?:Handlers|Jobs|Applying)", REFERENCE.split(f"{heading}\n")[1])[0]
+def table_rows(page, heading, level="##"):
+    """The first word of each row of a section, and its last cell. The section ends at a heading of that level."""
+    section = re.split(f"\n{level} ", (DOCS / page).read_text().split(f"## {heading}\n")[1])[0]
     return dict(re.findall(r"^\| `([\w-]+).*\|(.*)\|$", section, re.MULTILINE))
 
 
@@ -41,13 +40,13 @@ def command(name):
 
 
 def test_the_reference_lists_every_command_and_option():
-    listed = table_rows("## Commands")
+    listed = table_rows("cli.md", "Commands")
     assert sorted(listed) == sorted(NAMES)
     for name, cell in listed.items():
         if not cell.strip().startswith("["):
             documented = {"--dsn", "--json", *re.findall(r"`(--[\w-]+)`", cell)}
-            if name == "schedule":
-                documented |= {f"--{key.replace('_', '-')}" for key in OPTIONS if key != "schedule"}
+            keys = {"schedule": OPTIONS.keys() - {"schedule"}, "enqueue": RunOptions.__annotations__}.get(name, ())
+            documented |= {f"--{key.replace('_', '-')}" for key in keys}
             offered = {"--json", *(o for param in command(name).params for o in param.opts if o.startswith("--"))}
             assert documented == offered, name
 
@@ -56,14 +55,42 @@ def test_the_reference_the_schema_the_reader_and_sql_have_the_same_keys(db):
     arguments = value(db, "SELECT proargnames FROM pg_proc WHERE oid = 'recurring.schedule'::regproc")
     assert set(arguments) - {"name", "owner"} == set(OPTIONS)
     parts = {name: part["properties"] for name, part in SCHEMA["definitions"].items()}
-    assert list(table_rows("### Jobs")) == list(OPTIONS) == list(parts["settings"])
-    assert tuple(table_rows("### Handlers")) == HANDLER_KEYS == tuple(parts["handler"])
-    assert tuple(table_rows("## The file")) == TOP_KEYS == tuple(SCHEMA["properties"])[1:]
+    assert list(table_rows("file.md", "Jobs", "###")) == list(OPTIONS) == list(parts["settings"])
+    assert tuple(parts["handler"]) == HANDLER_KEYS
+    assert tuple(table_rows("file.md", "Queues")) == QUEUE_KEYS == tuple(parts["queue"])
+    assert tuple(table_rows("file.md", "Top-level keys")) == TOP_KEYS == tuple(SCHEMA["properties"])[1:]
     assert (tuple(parts["window"]), tuple(parts["window"]["repeat"]["properties"])) == (WINDOW_KEYS, REPEAT_KEYS)
 
 
-def test_the_schema_takes_the_example():
-    jsonschema.validate(parse_yaml(blocks("cli.md", "yaml")[0], "example"), SCHEMA)
+def test_the_schema_takes_the_examples():
+    for example in blocks("file.md", "yaml"):
+        jsonschema.validate(parse_yaml(example, "example"), SCHEMA)
+
+
+def test_the_example_of_an_rrule_and_a_join(cli, write):
+    cli("apply", write(blocks("file.md", "yaml")[2]))
+    assert cli.json("next", "--job", "sprint-review", "-n", 2)["occurrences"] == [
+        "2037-01-05T15:00:00+00:00",
+        "2037-02-02T15:00:00+00:00",
+    ]
+    assert {one["action"] for one in cli.json("apply", write(cli("export").stdout))} == {"unchanged"}
+    assert "RRULE" not in cli("jobs").stdout
+
+
+def test_the_first_commands_and_those_about_keys_and_queues(cli):
+    start, _, *others = blocks("cli.md", "sh")
+    for line in re.findall("^pg-recurring (?!status)(.*)", "".join([start, *others]), re.MULTILINE):
+        cli(*shlex.split(line, comments=True))
+    assert cli.json("runs")[0]["state"] == "cancelled"
+
+
+def test_the_example_of_resuming(cli, set_clock):
+    set_clock("2027-01-20T00:00Z")
+    cli("schedule", "invoices", "@monthly", "SELECT 1")
+    for example in blocks("cli.md", "console")[0].split("$ pg-recurring ")[1:]:
+        prompt, printed = example.split("\n", 1)
+        assert cli(*prompt.split()).stdout == printed
+        set_clock("2027-02-03T00:00Z")
 
 
 @pytest.mark.parametrize(
@@ -100,8 +127,8 @@ def test_the_example_file_checks_applies_and_runs(cli, write, db, tmp_path, set_
     write("def daily(run):\n    print('report', run.args)", "reports.py")
     db.execute("CREATE TABLE feed (seen_at timestamptz); CREATE FUNCTION poll_feed() RETURNS int RETURN 1")
     set_clock("2027-12-04T12:00Z")
-    file = write(blocks("cli.md", "yaml")[0])
-    assert cli("check", file).output == "No errors: 4 jobs, 2 handlers, 1 calendar.\n"
+    file = write(blocks("file.md", "yaml")[1])
+    assert cli("check", file).output == "No errors: 4 jobs, 2 handlers, 1 calendar, 1 queue.\n"
     cli("apply", file)
     assert {job["name"]: job["next_run_at"] for job in cli.json("jobs")} == {
         "nightly-backup": "2027-12-05T01:00:00+00:00",
@@ -120,16 +147,17 @@ def test_the_example_file_checks_applies_and_runs(cli, write, db, tmp_path, set_
 
 
 def test_the_example_of_a_difference(cli, write):
-    example = blocks("cli.md", "yaml")[0]
+    example = blocks("file.md", "yaml")[1]
     earlier = example.replace(", 2027-12-31", "").replace(", timeout: 2 hours", "").replace("0 2 *", "0 3 *")
+    earlier = earlier.replace("max_running: 2", "max_running: 1")
     cli("apply", write(earlier + '  old-report: {schedule: "@daily", handler: report}\n'))
-    prompt, printed = blocks("cli.md", "console")[0].split("\n", 1)
+    prompt, printed = blocks("file.md", "console")[0].split("\n", 1)
     write(example)
     assert cli(*prompt.split()[2:]).stdout == printed
 
 
 def test_the_example_of_jobs_from_the_environment(cli, monkeypatch):
-    for line in blocks("cli.md", "sh")[-1].splitlines():
+    for line in blocks("file.md", "sh")[-1].splitlines():
         monkeypatch.setenv(*shlex.split(line)[1].split("=", 1))
     cli("apply")
     assert [(job["name"], job["source"]) for job in cli.json("jobs")] == [("poll-feed", "env"), ("schedule-1", "env")]

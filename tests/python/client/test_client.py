@@ -22,6 +22,7 @@ VIEWS = {
     "changes": classes.Change,
     "agents": classes.AgentRecord,
     "joins": classes.Join,
+    "queues": classes.Queue,
     "calendars": classes.Calendar,
     "health": classes.HealthProblem,
 }

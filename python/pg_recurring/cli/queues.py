@@ -1,0 +1,86 @@
+"""queues and set-queue."""
+
+from __future__ import annotations
+
+import click
+
+from pg_recurring.cli import tables, terminal
+from pg_recurring.cli.listing import OWNER_COLUMN, owner_filter
+from pg_recurring.cli.options import dsn_option, examples, json_option
+from pg_recurring.cli.session import connected
+from pg_recurring.cli.tables import Column
+from pg_recurring.client import Client
+from pg_recurring.client.rows import Queue
+
+_NAME = Column("NAME", lambda queue: queue.name, cut_to=24)
+_COLUMNS = (
+    Column("STATE", lambda queue: "paused" if queue.paused else "active", coloured=True),
+    Column("MAX RUNNING", lambda queue: queue.max_running),
+    Column("RUNNING", lambda queue: queue.running),
+    Column("READY", lambda queue: queue.ready),
+)
+
+
+@click.command(epilog=examples("pg-recurring queues"))
+@owner_filter
+@dsn_option
+@json_option
+def queues(owner: str | None, dsn: str | None, as_json: bool) -> None:
+    """List queues, with their limits and their load.
+
+    A queue is listed while it has a limit, is paused, or holds runs that are running or ready to start.
+    """
+    with connected(dsn) as client:
+        found = client.queues(owner=owner)
+    if as_json:
+        terminal.print_json_list(found)
+    elif found:
+        owners = [OWNER_COLUMN] if len({queue.owner for queue in found}) > 1 else []
+        terminal.page(tables.table([_NAME, *owners, *_COLUMNS], found))
+    else:
+        terminal.note("No queue has a limit, a pause or work to do.")
+
+
+@click.command(
+    "set-queue", epilog=examples("pg-recurring set-queue heavy --max-running 2", "pg-recurring set-queue mail --paused")
+)
+@click.argument("name")
+@click.option("--max-running", type=int, metavar="N", help="How many of its runs may be running, among all agents.")
+@click.option("--no-limit", is_flag=True, help="Remove that limit.")
+@click.option("--paused/--no-paused", default=None, help="Start none of its runs, or start them again.")
+@click.option("--owner", metavar="ROLE", help="The role that owns the queue, if it is not you.")
+@dsn_option
+@json_option
+def set_queue(
+    name: str,
+    max_running: int | None,
+    no_limit: bool,
+    paused: bool | None,
+    owner: str | None,
+    dsn: str | None,
+    as_json: bool,
+) -> None:
+    """Limit or pause a queue.
+
+    What you do not mention stays as it is. Runs that are running go on.
+    """
+    if max_running is not None and no_limit:
+        raise click.UsageError("Give --max-running or --no-limit, not both.")
+    if max_running is None and not no_limit and paused is None:
+        raise click.UsageError("Give --max-running, --no-limit, --paused or --no-paused.")
+    with connected(dsn) as client:
+        owner = owner or client.role()
+        if max_running is None and not no_limit:
+            max_running = _queue(client, name, owner).max_running
+        client.set_queue(name, max_running, paused, owner=owner)
+        queue = _queue(client, name, owner)
+    if as_json:
+        terminal.print_json(queue)
+    else:
+        limit = "has no limit" if queue.max_running is None else f"runs at most {queue.max_running:,} at a time"
+        terminal.say(f'The queue "{name}" {limit}{", and is paused" if queue.paused else ""}.')
+
+
+def _queue(client: Client, name: str, owner: str) -> Queue:
+    idle = Queue(name, max_running=None, paused=False, running=0, ready=0, owner=owner)
+    return next((queue for queue in client.queues(owner=owner) if queue.name == name), idle)

@@ -1,0 +1,51 @@
+"""Queues in the file and on the command line."""
+
+import pytest
+
+from support import rows
+
+STORED = "SELECT name, max_running, paused FROM recurring.queues"
+
+
+def test_set_queue_changes_only_what_is_mentioned(cli, db):
+    cli("set-queue", "heavy", "--max-running", 2)
+    assert (
+        cli("set-queue", "heavy", "--paused").stdout == 'The queue "heavy" runs at most 2 at a time, and is paused.\n'
+    )
+    cli("enqueue", "SELECT 1", "--queue", "heavy")
+    assert cli("queues").stdout.splitlines()[1].split() == ["heavy", "paused", "2", "0", "1"]
+    cli("set-queue", "heavy", "--no-limit")
+    assert rows(db, STORED) == [("heavy", None, True)]
+    assert "1 or more" in cli("set-queue", "heavy", "--max-running", 0, code=1).stderr
+    cli("set-queue", "heavy", code=2)
+
+
+def test_a_file_sets_a_limit_and_leaves_an_operators_pause(cli, write, db):
+    file = write("queues: {heavy: {max_running: 2}}")
+    assert "~ queue heavy\n    max_running: (default) -> 2\n" in cli("apply", file, "--dry-run").stdout
+    assert rows(db, STORED) == []
+    cli("apply", file)
+    cli("set-queue", "heavy", "--paused")
+    assert cli("apply", file).stdout == "Queues: 1 unchanged.\n"
+    exported = cli("export").stdout
+    assert exported == "queues:\n  heavy:\n    max_running: 2\n    paused: true\n"
+    cli("apply", write("queues: {heavy: {paused: false}}"))
+    assert rows(db, STORED) == []
+    cli("apply", write(exported))
+    assert rows(db, STORED) == [("heavy", 2, True)]
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ("max_running: 0", ':4: queue "b": invalid max_running'),
+        ("max_running: 99999999999", "out of range"),
+        ("max_running: many", ':4: queue "b": max_running must be a whole number'),
+        ("max_running:", ':4: queue "b": max_running is empty'),
+        ("concurrency: 2", 'The nearest valid key is "max_running"'),
+        ("{max_running: 2}\n---\nqueues: {b: {max_running: 3}}", 'queue "b" has other settings'),
+    ],
+)
+def test_a_mistake_in_one_queue_changes_none(cli, write, db, entry, said):
+    assert said in cli("apply", write(f"queues:\n  a: {{max_running: 1}}\n  b:\n    {entry}"), code=1).stderr
+    assert rows(db, STORED) == []
