@@ -21,24 +21,17 @@ BEGIN ATOMIC
     WHERE r.running_id = claimed_run AND r.owner = who AND r.token = claimed_token;
 END;
 
--- How a batch went.
-CREATE TYPE recurring._batch AS (
-    next_size    integer,
-    begun        integer,  -- how many of its attempts
-    refused      boolean,  -- the one after those may not begin
-    error_code   text,     -- Only work() gets the last attempt's error here. For others it is raised.
-    error        text,
-    failed_after interval
-);
-
--- Runs attempts in turn until one fails, one may not begin, or the batch's time is up.
+-- Runs attempts in turn until one fails, one may not begin, or the batch's time is up. "begun" counts them,
+-- and "refused" says that the next may not begin. A job's error is raised, unless the batch is that of work().
 --
 -- The loop is flat on purpose. PL/pgSQL sets up each function and each expression anew in every transaction, and a
 -- call of a function of ours costs about as much as a small job.
 CREATE PROCEDURE recurring._run_batch(
-    run_ids bigint[], tokens uuid[], keep recurring._session, is_inline boolean, INOUT batch recurring._batch
+    run_ids bigint[], tokens uuid[], keep recurring._session, is_inline boolean, INOUT next_size integer,
+    OUT begun integer, OUT refused boolean, OUT error_code text, OUT error text, OUT failed_after interval
 )
 LANGUAGE plpgsql AS $$
+-- @plpgsql_check_options: extra_warnings = false
 DECLARE
     who CONSTANT pg_catalog.name := current_user;
     login CONSTANT pg_catalog.name := session_user;
@@ -53,7 +46,6 @@ DECLARE
     job_shape pg_catalog.text;
     job_attempt integer;
     unlocked boolean;
-    startable boolean;
     began timestamptz;
     row_count bigint;
     job_output pg_catalog.text;
@@ -63,7 +55,8 @@ DECLARE
     detail pg_catalog.text;
     hint pg_catalog.text;
 BEGIN
-    batch := ROW(batch.next_size, 0, false, NULL, NULL, NULL);
+    begun := 0;
+    refused := false;
     FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP
         IF i > 1 AND NOT is_inline THEN
             RAISE INFO '%', tokens[i];
@@ -74,18 +67,15 @@ BEGIN
         unlocked := pg_catalog.pg_try_advisory_xact_lock(recurring._attempt_key(tokens[i]));
         BEGIN
             done := recurring._pin_plans();
-            SELECT s.sql, s.shape, s.attempt, unlocked AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL
-            INTO job_sql, job_shape, job_attempt, startable
+            SELECT s.sql, s.shape, s.attempt, NOT (unlocked AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL)
+            INTO job_sql, job_shape, job_attempt, refused
             FROM recurring._sql_to_run(who, run_ids[i], tokens[i]) s;
             RAISE SQLSTATE 'RC000';
         EXCEPTION WHEN SQLSTATE 'RC000' THEN
             NULL;
         END;
-        IF startable IS NOT TRUE THEN
-            batch.refused := true;
-            EXIT;
-        END IF;
-        batch.begun := i;
+        EXIT WHEN refused IS NOT FALSE;
+        begun := i;
 
         BEGIN
             done := pg_catalog.set_config('application_name', recurring._attempt_name(run_ids[i], job_attempt), true);
@@ -145,17 +135,17 @@ BEGIN
                 RAISE;
             END IF;
             GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
-            batch.error_code := SQLSTATE;
-            batch.error := pg_catalog.concat_ws(
-                E'\n', SQLERRM, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, ''));
-            batch.failed_after := recurring._now() - began;
+            error_code := SQLSTATE;
+            error := pg_catalog.concat_ws(E'\n', SQLERRM, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, ''));
+            failed_after := recurring._now() - began;
             EXIT;
         END;
         COMMIT;
         EXIT WHEN pg_catalog.clock_timestamp() > stop_at;
     END LOOP;
-    batch.next_size := recurring._batch_size(
-        batch.next_size, batch.begun, pg_catalog.clock_timestamp() - (stop_at - time_allowed), time_allowed);
+    refused := refused IS NOT FALSE;
+    next_size := recurring._batch_size(
+        next_size, begun, pg_catalog.clock_timestamp() - (stop_at - time_allowed), time_allowed);
 END $$;
 
 -- How many attempts to put into the next batch: as many as fit into three quarters of its time, at the pace of the last

@@ -94,31 +94,31 @@ END $$;
 CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[], INOUT next_size integer DEFAULT NULL)
 LANGUAGE plpgsql AS $$
 DECLARE
-    batch recurring._batch;
-    refused integer;
+    begun integer;
+    refused boolean;
+    unused_text pg_catalog.text;
+    unused_time interval;
     job record;
 BEGIN
     IF pg_catalog.current_setting('recurring.now', true) <> '' THEN
         PERFORM recurring._time_for(current_user);  -- This refuses the test clock if it is off.
         COMMIT;
     END IF;
-    batch.next_size := next_size;
-    CALL recurring._run_batch(run_ids, tokens, recurring._bare_session(), false, batch);
-    next_size := batch.next_size;
-    refused := batch.begun + 1;
-    IF NOT batch.refused OR run_ids[refused] IS NULL THEN
+    CALL recurring._run_batch(
+        run_ids, tokens, recurring._bare_session(), false, next_size, begun, refused, unused_text, unused_text, unused_time);
+    IF NOT refused OR run_ids[begun + 1] IS NULL THEN
         RETURN;
     END IF;
-    job := recurring._lock_sql(run_ids[refused], tokens[refused]);
+    job := recurring._lock_sql(run_ids[begun + 1], tokens[begun + 1]);
     IF job.may_begin AND (job.sql IS NULL OR NOT job.in_transaction) THEN
-        PERFORM recurring._refuse_to_execute(run_ids[refused]);
+        PERFORM recurring._refuse_to_execute(run_ids[begun + 1]);
     END IF;
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    PERFORM recurring._hand_back(run_ids[refused], tokens[refused]);
+    PERFORM recurring._hand_back(run_ids[begun + 1], tokens[begun + 1]);
     COMMIT;
-    PERFORM recurring._refuse('tokens', tokens[refused]::pg_catalog.text,
-        pg_catalog.format('run %s was cancelled, paused or recovered before it began', run_ids[refused]),
+    PERFORM recurring._refuse('tokens', tokens[begun + 1]::pg_catalog.text,
+        pg_catalog.format('run %s was cancelled, paused or recovered before it began', run_ids[begun + 1]),
         'Its attempt is over, and nothing of it has run. Those after it are still yours.', '55000');
 END $$;
 COMMENT ON PROCEDURE recurring.execute_each IS

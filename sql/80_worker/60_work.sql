@@ -1,15 +1,17 @@
 -- A worker inside the database.
 
 -- Hands back what is left of the last batch, ticks, and starts attempts for the next. Their lease is short, since that
--- of an attempt whose SQL is running does not run out.
+-- of an attempt whose SQL is running does not run out. "scans" carries the settings in which ticks and claims keep
+-- their place beside an old snapshot, past the reset after each job.
 CREATE FUNCTION recurring._next_batch(
-    size integer, carried_settings text[], INOUT run_ids bigint[], INOUT tokens uuid[]
+    size integer, carried_settings text[], INOUT run_ids bigint[], INOUT tokens uuid[], INOUT scans text[]
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     worker CONSTANT text := 'work()';
     at CONSTANT timestamptz := recurring._enter(current_user);
 BEGIN
+    PERFORM set_config('recurring.scan_tick', scans[1], false), set_config('recurring.scan_claim', scans[2], false);
     PERFORM recurring._hand_back(run_id, token) FROM unnest(run_ids, tokens) left_over(run_id, token);
     IF NOT EXISTS (SELECT FROM recurring._agents a WHERE a.owner = current_user AND a.agent = worker
                                                      AND a.seen_at BETWEEN at - interval '10 seconds' AND at) THEN
@@ -18,6 +20,7 @@ BEGIN
     PERFORM recurring.tick(worker);
     run_ids := recurring._pick_runs(current_user, 1, size - 1, NULL, '{inline}', NULL, recurring._now());
     tokens := recurring._start(current_user, run_ids, worker, interval '10 seconds', true, recurring._now());
+    scans := ARRAY[current_setting('recurring.scan_tick'), current_setting('recurring.scan_claim')];
     IF carried_settings IS NOT NULL THEN
         PERFORM recurring._warn_of_lost_settings(run_ids, carried_settings);
     END IF;
@@ -25,19 +28,21 @@ END $$;
 
 -- Records the error that ended a batch. A cancel of the whole call is the job's own failure only if the job has used up
 -- statement_timeout nearly alone. Otherwise its attempt is lost.
-CREATE FUNCTION recurring._record_error(claimed_run bigint, claimed_token uuid, batch recurring._batch) RETURNS void
+CREATE FUNCTION recurring._record_error(
+    claimed_run bigint, claimed_token uuid, error_code text, error text, failed_after interval
+) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    time_limit CONSTANT interval := nullif(current_setting('statement_timeout'), '0');
+    time_limit CONSTANT interval := nullif(current_setting('statement_timeout'), '0')::interval;
 BEGIN
     PERFORM FROM recurring._runs r
     WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
-    ELSIF batch.error_code <> '57014' OR batch.failed_after > time_limit * 0.75 THEN
-        PERFORM recurring.fail(claimed_run, claimed_token, batch.error, NULL, batch.error_code);
+    ELSIF error_code <> '57014' OR failed_after > time_limit * 0.75 THEN
+        PERFORM recurring.fail(claimed_run, claimed_token, error, NULL, error_code);
     ELSE
-        PERFORM recurring.release(claimed_run, claimed_token, output => batch.error);
+        PERFORM recurring.release(claimed_run, claimed_token, output => error);
     END IF;
 END $$;
 
@@ -48,7 +53,13 @@ DECLARE
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + recurring._duration('duration', duration, true);
     carried pg_catalog.text[];
     callers recurring._session;
-    batch recurring._batch := ROW(1, 0, false, NULL, NULL, NULL);
+    scans pg_catalog.text[];
+    next_size integer := 1;
+    begun integer := 0;
+    refused boolean;
+    error_code pg_catalog.text;
+    error pg_catalog.text;
+    failed_after interval;
     run_ids bigint[];
     tokens pg_catalog.uuid[];
 BEGIN
@@ -60,8 +71,8 @@ BEGIN
     LOOP
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        SELECT b.run_ids, b.tokens INTO run_ids, tokens
-        FROM recurring._next_batch(batch.next_size, carried, run_ids[batch.begun + 1:], tokens[batch.begun + 1:]) b;
+        SELECT b.run_ids, b.tokens, b.scans INTO run_ids, tokens, scans
+        FROM recurring._next_batch(next_size, carried, run_ids[begun + 1:], tokens[begun + 1:], scans) b;
         COMMIT;
         EXIT WHEN tokens IS NULL AND pg_catalog.clock_timestamp() >= stop_at;
         IF carried IS NULL THEN
@@ -78,17 +89,18 @@ BEGIN
         PERFORM recurring._reset_session(callers);
         COMMIT;
 
-        CALL recurring._run_batch(run_ids, tokens, callers, true, batch);
-        CONTINUE WHEN batch.error_code IS NULL;
+        CALL recurring._run_batch(run_ids, tokens, callers, true, next_size, begun, refused, error_code, error,
+                                  failed_after);
+        CONTINUE WHEN error_code IS NULL;
         ROLLBACK;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        PERFORM recurring._record_error(run_ids[batch.begun], tokens[batch.begun], batch);
-        batch.next_size := least(batch.next_size, batch.begun);  -- The rest of each such batch is handed back.
-        IF batch.error_code = '57014' THEN
+        PERFORM recurring._record_error(run_ids[begun], tokens[begun], error_code, error, failed_after);
+        next_size := least(next_size, begun);  -- The rest of each such batch is handed back.
+        IF error_code = '57014' THEN
             PERFORM recurring._hand_back(run_id, token)
-            FROM unnest(run_ids[batch.begun + 1:], tokens[batch.begun + 1:]) left_over(run_id, token);
+            FROM unnest(run_ids[begun + 1:], tokens[begun + 1:]) left_over(run_id, token);
             COMMIT;
-            RAISE query_canceled USING MESSAGE = batch.error;
+            RAISE query_canceled USING MESSAGE = error;
         END IF;
     END LOOP;
 END $$;
