@@ -32,5 +32,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM recurring._definitions d WHERE d.owner = who)
         OR EXISTS (SELECT FROM recurring._calendars c WHERE c.owner = who)
+        OR EXISTS (SELECT FROM recurring._keys k WHERE k.owner = who)
+        OR EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who)
         OR EXISTS (SELECT FROM recurring._owners o WHERE o.owner = who);
 END $$;

@@ -64,8 +64,8 @@ BEGIN
     END IF;
 END $$;
 
--- Checks that the caller may write for an owner. Until the transaction ends, reassign() waits.
-CREATE FUNCTION recurring._act_for(who name) RETURNS void
+-- Checks that the caller may write for an owner, and returns the owner. Until the transaction ends, reassign() waits.
+CREATE FUNCTION recurring._act_for(who name) RETURNS name
 LANGUAGE plpgsql AS $$
 DECLARE
     present_id constant oid := to_regrole(quote_ident(who));
@@ -73,11 +73,15 @@ BEGIN
     IF who IS DISTINCT FROM current_user THEN
         PERFORM recurring._check_owner(who, to_write => true);
     END IF;
-    PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('owner', who));
+    -- Trying first saves a statement, since PL/pgSQL evaluates a condition without the executor.
+    IF NOT pg_try_advisory_xact_lock_shared(recurring._lock_key('owner', who)) THEN
+        PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('owner', who));
+    END IF;
     IF present_id IS NOT NULL
        AND NOT EXISTS (SELECT FROM recurring._roles r WHERE r.name = who AND r.role_id = present_id) THEN
         PERFORM recurring._record_role(who);
     END IF;
+    RETURN who;
 END $$;
 
 -- The time for an owner. A function that is given an attempt's token needs only this: the claim has checked the rest.
@@ -99,8 +103,7 @@ END $$;
 CREATE FUNCTION recurring._enter(who name) RETURNS timestamptz
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM recurring._act_for(who);
-    RETURN recurring._time_for(who);
+    RETURN recurring._time_for(recurring._act_for(who));
 END $$;
 
 -- Whether a live agent takes such work.

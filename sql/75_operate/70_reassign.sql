@@ -1,6 +1,6 @@
 -- Giving everything that one owner has to another.
 
--- Names, keys and calendars are unique for each owner.
+-- Names and keys are unique for each owner. The key of a finished run is no obstacle, since the other one stands in.
 CREATE FUNCTION recurring._check_no_clash(old_owner name, new_owner name) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -11,14 +11,19 @@ BEGIN
         UNION ALL
         SELECT 'calendar', c.name FROM recurring._calendars c WHERE c.owner IN (old_owner, new_owner)
         UNION ALL
-        SELECT 'key', d.key FROM recurring._definitions d WHERE d.owner IN (old_owner, new_owner) AND d.key IS NOT NULL
+        SELECT 'queue', q.name FROM recurring._queues q WHERE q.owner IN (old_owner, new_owner)
+        UNION ALL
+        SELECT 'key', k.key FROM recurring._keys k
+        WHERE k.owner = new_owner
+           OR k.owner = old_owner AND EXISTS (SELECT FROM recurring._runs r WHERE r.run_id = k.run_id)
     ) AS used (kind, name)
     GROUP BY kind, name HAVING count(*) > 1 ORDER BY kind, name LIMIT 1;
     IF FOUND THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('both %s and %s have a %s %s', recurring._shown(old_owner), recurring._shown(new_owner),
                              clash.kind, recurring._shown(clash.name)),
-            HINT = CASE clash.kind WHEN 'key' THEN 'Cancel or prune one of the two runs first.'
+            HINT = CASE clash.kind WHEN 'key' THEN 'Cancel the old owner''s run first.'
+                                   WHEN 'queue' THEN 'Take the limit and the pause off one of the two first.'
                                    ELSE 'Remove one of the two first.' END;
     END IF;
 END $$;
@@ -41,7 +46,15 @@ DECLARE
                                     THEN old_owner ELSE new_owner END;
     owned regclass;
 BEGIN
+    DELETE FROM recurring._queues q WHERE q.owner IN (old_owner, new_owner) AND q.max_running IS NULL AND NOT q.paused;
     PERFORM recurring._check_no_clash(old_owner, new_owner);
+    DELETE FROM recurring._keys k
+    WHERE k.owner = old_owner AND EXISTS (SELECT FROM recurring._keys n WHERE n.key = k.key AND n.owner = new_owner);
+    -- What was pruned for either owner must not run again.
+    UPDATE recurring._sweeps s SET (pruned_finished, pruned_scheduled, pruned_one_off) = (
+        SELECT max(b.pruned_finished), max(b.pruned_scheduled), max(b.pruned_one_off)
+        FROM recurring._sweeps b WHERE b.owner IN (old_owner, new_owner))
+    WHERE s.owner IN (old_owner, new_owner);
     FOR owned IN SELECT recurring._per_owner_tables() LOOP
         EXECUTE format('DELETE FROM %1$s WHERE owner = $1 AND ($1 = $2 OR EXISTS (SELECT FROM %1$s WHERE owner = $2))',
                        owned) USING displaced, old_owner;
@@ -92,8 +105,8 @@ BEGIN
             MESSAGE = format('role %s may not give the jobs of %s to %s', recurring._shown(current_user),
                              recurring._shown(old_owner), recurring._shown(new_owner)),
             HINT = 'Call it as the owner of the installation, or as a role that inherits from both.';
-    ELSIF new_owner <> old_owner AND recurring._orphaned(new_owner)
-          OR NOT has_table_privilege(new_owner, 'recurring._jobs', 'INSERT') THEN
+    ELSIF new_owner <> old_owner
+          AND (recurring._orphaned(new_owner) OR NOT has_table_privilege(new_owner, 'recurring._jobs', 'INSERT')) THEN
         PERFORM recurring._refuse('new_owner', new_owner, 'it has not been let in',
             format('As the installer, SELECT recurring.grant_access(%L).', new_owner), '55000');
     END IF;
@@ -122,6 +135,10 @@ BEGIN
     PERFORM recurring._check_reassign(old_owner, new_owner);
 
     moved := (SELECT count(*) FROM recurring._jobs j WHERE j.owner = old_owner);
+    IF recurring._present_name(old_owner) = new_owner AND has_table_privilege('recurring._installers', 'UPDATE') THEN
+        UPDATE recurring._installers i SET installer = new_owner
+        WHERE i.installer = old_owner AND new_owner NOT IN (SELECT installer FROM recurring._installers);
+    END IF;
     IF old_owner = new_owner THEN
         DELETE FROM recurring._roles r WHERE r.name = old_owner;
     END IF;

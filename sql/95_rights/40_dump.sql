@@ -13,6 +13,9 @@ BEGIN
         WHERE e.extname = 'pg_recurring' AND c.relkind IN ('r', 'S')
         ORDER BY c.relname
     LOOP
-        PERFORM pg_extension_config_dump(dumped, '');
+        -- Loading a row of _installers lets that role in, so leave out a name that has passed to another role.
+        PERFORM pg_extension_config_dump(dumped, CASE dumped WHEN 'recurring._installers'::regclass THEN
+            'WHERE has_schema_privilege(to_regrole(quote_ident(installer)), ''recurring'', ''USAGE WITH GRANT OPTION'')'
+            ELSE '' END);
     END LOOP;
 END $$;

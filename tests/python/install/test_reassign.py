@@ -164,6 +164,14 @@ def test_an_owner_with_jobs_keeps_its_own_settings(scene):
     assert rows(bob, "SELECT FROM recurring.health WHERE problem = 'paused_all'") == []
 
 
+def test_a_key_that_both_have_used_stays_in_use(scene):
+    bob, enqueue = scene.db.connect("bob"), "SELECT recurring.enqueue('SELECT 1', key => 'k')"
+    scene.owner.execute("CALL recurring.work()")
+    bobs = value(bob, enqueue)
+    scene.app.execute("SELECT recurring.reassign(%s, 'bob')", [scene.old])
+    assert value(bob, enqueue) == bobs
+
+
 def test_refusals_change_nothing(scene):
     bob, call = scene.db.connect("bob"), "SELECT recurring.reassign(%s, %s)"
     for conn, arguments, error, match in [

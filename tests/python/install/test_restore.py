@@ -138,3 +138,14 @@ def test_a_restore_survives_an_installer_that_no_longer_exists(empty, restored, 
         conn.execute("CREATE EXTENSION pg_recurring; SELECT recurring.schedule('a', '@daily', 'SELECT 1')")
     server.psql("ALTER ROLE leaver RENAME TO somebody_else")
     assert rows(restored(source, "postgres").connect("postgres"), "SELECT owner FROM recurring.jobs") == [("leaver",)]
+
+
+def test_a_restore_readmits_the_installer_and_not_a_later_role_of_its_name(empty, restored, server):
+    server.psql("CREATE ROLE founder LOGIN")
+    source = empty(owner="founder")
+    conn = source.connect("founder")
+    conn.execute("CREATE EXTENSION pg_recurring; SELECT recurring.schedule('a', '@daily', 'SELECT 1')")
+    server.psql("ALTER ROLE founder RENAME TO emeritus; CREATE ROLE founder LOGIN")
+    assert catalog.grants(restored(source, "postgres").connect("postgres"), "founder") == set()
+    conn.execute("SELECT recurring.reassign('founder', 'emeritus')")
+    assert rows(restored(source, "postgres").connect("emeritus"), "SELECT name FROM recurring.jobs") == [("a",)]

@@ -16,6 +16,7 @@ from tools.cluster import run
 ROLES = ["app", "bob"]
 VIEWS = ["jobs", "runs", "attempts", "skips", "ticks", "changes", "agents", "calendars"]
 SENTENCES = {"waiting_for", "description"}  # These are worded when they are read.
+LATER_DEFAULTS = [("pause_on_failure", False)]
 FROM_FILE = '{"filed": {"schedule": "@hourly", "sql": "SELECT 1", "queue": "filed", "missed": "all"}}'
 
 # Each step runs at its time of day on 2027-03-01. A job's queue has its name, so that it can be claimed on its own.
@@ -86,8 +87,13 @@ def seen(db, like=None):
         for view in VIEWS:
             every = cursor.execute(f"TABLE recurring.{view}").fetchall()
             columns = like[role, view][0] if like else [c.name for c in cursor.description if c.name not in SENTENCES]
-            found[role, view] = columns, sorted(repr([row[column] for column in columns]) for row in every)
+            found[role, view] = columns, sorted(repr([as_of_old(row[column]) for column in columns]) for row in every)
     return found
+
+
+def as_of_old(cell):
+    """A job's definition, as `changes` shows it, also lists the later options whose default is not NULL."""
+    return dict(item for item in cell.items() if item not in LATER_DEFAULTS) if isinstance(cell, dict) else cell
 
 
 def dump(db, path):
