@@ -5,8 +5,11 @@
 -- settings. Those that run a job's SQL set nothing, or the job would inherit it too.
 DO $$
 DECLARE
-    -- These read whole tables or the system catalogs, or are called for each row and read no table.
-    exempt CONSTANT name[] := '{upcoming, export, grant_access, revoke_access, reassign, instant, _description}';
+    exempt CONSTANT name[] :=
+        -- These read whole tables, or the system catalogs.
+        '{upcoming, export, grant_access, revoke_access, reassign}'::name[]
+        -- These read no table, and are called for each row.
+        || '{next_occurrence, occurrences, describe, schedule_zone, instant, _description}'::name[];
     entry regprocedure;
 BEGIN
     FOR entry IN

@@ -38,7 +38,7 @@ SELECT is_empty($$
     EXCEPT SELECT unnest('{execute, execute_each, end_sql, work}'::name[])  -- a job would inherit the settings
     EXCEPT SELECT unnest('{complete, run_id, args, scheduled_for, scheduled_local}'::name[])  -- they call a pinned one
     EXCEPT SELECT unnest('{upcoming, export, grant_access, revoke_access, reassign}'::name[])  -- they read whole tables
-    EXCEPT SELECT 'instant'
+    EXCEPT SELECT unnest('{next_occurrence, occurrences, describe, schedule_zone, instant}'::name[])  -- they read none
 $$, 'each public function has pinned plans, or is known not to need them');
 
 SELECT is_empty($$

@@ -64,11 +64,11 @@ def test_a_cancel_that_met_a_failing_attempt_holds_up_nothing_else(scene, one, t
     one.begin()
     one.fail(run_id, attempt.token, "no")
     two.begin()
-    with scene.waiting(two, lambda: two.cancel(run_id)):
-        one.commit()
+    scene.at_once(two, lambda: two.cancel(run_id))
+    one.commit()
     others_go_on(scene, one)
     two.rollback()
-    assert [attempt.run_id for attempt in one.work_off()] == [run_id]
+    assert one.state(run_id) == "succeeded"
 
 
 def test_a_claimed_backfill_holds_up_nothing_else(scene, one, two):

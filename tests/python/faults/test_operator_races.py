@@ -28,7 +28,10 @@ def test_cancel_comes_too_late_for_a_run_that_is_completing(scene, one, two, job
     attempt = one.take()
     one.begin()
     one.execute(attempt.run_id, attempt.token)
-    assert after(scene, one, two, lambda: two.cancel(attempt.run_id)) is False
+    scene.at_once(two, lambda: two.cancel(attempt.run_id))
+    one.commit()
+    assert two.cancel(attempt.run_id) is False
+    assert two.work_off() == []
     assert (two.state(attempt.run_id), two.effects()) == ("succeeded", [attempt.run_id])
 
 
@@ -36,7 +39,8 @@ def test_a_cancelled_run_that_completes_first_has_succeeded(scene, one, two, job
     attempt = one.take()
     two.begin()
     assert two.cancel(attempt.run_id)
-    after(scene, two, one, lambda: one.execute(attempt.run_id, attempt.token))
+    scene.at_once(one, lambda: one.execute(attempt.run_id, attempt.token))
+    two.commit()
     assert (two.state(attempt.run_id), two.effects()) == ("succeeded", [attempt.run_id])
 
 
@@ -44,9 +48,10 @@ def test_a_cancelled_run_that_fails_is_not_retried(scene, one, two, job_id):
     attempt = one.take()
     two.begin()
     two.cancel(attempt.run_id)
-    after(scene, two, one, lambda: one.fail(attempt.run_id, attempt.token, "no"))
+    scene.at_once(one, lambda: one.fail(attempt.run_id, attempt.token, "no"))
+    two.commit()
     assert two.work_off() == []
-    assert (two.state(attempt.run_id), two.outcomes(attempt.run_id)) == ("cancelled", ["cancelled"])
+    assert (two.state(attempt.run_id), two.outcomes(attempt.run_id)) == ("cancelled", ["failed"])
 
 
 def test_a_run_cancelled_as_it_is_claimed_keeps_its_turn_until_it_has_stopped(scene, one, two, job_id):

@@ -195,7 +195,7 @@ def test_a_hand_back_does_not_end_a_tick_that_tried_to_recover_it(scene, one, tw
     attempt = one.take()
     scene.now = minute(2)
     one.begin()
-    one.cancel(run_id)
+    one.fail(run_id, attempt.token, "holds the run's lock")
     two.begin()
     scene.at_once(two, two.tick)
     one.rollback()
