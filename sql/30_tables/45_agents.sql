@@ -1,4 +1,4 @@
--- The agents and other workers that have checked in. Only monitoring reads this: runs are held by leases.
+-- The agents and other workers that have checked in. A run does not depend on its agent's row: a lease holds it.
 CREATE TABLE recurring._agents (
     agent       text NOT NULL,
     owner       name NOT NULL,
@@ -9,7 +9,8 @@ CREATE TABLE recurring._agents (
     lanes       text[] NOT NULL,
     started_at  timestamptz NOT NULL,
     seen_at     timestamptz NOT NULL,
-    alive_until timestamptz NOT NULL,
+    alive_until timestamptz NOT NULL,  -- its work counts as served until then, also if it has stopped
+    stopped     boolean NOT NULL DEFAULT false,  -- it has unregistered
 
     PRIMARY KEY (owner, agent)
 ) WITH (fillfactor = 50);

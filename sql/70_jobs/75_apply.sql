@@ -93,6 +93,7 @@ BEGIN
         name := todo.job_name;
         PERFORM recurring._apply_one(who, source, name, todo.arguments, todo.task, at);
     END LOOP;
+    PERFORM recurring._overrule_agents(who, source, jobs, at);
     IF dry_run THEN
         RAISE SQLSTATE 'RE000';
     END IF;

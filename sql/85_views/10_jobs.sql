@@ -51,9 +51,3 @@ COMMENT ON VIEW recurring.jobs IS
 CREATE VIEW recurring.calendars WITH (security_invoker) AS
 SELECT c.name, c.owner, c.dates FROM recurring._calendars c;
 COMMENT ON VIEW recurring.calendars IS 'Named sets of dates, for except_calendar.';
-
-CREATE FUNCTION recurring._alive(alive_until timestamptz) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN alive_until > recurring._now();
-END $$;

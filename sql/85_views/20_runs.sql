@@ -7,7 +7,8 @@ DECLARE
     ahead bigint;
 BEGIN
     IF run.stage = 'running' THEN
-        RETURN NULL;
+        RETURN 'its agent, which is late: last seen at '
+            || recurring._instant_text(recurring._late_since(run.owner, run.agent, at));
     ELSIF (SELECT o.paused FROM recurring._owners o WHERE o.owner = run.owner) THEN
         RETURN 'resume_all: everything is paused';
     END IF;

@@ -1,0 +1,25 @@
+-- The versions of each source that agents have offered. 70_jobs/80_versions decides which one is in force.
+CREATE TABLE recurring._versions (
+    owner         name NOT NULL,
+    source        text COLLATE "C" NOT NULL,
+    version       integer NOT NULL,  -- 1, 2, 3, in the order in which they were first seen
+    precedence    integer NOT NULL,  -- the same order, except that an explicit apply moves a version to the top
+    in_force      boolean NOT NULL,
+    jobs_hash     bigint NOT NULL,
+    rest_hash     bigint,            -- of its calendars and queues; NULL if only an explicit apply has shown it
+    pauses        jsonb NOT NULL,    -- what it declares as "paused": {"jobs": {"name": true}, "queues": {...}}
+    first_seen_at timestamptz NOT NULL,
+
+    PRIMARY KEY (source, owner, version)
+);
+
+-- Which version of a source each agent has.
+CREATE TABLE recurring._offers (
+    owner     name NOT NULL,
+    source    text COLLATE "C" NOT NULL,
+    agent     text NOT NULL,
+    version   integer NOT NULL,
+    overruled boolean NOT NULL,  -- an explicit apply came later, so the agent counts for the version in force
+
+    PRIMARY KEY (source, owner, agent)
+);
