@@ -32,11 +32,12 @@ from support import value, wait_for
 class Agent:
     """One `pg-recurring agent` process. Its standard error goes to a file."""
 
-    def __init__(self, options, log_path, env=None, cwd=None):
+    def __init__(self, options, log_path, env=None, cwd=None, open_files=None):
         self.log_path = log_path
+        limit = ["prlimit", f"--nofile={open_files}"] if open_files else []
         with open(log_path, "wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "pg_recurring", "agent", *map(str, options)],
+                [*limit, sys.executable, "-m", "pg_recurring", "agent", *map(str, options)],
                 stdin=subprocess.DEVNULL,
                 stderr=log,
                 env=os.environ | (env or {}),
@@ -108,7 +109,7 @@ class Agents:
             print(f"--- agent {agent.pid}\n{agent.log[-4000:]}")
         assert not [agent.pid for agent in self.started if "Traceback" in agent.log]
 
-    def spawn(self, *options, dsn=None, handlers=None, env=None):
+    def spawn(self, *options, dsn=None, handlers=None, env=None, open_files=None):
         """Does not wait. It runs in `folder`; `handlers` become a --config file."""
         number = next(self._numbers)
         options = ["--dsn", dsn or self.dsn, *options]
@@ -116,7 +117,7 @@ class Agents:
             file = self.folder / f"agent{number}.json"
             file.write_text(json.dumps({"handlers": handlers}))
             options += ["--config", file]
-        self.started.append(Agent(options, self.folder / f"agent{number}.log", env, self.folder))
+        self.started.append(Agent(options, self.folder / f"agent{number}.log", env, self.folder, open_files))
         return self.started[-1]
 
     def start(self, *options, **settings):
@@ -193,7 +194,7 @@ def gone(*pids):
 class PgBouncer:
     """Debian's pgbouncer in transaction mode, in front of a cluster, on a Unix socket. Use as a context manager."""
 
-    def __init__(self, cluster, pool_size=10, users=("app",)):
+    def __init__(self, cluster, pool_size=10, users=("app",), ignored=""):
         self._settings = f"""
             [databases]
             * = host={cluster.host} port={cluster.port}
@@ -203,6 +204,7 @@ class PgBouncer:
             server_login_retry = 0.1
             listen_port = 6432
             unix_socket_dir = {{folder}}
+            ignore_startup_parameters = {ignored}
             auth_type = trust
             auth_file = {{folder}}/users
         """

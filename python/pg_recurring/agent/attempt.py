@@ -70,6 +70,12 @@ class Attempt:
         """The database treats a connection with this name as part of the attempt."""
         return f"pg_recurring run {self.run_id}/{self.number}"
 
+    @property
+    def title(self) -> str:
+        """For the log."""
+        title = f"run {self.run_id} of {self.job}" if self.job else f"run {self.run_id}"
+        return title if self.number == 1 else f"{title} (attempt {self.number})"
+
     def stop(self, reason: Stop) -> None:
         if self.stopped is None:
             self.stopped = reason

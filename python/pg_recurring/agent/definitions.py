@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from psycopg import IsolationLevel
+from psycopg import Connection, IsolationLevel
 
+from pg_recurring.base import jsontext
 from pg_recurring.base.connection import connect
 from pg_recurring.base.errors import ConfigError
+from pg_recurring.base.refusals import refusals
 from pg_recurring.config import apply_config
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 
@@ -16,6 +21,18 @@ from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 _APPLYING = """
     SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL tcp_user_timeout = '1min';
     SET LOCAL statement_timeout = 0; SET LOCAL search_path = pg_catalog, pg_temp"""
+
+
+@dataclass
+class Applied:
+    changes: Counter[str] = field(default_factory=Counter)
+    """How many jobs were created, updated, unchanged and removed."""
+    passed_over: list[str] = field(default_factory=list)
+    """The sources that were not applied, because a live agent has a newer version."""
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{count} {action}" for action, count in sorted(self.changes.items())) or "none"
 
 
 class Definitions:
@@ -39,15 +56,73 @@ class Definitions:
     def handler(self, name: str) -> Handler:
         return self._handlers.get(name) or self._handlers[ANY_HANDLER]
 
+    def handlers_shared_with(self, other: Definitions) -> list[str]:
+        same = [name for name, handler in self._handlers.items() if other._handlers.get(name) == handler]
+        return sorted(name for name in same if name != ANY_HANDLER)
+
     @property
     def has_jobs(self) -> bool:
-        return any(config.jobs is not None or config.calendars for config in self.configs)
+        return any(config.has_definitions for config in self.configs)
 
-    def apply(self, dsn: str) -> str:
-        """Blocks. Applies every configuration or none, and says what that changed."""
-        with connect(dsn) as conn:
-            conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
-            with conn.transaction():
-                conn.execute(_APPLYING)
-                actions = Counter(action for config in self.configs for _, action in apply_config(conn, config))
-        return ", ".join(f"{count} {action}" for action, count in sorted(actions.items())) or "none"
+    def offer(self, dsn: str, agent: str, check_in: str) -> Applied:
+        """Blocks. Applies all but the sources of which a live agent has a newer version: see `recurring.offer`."""
+        sources = self._sources()
+        with _transaction(dsn, check_in) as conn:
+            granted = _offer(conn, agent, jsontext.dumps(sources))
+            applied = Applied(passed_over=sorted(sources.keys() - granted.keys()))
+            for config in self.configs:
+                if config.source not in applied.passed_over:
+                    applied.changes.update(action for _, action in apply_config(conn, config))
+        return applied
+
+    def take_over(self, dsn: str, agent: str, check_in: str) -> Applied:
+        """Blocks. Applies the sources whose newer versions have no live agent any more."""
+        applied = Applied()
+        with _transaction(dsn, check_in) as conn:
+            granted = _offer(conn, agent, None)
+            for config in self.configs:
+                if config.source in granted:
+                    to_apply = _keeping_pauses(config, *granted[config.source])
+                    applied.changes.update(action for _, action in apply_config(conn, to_apply))
+        return applied
+
+    def _sources(self) -> dict[str, dict[str, Any]]:
+        """All that is applied under each source's name. A change in any of it makes a new version."""
+        sources: dict[str, dict[str, Any]] = {}
+        for config in self.configs:
+            if config.source is not None and config.has_definitions:
+                content = sources.setdefault(config.source, {"jobs": None, "calendars": {}, "queues": {}})
+                content["calendars"] |= config.calendars
+                content["queues"] |= config.queues
+                if config.jobs is not None:
+                    content["jobs"] = config.jobs
+        return sources
+
+
+@contextmanager
+def _transaction(dsn: str, check_in: str) -> Iterator[Connection[Any]]:
+    """All or nothing. The agent checks in with the same commit, so its version is never in force without it."""
+    with connect(dsn) as conn:
+        conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
+        with conn.transaction():
+            conn.execute(_APPLYING)
+            yield conn
+            conn.execute(check_in)
+
+
+def _offer(conn: Connection[Any], agent: str, sources: str | None) -> dict[str, list[list[str]]]:
+    """The sources to apply, each with the jobs and the queues that are to stay paused."""
+    query = "SELECT source, keep_paused, keep_paused_queues FROM recurring.offer(%s, %s)"
+    with refusals():
+        return {source: keep_paused for source, *keep_paused in conn.execute(query, (agent, sources))}
+
+
+def _keeping_pauses(config: Config, jobs: list[str], queues: list[str]) -> Config:
+    def without_paused(declared: dict[str, dict[str, Any]], names: list[str]) -> dict[str, dict[str, Any]]:
+        return {
+            name: {key: value for key, value in given.items() if key != "paused" or name not in names}
+            for name, given in declared.items()
+        }
+
+    jobs_to_apply = config.jobs and without_paused(config.jobs, jobs)
+    return replace(config, jobs=jobs_to_apply, queues=without_paused(config.queues, queues))

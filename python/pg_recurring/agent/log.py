@@ -15,7 +15,9 @@ from typing import Protocol
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.base.text import visible
 
-_LEVELS = {logging.INFO: "info", logging.WARNING: "warning", logging.ERROR: "error"}
+FORWARDED = logging.CRITICAL + 1
+"""The level of a job's output. Whoever asks for that gets it, whatever the log's level."""
+_LEVELS = {logging.INFO: "info", logging.WARNING: "warning", logging.ERROR: "error", FORWARDED: "info"}
 _FLUSH_AFTER = 0.02
 
 

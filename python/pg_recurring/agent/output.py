@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 KEPT = 64 * 1024
 
 
 class Tail:
     """Holds the last 64 KiB, however much goes through it."""
 
-    __slots__ = ("_bytes",)
+    __slots__ = ("_bytes", "on_add", "unsent")
 
     def __init__(self) -> None:
         self._bytes = bytearray()
+        self.unsent = False
+        """Something was added since the loop last sent this to the database."""
+        self.on_add: Callable[[bytes], None] | None = None
 
     def add(self, data: bytes) -> None:
         self._bytes += data
         del self._bytes[:-KEPT]
+        self.unsent = True
+        if self.on_add:
+            self.on_add(data)
 
     def add_line(self, line: str) -> None:
         start = "\n" if self._bytes and not self._bytes.endswith(b"\n") else ""

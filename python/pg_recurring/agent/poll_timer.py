@@ -42,6 +42,10 @@ class PollTimer:
             return 0 if room >= self._enough_room else min(self._claimed_at + _GATHER_FOR, self._due_at)
         return self.tick_at()
 
+    def is_soon(self, instant: float) -> bool:
+        """Whether that is no further away than a claim that waits for slots to come free."""
+        return instant <= time.monotonic() + _GATHER_FOR
+
     def claimed(self, *, all_it_could: bool) -> None:
         self.backlog = all_it_could
         self._claimed_at = time.monotonic()

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.handlers.runner import HandlerRunner
-from pg_recurring.agent.log import Log
+from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.loop import DatabaseLoop
 from pg_recurring.agent.settings import Settings
-from pg_recurring.base.connection import describe_dsn
+from pg_recurring.base.connection import describe_dsn, parse_dsn, with_role
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.base.text import counted
 
 # Long enough to learn that a password is wrong; a server that does not answer must not hold up the start.
@@ -31,17 +32,19 @@ class Service:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(2).hex()}"
         self._settings = settings
         self._log = log
-        targets = [Target(dsn) for dsn in dict.fromkeys(dsns)]
+        targets, self._malformed = _targets(dsns, settings.roles, log)
+        self._databases = len(targets) + self._malformed
         self._handlers = HandlerRunner(targets, settings, log)
         self._stop_asked, self._hurry = asyncio.Event(), asyncio.Event()
-        self._loops = [
+        self._loops: list[DatabaseLoop] = [
             DatabaseLoop(
                 self.name,
                 target,
                 settings,
                 definitions,
                 self._handlers,
-                log.about(describe_dsn(target.given)) if len(dsns) > 1 else log,
+                log.about(describe_dsn(target.given)) if self._databases > 1 else log,
+                lambda: all(loop.back_off.stuck for loop in self._loops),
             )
             for target in targets
         ]
@@ -58,9 +61,10 @@ class Service:
             loop.redefine(definitions)
 
     async def run(self, on_ready: Callable[[], None]) -> None:
-        """Raises RecurringError if one of the loops cannot start, once the others have stopped in good order."""
+        """Raises RecurringError if no database can be served, or at the end if with `once` some could not be."""
         tasks = [asyncio.create_task(loop.run()) for loop in self._loops]
-        ended = asyncio.create_task(asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION))
+        until = asyncio.ALL_COMPLETED if self._settings.once else asyncio.FIRST_EXCEPTION
+        ended = asyncio.create_task(asyncio.wait(tasks, return_when=until))
         asked = asyncio.create_task(self._stop_asked.wait())
         ready = asyncio.create_task(self._announce(on_ready))
         try:
@@ -72,9 +76,20 @@ class Service:
                 task.cancel()
             results = await asyncio.gather(*tasks, return_exceptions=True)
             await self._handlers.close()
-        for result in results:
-            if isinstance(result, Exception):
+        self._conclude(results)
+
+    def _conclude(self, results: list[BaseException | None]) -> None:
+        failed = 0
+        for loop, result in zip(self._loops, results, strict=True):
+            if isinstance(result, RecurringError) and self._databases > 1:
+                loop.log.error(with_hint(result))
+                failed += 1
+            elif isinstance(result, Exception):
                 raise result
+        if self._settings.once and failed + self._malformed:
+            raise RecurringError(f"{failed + self._malformed} of the {self._databases} databases could not be served")
+        if failed:
+            raise RecurringError("none of the databases can be served")
         if self._stop_asked.is_set():
             self._log.info("stopped")
 
@@ -101,3 +116,20 @@ class Service:
             if all(loop.idle or task.done() for loop, task in zip(self._loops, tasks, strict=True)):
                 return
             await asyncio.wait(tasks, timeout=0.05)
+
+
+def _targets(dsns: Sequence[str], roles: Sequence[str], log: Log) -> tuple[list[Target], int]:
+    """With the number of malformed connection strings. Those are left out, unless all are malformed."""
+    wanted: list[str] = []
+    malformed = 0
+    for number, dsn in enumerate(dsns, 1):
+        try:
+            parse_dsn(dsn)
+        except RecurringError as error:
+            if (malformed := malformed + 1) == len(dsns):
+                raise
+            # It may hold a password, so it is named by its number.
+            log.error(f"leaving out --dsn number {number}: {with_hint(error)}")
+        else:
+            wanted += [with_role(dsn, role) for role in roles] or [dsn]
+    return [Target(dsn) for dsn in dict.fromkeys(wanted)], malformed

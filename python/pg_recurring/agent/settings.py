@@ -22,6 +22,11 @@ class Settings:
     stop_timeout: float = 30
     once: bool = False
     apply: bool = True
+    roles: tuple[str, ...] = ()
+    """Each database is served as each of these. Empty: as the role that the login leads to."""
+    forward_output: bool = False
+    wait_until_ready: bool = False
+    """A database that needs an upgrade or a repair is waited for at start, like a server that is down."""
 
     def __post_init__(self) -> None:
         for name, (least, most) in _RANGES.items():
@@ -43,6 +48,16 @@ class Settings:
     def heartbeat(self) -> float:
         """A heartbeat also brings word of cancelled runs, so it is as frequent as polling."""
         return min(self.poll, self.lease / 4)
+
+    @property
+    def check_in(self) -> float:
+        """How often the agent tells the database that it is alive."""
+        return max(self.heartbeat, min(10, self.lease / 4))
+
+    @property
+    def late_after(self) -> float:
+        """How long after a check-in the agent counts as late: one interval, and time for a slow call."""
+        return 1.5 * self.check_in + 1
 
     @property
     def patience(self) -> float:

@@ -3,29 +3,51 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import PGconn
 
-from pg_recurring.base.errors import ConnectionFailed
+from pg_recurring.base.errors import ConnectionFailed, RecurringError
 
 DSN_VARIABLE = "PG_RECURRING_DSN"
 _SHOWN = ("service", "host", "hostaddr", "port", "dbname", "user")
+_DRIVER_URL = re.compile(r"postgres(?:ql)?\+\w+://")
 _DSN_HINT = (
     "Write it as 'host=db dbname=shop user=app' or postgresql://app@db/shop. "
     "In a URL, percent-encode the password's special characters."
 )
 
 
-def resolve_dsn(dsn: str | None, environ: Mapping[str, str] = os.environ) -> str:
+class Url(Protocol):
+    """SQLAlchemy's URL. Its str() hides the password."""
+
+    def render_as_string(self, hide_password: bool = ...) -> str: ...
+
+
+def resolve_dsn(dsn: str | Url | None, environ: Mapping[str, str] = os.environ) -> str:
     """`dsn`, else PG_RECURRING_DSN, else "", which leaves it to libpq's own variables and files."""
-    chosen = environ.get(DSN_VARIABLE, "") if dsn is None else dsn
+    if dsn is None:
+        dsn = environ.get(DSN_VARIABLE, "")
+    chosen = dsn if isinstance(dsn, str) else dsn.render_as_string(hide_password=False)
+    if driver := _DRIVER_URL.match(chosen):
+        return _without_driver(chosen[driver.end() :])
     # As in psql, a bare word is a database's name.
     if chosen and not any(mark in chosen for mark in "=:@/ "):
         return make_conninfo(dbname=chosen)
     return chosen
+
+
+def _without_driver(rest: str) -> str:
+    """A URL for libpq, from what follows postgresql+driver://. asyncpg has a parameter of its own, and renames one."""
+    place, _, query = rest.partition("?")
+    pairs = [pair for pair in query.split("&") if pair and not pair.startswith("prepared_statement_cache_size=")]
+    # SQLAlchemy writes a space in a parameter as a plus sign, which libpq would keep.
+    query = "&".join(re.sub("^ssl=", "sslmode=", pair) for pair in pairs).replace("+", "%20")
+    return f"postgresql://{place}?{query}" if query else f"postgresql://{place}"
 
 
 def parse_dsn(dsn: str) -> dict[str, str]:
@@ -53,10 +75,42 @@ def _has_stray_password(parameters: Mapping[str, str]) -> bool:
 def describe_dsn(dsn: str) -> str:
     """Where a connection string points, safe to log."""
     parameters = parse_dsn(dsn)
-    return " ".join(f"{key}={parameters[key]}" for key in _SHOWN if key in parameters) or "the default database"
+    place = " ".join(f"{key}={parameters[key]}" for key in _SHOWN if key in parameters) or "the default database"
+    return f"{place} as {role}" if (role := role_of(dsn)) else place
 
 
-def connect(dsn: str | None = None, **options: Any) -> psycopg.Connection[Any]:
+def effective_parameters(dsn: str) -> dict[str, str]:
+    """The parameters of a connection string, with those that libpq adds from a service file and the environment."""
+    # libpq gathers all the parameters first. The invalid one then stops it before it reaches for any server.
+    conn = PGconn.connect_start(make_conninfo("", **{**parse_dsn(dsn), "sslmode": "invalid"}).encode())
+    try:
+        return {
+            each.keyword.decode(): each.val.decode() for each in conn.info if each.val and each.keyword != b"sslmode"
+        }
+    finally:
+        conn.finish()
+
+
+def with_role(dsn: str, role: str | None) -> str:
+    """A connection string whose sessions work as `role`, just as after ALTER ROLE login SET role = ...
+
+    A setting that is sent at login is what RESET ROLE returns to, and reaches any program that is given the string.
+    """
+    if role is None:
+        return dsn
+    if role in ("", "none"):
+        raise RecurringError(f'"{role}" is not the name of a role', "Leave it out to work as the role that logs in.")
+    setting = "-c role=" + re.sub(r"[\s\\]", r"\\\g<0>", role)
+    return make_conninfo(dsn, options=f"{effective_parameters(dsn).get('options', '')} {setting}".lstrip())
+
+
+def role_of(dsn: str) -> str | None:
+    """The role that `with_role` has put into a connection string."""
+    found = re.search(r"(?:^| )-c role=((?:\\.|\S)+)$", parse_dsn(dsn).get("options", ""), re.DOTALL)
+    return re.sub(r"\\(.)", r"\1", found[1], flags=re.DOTALL) if found else None
+
+
+def connect(dsn: str | Url | None = None, **options: Any) -> psycopg.Connection[Any]:
     """An autocommit connection that also works through PgBouncer. `options` go to `psycopg.connect`."""
     dsn = resolve_dsn(dsn)
     defaults: dict[str, Any] = {

@@ -8,16 +8,13 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from pg_recurring.agent.settings import Settings
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.cli.apps import app_config
 from pg_recurring.cli.options import seconds
-
-if TYPE_CHECKING:
-    from pg_recurring.config.model import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -31,6 +28,13 @@ def agent_options(command: Command) -> Command:
             metavar="DSN",
             multiple=True,
             help="A database to serve; repeat for several. Default: PG_RECURRING_DSN, then libpq's PG* variables.",
+        ),
+        click.option(
+            "--role",
+            "roles",
+            metavar="NAME",
+            multiple=True,
+            help="The role whose jobs to run; repeat for several. Default: the one that logs in.",
         ),
         click.option(
             "--config",
@@ -61,6 +65,13 @@ def agent_options(command: Command) -> Command:
         click.option("--no-apply", is_flag=True, help="Take the handlers, and leave the database's jobs as they are."),
         click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True),
         click.option("--log-level", type=click.Choice(["info", "warning", "error"]), default="info", show_default=True),
+        click.option("--forward-output", is_flag=True, help="Also copy each run's output to the log."),
+        click.option(
+            "--liveness-file",
+            metavar="FILE",
+            type=click.Path(path_type=Path, readable=False),
+            help="Touch this file every second, for a container's liveness probe.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -84,6 +95,7 @@ def agent(
     no_apply: bool,
     log_format: str,
     log_level: str,
+    liveness_file: Path | None,
     **given: Any,
 ) -> None:
     """Run the jobs that fall due.
@@ -97,29 +109,12 @@ def agent(
     from pg_recurring.config import load_configs
 
     def load() -> Definitions:
-        return Definitions([*load_configs(configs, os.environ), *map(_app_config, apps)])
+        return Definitions([*load_configs(configs, os.environ), *map(app_config, apps)])
 
     lines = StandardError(as_json=log_format == "json", level=getattr(logging, log_level.upper()))
     try:
-        targets = [resolve_dsn(dsn) for dsn in dsns] or [resolve_dsn(None)]
-        sys.exit(asyncio.run(run_daemon(targets, Settings(apply=not no_apply, **given), load, Log(lines))))
+        settings = Settings(apply=not no_apply, **given)
+        databases = [resolve_dsn(dsn) for dsn in dsns] or [resolve_dsn(None)]
+        sys.exit(asyncio.run(run_daemon(databases, settings, load, Log(lines), liveness_file)))
     finally:
         lines.flush()
-
-
-def _app_config(target: str) -> Config:
-    from pg_recurring.app import App
-    from pg_recurring.base.targets import resolve
-
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        app = resolve(target if ":" in target else f"{target}:app")
-    except RecurringError:
-        raise
-    except Exception as error:
-        hint = "Give module:name, such as myapp.jobs:app. Modules are also looked for in the current folder."
-        raise RecurringError(f"cannot load --app {target}: {type(error).__name__}: {error}", hint) from error
-    if not isinstance(app, App):
-        raise RecurringError(f"--app {target} is a {type(app).__name__}, not a pg_recurring.App")
-    return app.config()

@@ -39,11 +39,6 @@ def test_what_cannot_get_better_is_one_line_at_start(agents, cluster, dsn, dbnam
         assert "sesame" not in agent.log
 
 
-def test_an_unknown_version_is_refused(agents, db):
-    db.execute("CREATE OR REPLACE FUNCTION recurring.version() RETURNS text LANGUAGE sql RETURN '99.0.0'")
-    assert "99.0.0" in refusal(agents.spawn())
-
-
 def test_a_superuser_refuses_before_calling_anything(agents, cluster, db, dbname, effects):
     db.execute(
         f"CREATE OR REPLACE FUNCTION recurring.version() RETURNS text LANGUAGE sql BEGIN ATOMIC {ADD}; SELECT ''; END"
@@ -92,7 +87,7 @@ def test_a_lost_reply_is_never_guessed_at(agents, db, dsn, proxy, effects):
     assert effects() == ["once", "once"]
 
     for lose in (proxy.lose_request, proxy.lose_reply):
-        lose(b"recurring.complete(")
+        lose(b'"call": "complete"')
         run = finished(db, enqueue(db, handler="hello"))
         assert (run.attempt, run.output) == (1, "hello\n")
     agent.wait_for_log("already been settled", times=2)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pg_recurring.agent.db.connection import text
 from pg_recurring.agent.db.control import Control
+from pg_recurring.agent.db.target import POOLER_ROLE_HINT
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.install import check_version
 
@@ -33,10 +33,11 @@ SELECT
 """
 
 
-async def admit(control: Control) -> None:
-    """Raises RecurringError unless the database is safe to work in, and has a version that this agent knows."""
-    survey = (await control.call(_SURVEY))[-1]
-    installed, allowed, role, untrusted = (text(survey, 0, column) for column in range(4))
+async def admit(control: Control, wanted_role: str | None) -> str:
+    """The role that the agent works as. Raises RecurringError unless the database is safe and new enough to work in."""
+    [[installed, allowed, role, untrusted]] = await control.rows(_SURVEY)
+    if wanted_role not in (None, role):
+        raise RecurringError(f'the session works as the role "{role}", not as "{wanted_role}"', POOLER_ROLE_HINT)
     if installed != "t":
         check_version(None)
     if untrusted:
@@ -45,8 +46,11 @@ async def admit(control: Control) -> None:
             "Run the agent as an ordinary role.",
         )
     if allowed != "t":
+        quoted = "'" + role.replace("'", "''") + "'"
         raise RecurringError(
             f'role "{role}" has not been let in to pg_recurring',
-            f"As the role that installed it, run: SELECT recurring.grant_access('{role}')",
+            f"As the role that installed it, run: SELECT recurring.grant_access({quoted})",
         )
-    check_version(text((await control.call("SELECT recurring.version()"))[-1]))
+    [[version]] = await control.rows("SELECT recurring.version()")
+    check_version(version)
+    return role

@@ -1,15 +1,23 @@
-"""One --dsn: how to reach its primary, and what a failure to do so means."""
+"""One --dsn: how to find its primary, and what a failure to do so means."""
 
 from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 
-from psycopg.conninfo import make_conninfo
+import psycopg
+from psycopg.conninfo import conninfo_attempts, make_conninfo
 
-from pg_recurring.agent.db.connection import Connection
-from pg_recurring.base.connection import parse_dsn
+from pg_recurring.agent.db.connection import Connection, Disconnected, QueryError, text
+from pg_recurring.agent.db.control import ask
+from pg_recurring.agent.threads import in_thread
+from pg_recurring.base.connection import describe_dsn, effective_parameters, parse_dsn, role_of
 from pg_recurring.base.errors import ConnectionFailed
+
+POOLER_ROLE_HINT = (
+    "A pooler does not pass --role on. Leave it out, and run: ALTER ROLE <the login> SET role = <the role>"
+)
 
 # A dead peer is noticed in about a minute; the kernel's default is over two hours.
 _KEEPALIVES = {
@@ -18,36 +26,108 @@ _KEEPALIVES = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
-# libpq gives no SQLSTATE for a failed connection. What is not recognised is retried, and logged.
+# A pooler lets its clients in while its server is down, and then keeps them waiting.
+_ANSWER_WITHIN = 10
+_PROBE = """
+SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only'),
+       pg_catalog.pg_backend_pid()"""
+# libpq gives no SQLSTATE for a failed connection, only a message, in which it quotes the names of hosts, roles and
+# files. These patterns are for the message without those names. What is not recognised is retried, and logged.
+_QUOTED = re.compile(r"\"[^\"]*\"|'[^' ]*'")
+_NO_OPTIONS = "unsupported startup parameter"
 _HOPELESS = re.compile(
-    r"authentication failed|no password supplied|pg_hba\.conf|(role|database) \".*\" does not exist"
-    r"|not permitted to log in|permission denied for database|no such (database|user)|login (failed|rejected)"
-    r"|invalid .*value|invalid port number|service .* not found|certificate|server does not support SSL"
+    r"authentication failed|no password supplied|pg_hba\.conf|(role|database) \"\" does not exist"
+    r"|not permitted to log in|permission denied (for database|to set role)|no such (database|user)"
+    r"|login (failed|rejected)|invalid .*value|invalid port number|service .* not found|certificate"
+    rf"|server does not support SSL|{_NO_OPTIONS}"
 )
-_STANDBY = re.compile(r"server is in hot standby mode|session is read-only")
+
+
+class Rejected(ConnectionFailed):
+    """Waiting will not help: the credentials or the connection string are wrong."""
+
+
+class Standby(ConnectionFailed):
+    """Every server that the connection string names is a standby."""
+
+
+@dataclass(frozen=True)
+class Primary:
+    conn: Connection
+    dsn: str
+    """Of this one server: jobs must run where they were claimed."""
+    behind_pooler: bool
 
 
 class Target:
     def __init__(self, dsn: str) -> None:
         given = parse_dsn(dsn)
         wanted = given.get("target_session_attrs") or os.environ.get("PGTARGETSESSIONATTRS")
+        self._writable = wanted == "read-write"
+        self._any_server = make_conninfo("", **{**_KEEPALIVES, **given, "target_session_attrs": "any"})
+        self._any_primary = make_conninfo(
+            self._any_server, target_session_attrs=wanted if self._writable else "primary"
+        )
         self.given = dsn
-        self.dsn = make_conninfo(
-            "", **{**_KEEPALIVES, **given, "target_session_attrs": wanted if wanted == "read-write" else "primary"}
-        )
+        self.role = role_of(dsn)
+        self.dsn = self._any_primary
+        """For handlers' own connections. It may change whenever the agent connects."""
 
-    def pinned(self, conn: Connection) -> str:
-        """The connection string of just the server that `conn` reached: jobs must run where they were claimed."""
+    async def connect(self) -> Primary:
+        """Tries each server in turn. Raises ConnectionFailed.
+
+        libpq could do that with target_session_attrs, but it believes what it is told at login. PgBouncer goes on
+        repeating what the server told it first, also after a promotion.
+        """
+        failures: dict[str, list[ConnectionFailed]] = {}
+        for host, dsn in await in_thread(self._addresses):
+            try:
+                primary = await self._try(dsn)
+            except ConnectionFailed as error:
+                failures.setdefault(host, []).append(error)
+            else:
+                self.dsn = primary.dsn if primary.behind_pooler else self._any_primary
+                return primary
+        errors = [error for of_host in failures.values() for error in of_host]
+        if rejected := next(filter(_is_hopeless, errors), None):
+            hint = POOLER_ROLE_HINT if self.role and _NO_OPTIONS in rejected.message else rejected.hint
+            raise Rejected(rejected.message, hint) from rejected
+        standbys = all(any(isinstance(error, Standby) for error in of_host) for of_host in failures.values())
+        raise (Standby if standbys else ConnectionFailed)("; ".join(error.message for error in errors), errors[0].hint)
+
+    def _addresses(self) -> list[tuple[str, str]]:
+        """Blocks. A connection string for each address of each host, with the host that it belongs to."""
+        known = effective_parameters(self._any_server)
+        hosts: dict[str, str] = {
+            key: known[key] for key in ("host", "hostaddr", "port", "load_balance_hosts") if key in known
+        }
+        try:
+            found = conninfo_attempts(hosts)
+        except psycopg.Error:
+            found = []
+        if len(found) < 2:
+            # If there is none, connecting will say why.
+            return [("", self._any_server)]
+        return [(f"{each.get('host')}:{each.get('port')}", make_conninfo(self._any_server, **each)) for each in found]
+
+    async def _try(self, dsn: str) -> Primary:
+        conn = await Connection.open(dsn)
+        try:
+            [probe] = await ask(conn, _PROBE, _ANSWER_WITHIN)
+            if text(probe, 0, 0) == "t":
+                raise Standby(f"cannot work on {describe_dsn(dsn)}: the server is in hot standby mode")
+            if self._writable and text(probe, 0, 1) == "on":
+                raise Standby(f"cannot work on {describe_dsn(dsn)}: the session is read-only")
+        except BaseException as error:
+            conn.close()
+            if isinstance(error, QueryError | Disconnected):
+                raise ConnectionFailed(f"cannot connect to {describe_dsn(dsn)}: {error}") from error
+            raise
         info = conn.info
-        return make_conninfo(
-            self.dsn, host=info.host, hostaddr=info.hostaddr, port=info.port, target_session_attrs="any"
-        )
+        pinned = make_conninfo(dsn, host=info.host, hostaddr=info.hostaddr, port=info.port)
+        # A pooler makes up the process id that it tells its clients.
+        return Primary(conn, pinned, behind_pooler=int(text(probe, 0, 2)) != info.backend_pid)
 
 
-def is_hopeless(error: ConnectionFailed) -> bool:
-    """Waiting will not help: the credentials or the connection string are wrong."""
-    return bool(_HOPELESS.search(str(error.__cause__)))
-
-
-def is_standby(error: ConnectionFailed) -> bool:
-    return bool(_STANDBY.search(str(error.__cause__)))
+def _is_hopeless(error: ConnectionFailed) -> bool:
+    return bool(_HOPELESS.search(_QUOTED.sub('""', str(error.__cause__))))

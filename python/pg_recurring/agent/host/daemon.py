@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.host import systemd
+from pg_recurring.agent.host import liveness, systemd
 from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.service import Service
 from pg_recurring.agent.settings import Settings
@@ -15,10 +17,13 @@ from pg_recurring.agent.threads import in_thread
 from pg_recurring.base.errors import RecurringError
 
 
-async def run_daemon(dsns: Sequence[str], settings: Settings, load: Callable[[], Definitions], log: Log) -> int:
+async def run_daemon(
+    dsns: Sequence[str], settings: Settings, load: Callable[[], Definitions], log: Log, liveness_file: Path | None
+) -> int:
     """The exit status. What keeps the agent from starting is one line of its log."""
     try:
-        await _serve(dsns, settings, load, log)
+        with liveness.kept_fresh(liveness_file) if liveness_file else nullcontext():
+            await _serve(dsns, settings, load, log)
     except RecurringError as error:
         log.error(with_hint(error))
         return 1

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.log import Log, to_logging
@@ -16,7 +17,11 @@ from pg_recurring.agent.settings import Settings
 
 
 class EmbeddedAgent:
-    """It leaves signals to the application, and logs through `logging`."""
+    """It leaves signals to the application, and logs through `logging`.
+
+    A deploy may start the application before it upgrades the database. An error would then take the application down,
+    so this agent logs that and waits.
+    """
 
     def __init__(self, dsn: str, settings: Settings, definitions: Definitions) -> None:
         """Returns once the agent is ready, or raises what kept it from starting."""
@@ -44,7 +49,7 @@ class EmbeddedAgent:
     async def _serve(self, dsn: str, settings: Settings, definitions: Definitions) -> None:
         loop = asyncio.get_running_loop()
         try:
-            service = Service([dsn], settings, definitions, self._log)
+            service = Service([dsn], replace(settings, wait_until_ready=True), definitions, self._log)
             await service.run(lambda: self._ready.set_result(lambda: loop.call_soon_threadsafe(service.stop)))
         except Exception as error:
             if self._ready.done():
