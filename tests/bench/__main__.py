@@ -9,34 +9,37 @@ from pathlib import Path
 import click
 import psycopg
 
-from tests.bench import agent_costs, bulk, bursts, lookups, scan
+from tests.bench import agent_costs, bulk, bursts, growth, lookups, scan, statements
 from tests.bench.figures import HEADINGS, Figure
 from tests.bench.harness import Bench, Broken, private_server
 from tests.bench.results import Results
 from tools.cluster import PROJECT
 
-# Those that fill gigabytes come last, so that the others do not run in their wake.
+# The first ends on a whole minute, which suits the second. Those that fill gigabytes come last, so that the others
+# do not run in their wake.
 MEASURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "lateness": agent_costs.lateness,
     "burst": bursts.burst,
     "work": bursts.work,
+    "storage": bursts.storage,
+    "commands": agent_costs.commands,
     "tick": bulk.tick,
     "pending": scan.pending,
     "backlog": lookups.backlog,
-    "lateness": agent_costs.lateness,
     "next": bulk.next_occurrence,
     "schedule": bulk.schedule,
-    "commands": agent_costs.commands,
-    "memory": agent_costs.memory,
-    "large-burst": bursts.large_burst,
-    "snapshot": bursts.snapshot,
+    "statements": statements.many_statements,
     "slow-disk": bursts.slow_disk,
     "slow-network": bursts.slow_network,
+    "memory": agent_costs.memory,
+    "large-burst": bursts.large_burst,
+    "growth": growth.growth,
     "history": bursts.history,
     "million": lookups.million,
     "health": lookups.health,
 }
 REPEATS = 3
-COLUMN_WIDTHS = (62, 12, 26, 16, 16, 6)
+COLUMN_WIDTHS = (70, 14, 40, 16, 16, 6)
 
 
 @click.command(epilog="\b\nMeasures:\n" + "\n".join(f"  {name:13} {each.__doc__}" for name, each in MEASURES.items()))

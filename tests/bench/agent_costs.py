@@ -21,7 +21,9 @@ from tests.bench.race import given_time_to_load, instant_after, is_in_time
 from tests.bench.timing import versus
 
 CONCURRENCY = 8  # the agent's default
-STEP = 4  # seconds between our job's occurrences. It leaves second 0 to pg_cron.
+# Seconds between our job's occurrences. It leaves second 0 to pg_cron, and is long enough for the agent to close its
+# job connection in between, as it would for a job of every minute.
+STEP = 8
 
 
 def lateness(bench: Bench) -> Iterator[Figure]:
@@ -34,15 +36,15 @@ def lateness(bench: Bench) -> Iterator[Figure]:
                 hits.create(cron)
                 pg_cron.schedule(cron, 1, "* * * * *")
             start = instant_after(1)
-            last_minute = instant_after(1, 60) + 60 * (bench.repeats - 1) if bench.with_peers else 0
-            seconds = range(start, max(start + 5 * STEP, last_minute) + 1)
+            last_minute = instant_after(1, 60) + 60 * min(bench.repeats - 1, 1) if bench.with_peers else 0
+            seconds = range(start, max(start + 3 * STEP, last_minute) + 1)
             conn.execute(
                 """SELECT recurring.schedule('job', %s, 'INSERT INTO hits (job) VALUES (1)',
                                              start_at => to_timestamp(%s), end_at => to_timestamp(%s))""",
                 [f"{STEP}-59/{STEP} * * * * *", seconds[0], seconds[-1]],
             )
             sleep_until(seconds[-1] + 0.5)
-            late = median(_delays(conn, [second for second in seconds if second % STEP == 0 and second % 60]))
+            late = median(_delays(conn, [second for second in seconds if second % 60 in range(STEP, 60, STEP)]))
             minutes = [second for second in seconds if second % 60 == 0]
             # It fires only once a minute, and some of its starts are a whole second late: too few for a fair median.
             theirs = min(_delays(cron, minutes)) if bench.with_peers else None
@@ -65,7 +67,7 @@ def commands(bench: Bench) -> Iterator[Figure]:
     jobs = bench.sized(1000)
     by_agent = partial(given_time_to_load, partial(_commands_by_agent, bench, jobs), jobs * 0.0003)
     seconds, bare = versus(by_agent, partial(_commands_by_loop, jobs) if bench.with_peers else None, bench.repeats)
-    yield Figure(f"{jobs:,} command handlers due at once", seconds, "a spawn loop", bare, within=3)
+    yield Figure(f"{jobs:,} command handlers due at once", seconds, "a spawn loop", bare, within=2.5)
 
 
 def _signing_command(register: Path) -> list[str]:

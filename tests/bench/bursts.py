@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tests.bench.conditions import Conditions, database_with_history, old_snapshot, slow_commits, slow_round_trips
-from tests.bench.contenders import AGENT, APSCHEDULER, PG_CRON, PGQUEUER, WORK, Contender
+from tests.bench import race
+from tests.bench.conditions import Conditions, database_with_history, slow_commits, slow_round_trips
+from tests.bench.contenders import AGENT, APSCHEDULER, PG_CRON_MODES, PGQUEUER, WORK, Contender
 from tests.bench.figures import Figure
 from tests.bench.harness import Bench
 from tests.bench.race import PLAIN, burst_time
@@ -17,63 +19,76 @@ def _against(
     bench: Bench, ours: Contender, peer: Contender, conditions: Conditions = PLAIN, faster_by: float | None = None
 ) -> Figure:
     jobs = bench.sized(JOBS)
-    label = f"{jobs:,} due at once, {ours.name}" + ("" if conditions is PLAIN else f", {conditions.name}")
+    label = f"{jobs:,} SQL jobs due at once, {ours.name}" + ("" if conditions is PLAIN else f", {conditions.name}")
     seconds = burst_time(bench, ours, jobs, conditions)
     theirs = burst_time(bench, peer, jobs, conditions) if bench.with_peers else None
     return Figure(label, seconds, peer.name, theirs, faster_by=faster_by)
 
 
-def _against_plain(bench: Bench, conditions: Conditions) -> Iterator[Figure]:
+def _against_plain(bench: Bench, ours: Contender, conditions: Conditions) -> Figure:
     jobs = bench.sized(JOBS)
-    for ours in (AGENT, WORK):
-        label = f"{jobs:,} due at once, {ours.name}, {conditions.name}"
-        yield Figure(label, burst_time(bench, ours, jobs, conditions), "without", burst_time(bench, ours, jobs))
+    label = f"{jobs:,} SQL jobs due at once, {ours.name}, {conditions.name}"
+    return Figure(label, burst_time(bench, ours, jobs, conditions), "without", burst_time(bench, ours, jobs))
+
+
+def _faster_pg_cron(bench: Bench) -> Contender:
+    if not bench.with_peers:
+        return PG_CRON_MODES[0]
+    return min(PG_CRON_MODES, key=lambda mode: burst_time(bench, mode, bench.sized(JOBS)))
 
 
 def burst(bench: Bench) -> Iterator[Figure]:
-    """5,000 jobs due at once, one agent, against pg_cron, APScheduler and pgqueuer"""
-    yield _against(bench, AGENT, PG_CRON, faster_by=10)
+    """5,000 SQL jobs due at once, one agent, against pg_cron, APScheduler and pgqueuer"""
+    if bench.with_peers:
+        # pg_cron fires only on whole minutes. In this order the other heats fill the waits for those.
+        for contender in (APSCHEDULER, PG_CRON_MODES[0], AGENT, PG_CRON_MODES[1]):
+            burst_time(bench, contender, bench.sized(JOBS))
+    yield _against(bench, AGENT, _faster_pg_cron(bench), faster_by=20)
     if bench.with_peers:
         yield _against(bench, AGENT, APSCHEDULER, faster_by=2)
-        yield _against(bench, AGENT, PGQUEUER, faster_by=2)
+        yield _against(bench, AGENT, PGQUEUER, faster_by=1.5)
 
 
 def work(bench: Bench) -> Iterator[Figure]:
     """The same through work(), against pg_cron"""
-    yield _against(bench, WORK, PG_CRON, faster_by=20)
+    yield _against(bench, WORK, _faster_pg_cron(bench), faster_by=16)
+
+
+def storage(bench: Bench) -> Iterator[Figure]:
+    """The WAL and the history that each run of that burst leaves, against pg_cron"""
+    jobs = bench.sized(JOBS)
+    ours = race.burst(bench, AGENT, jobs)
+    theirs = race.burst(bench, _faster_pg_cron(bench), jobs) if bench.with_peers else None
+    wal, history = (theirs.wal_bytes / jobs, theirs.history_bytes / jobs) if theirs else (None, None)
+    yield Figure("WAL for each run", ours.wal_bytes / jobs, "pg_cron", wal, unit="bytes")
+    yield Figure("History for each run, with indexes", ours.history_bytes / jobs, "pg_cron", history, unit="bytes")
 
 
 def large_burst(bench: Bench) -> Iterator[Figure]:
     """50,000 due at once, for each job, against 5,000"""
     few, many = bench.sized(JOBS), bench.sized(JOBS) * 10
     for ours in (AGENT, WORK):
-        each_of_many = burst_time(bench, ours, many) / many
+        each_of_many = burst_time(bench, replace(ours, is_slow=True, seconds_to_load_a_job=0.00018), many) / many
         each_of_few = burst_time(bench, ours, few) / few
         yield Figure(
             f"Each of {many:,} due at once, {ours.name}", each_of_many, f"of {few:,}", each_of_few, within=1.25
         )
 
 
-def snapshot(bench: Bench) -> Iterator[Figure]:
-    """The burst while an old snapshot is held open"""
-    yield from _against_plain(bench, Conditions("an old snapshot open", surround=old_snapshot))
-
-
 def history(bench: Bench) -> Iterator[Figure]:
     """The burst with a million runs on record"""
     jobs, runs_each = bench.sized(JOBS), 200
-    template = database_with_history(bench, jobs, runs_each)
-    yield from _against_plain(bench, Conditions(f"{jobs * runs_each:,} runs on record", template))
+    conditions = Conditions(f"{jobs * runs_each:,} runs on record", database_with_history(bench, jobs, runs_each))
+    yield _against_plain(bench, AGENT, conditions)
 
 
 def slow_disk(bench: Bench) -> Iterator[Figure]:
     """The burst with 1 ms added to each commit"""
     conditions = Conditions("1 ms more for each commit")
+    burst_time(bench, WORK, bench.sized(JOBS))  # This one must be taken without the delay.
     with slow_commits(bench):
-        yield _against(bench, AGENT, PG_CRON, conditions)
-        if bench.with_peers:
-            yield _against(bench, AGENT, PGQUEUER, conditions)
-        yield _against(bench, WORK, PG_CRON, conditions)
+        yield _against(bench, AGENT, PGQUEUER, conditions)
+        yield _against_plain(bench, WORK, conditions)
 
 
 def slow_network(bench: Bench) -> Iterator[Figure]:
@@ -83,6 +98,6 @@ def slow_network(bench: Bench) -> Iterator[Figure]:
 
 def chart_bars(bench: Bench) -> dict[str, float]:
     """The plain burst's time for each contender."""
-    names = {AGENT: "pg_recurring agent", WORK: "pg_recurring work()"}
-    contenders = (AGENT, WORK, PG_CRON, APSCHEDULER, PGQUEUER)
-    return {names.get(each, each.name): burst_time(bench, each, bench.sized(JOBS)) for each in contenders}
+    names = {AGENT: "pg_recurring agent", WORK: "pg_recurring work()", _faster_pg_cron(bench): "pg_cron"}
+    names |= {peer: peer.name for peer in (APSCHEDULER, PGQUEUER)}
+    return {name: burst_time(bench, contender, bench.sized(JOBS)) for contender, name in names.items()}

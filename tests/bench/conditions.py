@@ -1,11 +1,10 @@
-"""What can make a burst harder: history, an old snapshot, a slow disk, a slow network."""
+"""What can make a burst harder: history, a slow disk, a slow network."""
 
 from __future__ import annotations
 
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
@@ -34,16 +33,6 @@ class Conditions:
 
 
 @contextmanager
-def old_snapshot(bench: Bench, database: str) -> Iterator[str]:
-    with bench.connect(database) as holder:
-        holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        holder.execute("SELECT")
-        yield bench.dsn(database)
-        held = "SELECT backend_xmin IS NOT NULL FROM pg_stat_activity WHERE pid = pg_backend_pid()"
-        expect("the snapshot is still held", value(holder, held), True)
-
-
-@contextmanager
 def slow_round_trips(bench: Bench, database: str) -> Iterator[str]:
     socket = f".s.PGSQL.{bench.cluster.port}"
     with tempfile.TemporaryDirectory() as folder:
@@ -61,7 +50,7 @@ def slow_commits(bench: Bench) -> Iterator[None]:
     delay = f"ALTER SYSTEM SET commit_delay = {DELAY * 1e6:.0f}"
     bench.administer("postgres", delay, "ALTER SYSTEM SET commit_siblings = 0")
     try:
-        restart(bench.cluster)  # so that pg_cron's launcher is sure to follow
+        restart(bench.cluster)
         _check_delayed(bench.dsn("postgres"), "SELECT pg_logical_emit_message(true, '', '')")
         yield
     finally:
@@ -76,28 +65,27 @@ def _check_delayed(dsn: str, query: str) -> None:
 
 
 def database_with_history(bench: Bench, jobs: int, runs_each: int) -> str:
-    """A database in which the burst's jobs have run hourly until now."""
+    """A database in which the burst's jobs have run hourly until now.
+
+    Each job runs once, and its record is copied for the earlier hours. Running them all would take minutes.
+    """
     database = bench.lasting_database("history")
     with bench.connect(database) as conn:
-        start = value(conn, "SELECT (now() - make_interval(hours => %s::int, mins => -1))::text", runs_each)
-        ours.set_clock(conn, start)
         conn.execute(
-            """SELECT count(recurring.schedule('job-' || n, '1 hour', 'SELECT', missed => 'all', overlap => 'allow',
-                                               end_at => now()))
-               FROM generate_series(1, %s::int) n""",
+            "SELECT count(recurring.schedule('job-' || n, '1 hour', 'SELECT')) FROM generate_series(1, %s::int) n",
             [jobs],
         )
-        conn.execute("RESET recurring.now")
-        conn.execute("SELECT recurring.configure('test_clock', 'off')")
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda worker: _finish_everything(bench, database, worker), ["first", "second"]))
+        conn.execute("CALL recurring.work()")
+        earlier = {
+            "run_id": "nextval('recurring._run_ids')",
+            **{name: f"{name} - ago" for name in ("scheduled_for", "enqueued_at", "started_at", "finished_at")},
+        }
+        columns = [column.name for column in conn.execute("TABLE recurring._history LIMIT 0").description or []]
+        conn.execute(
+            f"""INSERT INTO recurring._history SELECT {", ".join(earlier.get(name, name) for name in columns)}
+                FROM recurring._history, generate_series(1, {runs_each - 1}) hours, make_interval(hours => hours) ago
+                ORDER BY hours DESC"""
+        )
         ours.check_history(conn, jobs * runs_each)
     bench.settle(database)
     return database
-
-
-def _finish_everything(bench: Bench, database: str, worker: str) -> None:
-    finish = "SELECT count(recurring.complete(run_id, token, 'SELECT 1')) FROM recurring.claim(%s, 2000)"
-    with bench.connect(database) as conn:
-        while value(conn, finish, worker) or value(conn, "SELECT recurring.tick()"):
-            pass

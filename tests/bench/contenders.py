@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from tests.bench import hits, ours, pg_cron
 from tests.bench.harness import Bench, Child, Connection, child, value, wait_until
@@ -31,6 +32,8 @@ class Contender:
     check_record: Callable[[Heat], None] = lambda heat: None
     is_slow: bool = False  # its heat is long enough to stand alone
     due_on: int = 1  # it can only fire on multiples of these seconds
+    history_table: str | None = None
+    database: Callable[[Bench], AbstractContextManager[str]] | None = None  # if it cannot use a new one
 
 
 def _schedule_ours(heat: Heat) -> None:
@@ -66,7 +69,7 @@ def _check_pg_cron(heat: Heat) -> None:
     wait_until("pg_cron to record its runs", lambda: value(heat.conn, succeeded) == heat.jobs)
 
 
-def _python_peer(module: str) -> Callable[[Heat], AbstractContextManager[Child]]:
+def python_peer(module: str) -> Callable[[Heat], AbstractContextManager[Child]]:
     @contextmanager
     def start(heat: Heat) -> Iterator[Child]:
         with child([sys.executable, "-m", f"tests.bench.{module}", heat.dsn, heat.jobs, heat.due]) as peer:
@@ -76,8 +79,16 @@ def _python_peer(module: str) -> Callable[[Heat], AbstractContextManager[Child]]
     return start
 
 
-AGENT = Contender("one agent", _start_agent, 0.0003, _check_ours)
+def _pg_cron(name: str, *, background_workers: bool) -> Contender:
+    database = partial(pg_cron.database, background_workers=background_workers)
+    return Contender(name, _start_pg_cron, 0.001, _check_pg_cron, True, 60, "cron.job_run_details", database)
+
+
+AGENT = Contender("one agent", _start_agent, 0.0003, _check_ours, history_table="recurring._history")
 WORK = Contender("work()", _start_work, 0.0003, _check_ours)
-PG_CRON = Contender("pg_cron", _start_pg_cron, 0.001, _check_pg_cron, is_slow=True, due_on=60)
-APSCHEDULER = Contender("APScheduler", _python_peer("apscheduler_peer"), 0.0025, is_slow=True)
-PGQUEUER = Contender("pgqueuer", _python_peer("pgqueuer_peer"), 0.0002)
+PG_CRON_MODES = (
+    _pg_cron("pg_cron with connections", background_workers=False),
+    _pg_cron("pg_cron with background workers", background_workers=True),
+)
+APSCHEDULER = Contender("APScheduler", python_peer("apscheduler_peer"), 0.0025, is_slow=True)
+PGQUEUER = Contender("pgqueuer", python_peer("pgqueuer_peer"), 0.0002)

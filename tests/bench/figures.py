@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Figure:
-    """Lower is better. Times are in seconds, memory in bytes. Of the three targets, at most one is set."""
+    """Lower is better. Times are in seconds. Of the three targets, at most one is set."""
 
     label: str
     ours: float
@@ -17,7 +17,7 @@ class Figure:
     faster_by: float | None = None
     within: float | None = None
     at_most: float | None = None
-    unit: Literal["seconds", "bytes"] = "seconds"
+    unit: Literal["seconds", "bytes", "buffers", "rows"] = "seconds"
 
     @property
     def met(self) -> bool | None:
@@ -37,7 +37,11 @@ class Figure:
         return [self.label, self._amount(self.ours), theirs, self._ratio(), self._target(), verdict]
 
     def _amount(self, amount: float) -> str:
-        return f"{amount / 1e6:.1f} MB" if self.unit == "bytes" else duration(amount)
+        if self.unit == "seconds":
+            return duration(amount)
+        if self.unit == "bytes" and amount >= 1e6:
+            return f"{amount / 1e6:.1f} MB"
+        return f"{amount:,.0f} {self.unit}"
 
     def _ratio(self) -> str:
         if self.theirs is None:

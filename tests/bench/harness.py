@@ -140,7 +140,13 @@ class Bench:
 
 @contextmanager
 def private_server(settings: Mapping[str, str]) -> Iterator[Cluster]:
-    cluster = Cluster({"shared_preload_libraries": "pg_cron", "cron.database_name": CRON_DATABASE, **settings})
+    for_pg_cron = {
+        "shared_preload_libraries": "pg_cron",
+        "cron.database_name": CRON_DATABASE,
+        "cron.max_running_jobs": "32",
+        "max_worker_processes": "40",  # so that it may run as many jobs at once in background workers
+    }
+    cluster = Cluster({**for_pg_cron, **settings})
     cluster.settings["cron.host"] = cluster.host
     with cluster:
         cluster.psql(f"CREATE ROLE {ROLE} LOGIN")

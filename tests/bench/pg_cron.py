@@ -7,18 +7,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tests.bench import hits
-from tests.bench.harness import CRON_DATABASE, Bench, Connection
+from tests.bench.harness import CRON_DATABASE, Bench, Connection, restart
 
 RELOAD_SECONDS = 1.2  # its launcher looks for changed jobs once a second
 
 
 @contextmanager
-def database(bench: Bench) -> Iterator[str]:
+def database(bench: Bench, *, background_workers: bool = False) -> Iterator[str]:
+    if background_workers:
+        bench.administer("postgres", "ALTER SYSTEM SET cron.use_background_workers = on")
+        restart(bench.cluster)
     try:
         yield CRON_DATABASE
     finally:
         bench.administer(CRON_DATABASE, "TRUNCATE cron.job, cron.job_run_details")
-        time.sleep(RELOAD_SECONDS)
+        if background_workers:
+            bench.administer("postgres", "ALTER SYSTEM RESET cron.use_background_workers")
+            restart(bench.cluster)
+        else:
+            time.sleep(RELOAD_SECONDS)
 
 
 def schedule(conn: Connection, jobs: int, cron: str) -> None:

@@ -23,7 +23,7 @@ SETTINGS = (
     "fsync",
     "synchronous_commit",
     "shared_buffers",
-    "cron.use_background_workers",
+    "max_worker_processes",
     "cron.max_running_jobs",
     "cron.log_run",
 )
@@ -52,7 +52,9 @@ class Results:
             }
             settings = {name: value(cron, f"SHOW {name}") for name in SETTINGS}
         if bench.with_peers:
-            versions |= {name: version(name) for name in ("APScheduler", "SQLAlchemy", "pgqueuer", "cronsim")}
+            versions |= {
+                name: version(name) for name in ("APScheduler", "SQLAlchemy", "pgqueuer", "procrastinate", "cronsim")
+            }
         return cls(datetime.now(timezone.utc).date().isoformat(), _hardware(), versions, settings, is_whole)
 
     @classmethod
@@ -90,7 +92,9 @@ class Results:
             raise ValueError(f"{page} needs one <!-- figures --> line, and <!-- /figures --> after it")
         page.write_text(text, encoding="utf-8")
         subtitle = "From the due instant to the last job's row. Shorter is better."
-        page.with_suffix(".svg").write_text(chart.draw("5,000 jobs due at once", subtitle, self.bars), encoding="utf-8")
+        page.with_suffix(".svg").write_text(
+            chart.draw("5,000 SQL jobs due at once", subtitle, self.bars), encoding="utf-8"
+        )
 
 
 def _hardware() -> str:

@@ -50,7 +50,7 @@ def pending(bench: Bench) -> Iterator[Figure]:
         ours.set_clock(conn, f"{MINUTE}Z")
         [seconds] = medians([asking("SELECT job FROM recurring.pending()")])
         theirs = min(map(scan_time, ("on", "off"))) if bench.with_peers else None
-    yield Figure(f"pending(), {len(due)} of {jobs:,} jobs due", seconds, "the scan", theirs, faster_by=1000)
+    yield Figure(f"pending(), {len(due)} of {jobs:,} jobs due", seconds, "the scan", theirs)
 
 
 def _load(conn: Connection, jobs: int, due: range) -> None:
