@@ -23,7 +23,7 @@ from pg_recurring.cli.difference import (
     queue_settings,
     render,
 )
-from pg_recurring.cli.options import dsn_option, examples, json_option
+from pg_recurring.cli.options import dsn_option, examples, json_option, role_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
 from pg_recurring.config import Config, apply_config
@@ -74,10 +74,17 @@ def adopt_jobs(client: Client, config: Config) -> set[str]:
 @app_option
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
 @adopt_option
+@role_option
 @dsn_option
 @json_option
 def apply(
-    files: Sequence[Path], apps: Sequence[str], dry_run: bool, adopt: bool, dsn: str | None, as_json: bool
+    files: Sequence[Path],
+    apps: Sequence[str],
+    dry_run: bool,
+    adopt: bool,
+    role: str | None,
+    dsn: str | None,
+    as_json: bool,
 ) -> None:
     """Make the database's jobs equal to a file's or an App's.
 
@@ -89,7 +96,7 @@ def apply(
         raise ConfigError(problems)
     total = counted(sum(len(config.jobs or ()) for config in configs), "job")
     with (
-        connected(dsn) as client,
+        connected(dsn, role=role) as client,
         terminal.progress(f"{'Comparing' if dry_run else 'Applying'} {total}"),
         client.conn.transaction(force_rollback=dry_run),
     ):

@@ -15,7 +15,7 @@ from pg_recurring.base.text import counted
 from pg_recurring.cli import terminal
 from pg_recurring.cli.apply import adopt_jobs, adopt_option, app_option, files_argument, read_files
 from pg_recurring.cli.failures import complain
-from pg_recurring.cli.options import dsn_option, examples, json_option
+from pg_recurring.cli.options import dsn_option, examples, json_option, role_option
 from pg_recurring.cli.session import connected
 from pg_recurring.config import Config, handler_checks
 from pg_recurring.config.database import database_problems
@@ -31,6 +31,7 @@ _NAMING_A_DATABASE = (DSN_VARIABLE, "PGHOST", "PGHOSTADDR", "PGDATABASE", "PGSER
 @click.option("--offline", is_flag=True, help="Do not connect: make the checks that need no database.")
 @click.option("--no-handlers", is_flag=True, help="Do not look for handlers: they live elsewhere.")
 @adopt_option
+@role_option
 @dsn_option
 @json_option
 def check(
@@ -39,6 +40,7 @@ def check(
     offline: bool,
     no_handlers: bool,
     adopt: bool,
+    role: str | None,
     dsn: str | None,
     as_json: bool,
 ) -> None:
@@ -63,7 +65,7 @@ def check(
     obstacle = "--offline" if offline else None
     if any(config.has_definitions for config in configs):
         try:
-            errors += [] if offline else _ask_database(dsn, configs, adopt)
+            errors += [] if offline else _ask_database(role, dsn, configs, adopt)
         except RecurringError as error:
             obstacle = error.message
         except psycopg.Error as error:  # a standby, or a connection that was lost
@@ -77,9 +79,9 @@ def check(
     raise click.exceptions.Exit(1 if errors else INCOMPLETE if obstacle and named and not offline else 0)
 
 
-def _ask_database(dsn: str | None, configs: Sequence[Config], adopt: bool) -> list[Problem]:
+def _ask_database(role: str | None, dsn: str | None, configs: Sequence[Config], adopt: bool) -> list[Problem]:
     with (
-        connected(dsn, notices=False) as client,
+        connected(dsn, role=role, notices=False) as client,
         terminal.progress("Checking jobs"),
         client.conn.transaction(force_rollback=True),
     ):

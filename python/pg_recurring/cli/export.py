@@ -14,7 +14,7 @@ from pg_recurring.base.errors import NotFound
 from pg_recurring.base.options import OPTIONS, jobs_named
 from pg_recurring.cli import terminal
 from pg_recurring.cli.difference import queue_settings
-from pg_recurring.cli.options import dsn_option, examples
+from pg_recurring.cli.options import dsn_option, examples, role_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
 from pg_recurring.config import dump
@@ -33,15 +33,16 @@ _NO_SOURCE = """\
     epilog=examples("pg-recurring export > recurring.yml", "pg-recurring export --source billing --json > billing.json")
 )
 @click.option("--source", metavar="NAME", help="Only this source's jobs, and the calendars and queues that they use.")
+@role_option
 @dsn_option
 @click.option("--json", "as_json", is_flag=True, help="Write JSON, which apply also reads.")
-def export(source: str | None, dsn: str | None, as_json: bool) -> None:
+def export(source: str | None, role: str | None, dsn: str | None, as_json: bool) -> None:
     """Print your jobs, calendars and queues as a file.
 
     Applying it changes nothing. Each source is a YAML document of its own; jobs that were made with SQL come under
     "source: null". Handlers are not in the database, so they are not in the output.
     """
-    with connected(dsn) as client, terminal.progress("Exporting"):
+    with connected(dsn, role=role) as client, terminal.progress("Exporting"):
         # One snapshot, so that a job's source and its calendar belong to the definition that is printed.
         client.conn.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         with client.conn.transaction():

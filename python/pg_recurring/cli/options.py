@@ -23,6 +23,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 owner_option = click.option("--owner", metavar="ROLE", help="The role that owns the job, if it is not you.")
 
+role_option = click.option("--role", metavar="ROLE", help="Work as this role after logging in, as agent --role does.")
+
 
 def seconds(text: str) -> float:
     """An option's duration, where no database is at hand to read it. A bare number is seconds."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psycopg
 
 from pg_recurring.base import jsontext
-from pg_recurring.base.connection import connect
+from pg_recurring.base.connection import connect, resolve_dsn, with_role
 from pg_recurring.cli.failures import complain
 from pg_recurring.client import Client
 from pg_recurring.install import check_version
@@ -19,9 +19,9 @@ def _show_notice(notice: psycopg.errors.Diagnostic) -> None:
 
 
 @contextmanager
-def connected(dsn: str | None, *, notices: bool = True) -> Iterator[Client]:
+def connected(dsn: str | None, *, role: str | None = None, notices: bool = True) -> Iterator[Client]:
     """A Client in autocommit, on a database whose version is one that we know."""
-    with connect(dsn) as conn:
+    with connect(with_role(resolve_dsn(dsn), role)) as conn:
         # The role's own default may be stricter, and would only add serialization failures.
         conn.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         if notices:

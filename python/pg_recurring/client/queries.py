@@ -212,6 +212,11 @@ class Queries:
         return view("agents", {_OWNER: owner}, "alive DESC, agent").rows(rows.AgentRecord)
 
     @call
+    def versions(self, *, owner: str | None = None) -> Statement[list[rows.Version]]:
+        """The versions of each source that agents have offered, the newest first."""
+        return view("versions", {_OWNER: owner}, "source, owner, version DESC").rows(rows.Version)
+
+    @call
     def queues(self, *, owner: str | None = None) -> Statement[list[rows.Queue]]:
         """The queues that have a limit, are paused, or hold ready or running runs, by name."""
         return view("queues", {_OWNER: owner}, "name, owner").rows(rows.Queue)

@@ -169,6 +169,18 @@ class AgentRecord:
     started_at: datetime
     seen_at: datetime
     alive: bool
+    state: Literal["alive", "late", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    source: str
+    version: int
+    in_force: bool
+    due: bool
+    agents: list[str]
+    first_seen_at: datetime
+    owner: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,3 +257,18 @@ class Claim:
 class UpcomingSql:
     due_in: timedelta | None
     runs: int
+
+
+@dataclass(frozen=True, slots=True)
+class SourceToApply:
+    source: str
+    keep_paused: list[str] | None
+    keep_paused_queues: list[str] | None
+
+
+@dataclass(frozen=True, slots=True)
+class OutcomeStatus:
+    token: UUID
+    status: Literal["succeeded", "stale", "left", "refused", "postponed"]
+    error_code: str | None
+    message: str | None

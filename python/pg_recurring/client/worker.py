@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from pg_recurring.base.options import Interval
 from pg_recurring.client.calls import call
-from pg_recurring.client.rows import Claim, UpcomingSql, WallClock
+from pg_recurring.client.rows import Claim, OutcomeStatus, SourceToApply, UpcomingSql, WallClock
 from pg_recurring.client.statements import Statement, function
 
 
@@ -121,6 +121,11 @@ class WorkerCalls:
         return function("release", run_id=run_id, token=token, started=started, output=output).nothing()
 
     @call
+    def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> Statement[list[OutcomeStatus]]:
+        """Make several calls such as {"call": "complete", ...}; returns a row for each not simply carried out."""
+        return function("record_outcomes", outcomes=list(outcomes)).rows(OutcomeStatus)
+
+    @call
     def release_others(self, agent: str, tokens: Iterable[UUID]) -> Statement[int]:
         """Hand back, as never started, all of an agent's attempts but these; returns how many."""
         return function("release_others", agent=agent, tokens=tokens).value(int)
@@ -150,9 +155,14 @@ class WorkerCalls:
         ).nothing()
 
     @call
-    def unregister(self, agent: str) -> Statement[None]:
-        """Say that an agent has stopped."""
-        return function("unregister", agent=agent).nothing()
+    def unregister(self, agent: str, back_within: Interval | None = None) -> Statement[None]:
+        """Say that an agent has stopped. If a timer starts it again, its work counts as served for `back_within`."""
+        return function("unregister", agent=agent, back_within=back_within).nothing()
+
+    @call
+    def offer(self, agent: str, sources: Mapping[str, Any] | None = None) -> Statement[list[SourceToApply]]:
+        """Say which version of each source an agent has; returns those that it must apply in this transaction."""
+        return function("offer", agent=agent, sources=sources).rows(SourceToApply)
 
     @call
     def next_wake(self, longest: Interval | None = None) -> Statement[timedelta]:

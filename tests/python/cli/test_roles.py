@@ -16,3 +16,16 @@ def test_a_role_watches_then_takes_over_and_is_shut_out(cli, admin, cluster, dbn
     cli("pause", "a", *as_heir)
     cli("revoke-access", "cli_heir")
     assert "grant_access" in cli("jobs", *as_heir, code=1).stderr
+
+
+def test_a_file_is_applied_for_an_owner_that_cannot_log_in(cli, write, admin):
+    admin.execute("CREATE ROLE cli_nologin; GRANT cli_nologin TO app")
+    try:
+        cli("grant-access", "cli_nologin")
+        file = write("{source: s, jobs: {a: {schedule: '@daily', sql: SELECT 1}}}")
+        cli("check", file, "--role", "cli_nologin")
+        cli("apply", file, "--role", "cli_nologin")
+        assert [job["owner"] for job in cli.json("jobs")] == ["cli_nologin"]
+        assert (cli.json("export"), list(cli.json("export", "--role", "cli_nologin")["jobs"])) == ({}, ["a"])
+    finally:
+        admin.execute("REVOKE cli_nologin FROM app")

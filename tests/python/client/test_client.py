@@ -22,6 +22,7 @@ VIEWS = {
     "changes": classes.Change,
     "agents": classes.AgentRecord,
     "joins": classes.Join,
+    "versions": classes.Version,
     "queues": classes.Queue,
     "calendars": classes.Calendar,
     "health": classes.HealthProblem,
@@ -274,3 +275,23 @@ def test_an_error_that_callers_retry_stays_psycopgs(client, dsn):
         client.pause("a")
         with pytest.raises(psycopg.errors.LockNotAvailable):
             Client(other).unschedule("a")
+
+
+def test_the_calls_that_an_agent_makes_in_bulk(client):
+    client.register("me")
+    later = client.enqueue("SELECT 1", run_at=datetime.now(timezone.utc) + timedelta(hours=1))
+    assert timedelta(minutes=50) < client.upcoming_sql("2 hours").due_in <= timedelta(hours=1)
+    client.cancel(later)
+    assert [one.source for one in client.offer("me", {"s": {"jobs": {}}})] == ["s"]
+    assert [(one.source, one.agents) for one in client.versions()] == [("s", ["me"])]
+    for number in range(3):
+        client.enqueue(f"SELECT {number}")
+    stepwise, recorded, forgotten = client.claim("me", 3)
+    assert client.release_others("me", [stepwise.token, recorded.token]) == 1
+    outcomes = [{"call": "complete", "run_id": one.run_id, "token": one.token} for one in (recorded, forgotten)]
+    assert [(one.token, one.status) for one in client.record_outcomes(outcomes)] == [(forgotten.token, "stale")]
+    assert client.begin_sql(stepwise.run_id, stepwise.token) == [stepwise.sql]
+    client.end_sql(stepwise.run_id, stepwise.token)
+    [again] = client.claim("me")
+    assert client.execute_each([again.run_id], [again.token]) >= 1
+    assert {run.state for run in client.runs(limit=3)} == {"succeeded"}
