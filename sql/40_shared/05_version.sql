@@ -16,6 +16,21 @@ BEGIN
         HINT = recurring._restore_steps(version);
 END $$;
 
+-- The row of _installers names the dump's version, but comes late. A restore that stops at the first error would
+-- never get there, so 0.1.0 is also known by the command that loads its first table, _agents. Later versions have
+-- more columns there.
+CREATE FUNCTION recurring._refuse_old_dump() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._refuse_dump('0.1.0');
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER refuse_old_dump BEFORE INSERT ON recurring._agents FOR EACH STATEMENT
+WHEN (starts_with(current_query(), 'COPY recurring._agents (agent, owner, host, pid, queues, handlers, lanes, '
+                                   'started_at, seen_at, alive_until) FROM'))
+EXECUTE FUNCTION recurring._refuse_old_dump();
+
 -- Returns its argument, unless a restore has left the tables half loaded.
 CREATE FUNCTION recurring._if_whole(version text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$

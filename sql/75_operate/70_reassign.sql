@@ -59,7 +59,11 @@ BEGIN
         EXECUTE format('DELETE FROM %1$s WHERE owner = $1 AND ($1 = $2 OR EXISTS (SELECT FROM %1$s WHERE owner = $2))',
                        owned) USING displaced, old_owner;
     END LOOP;
-    DELETE FROM recurring._agents a WHERE a.owner = old_owner;  -- They go on serving the role that they run as.
+    -- Agents go on serving the role that they run as.
+    DELETE FROM recurring._agents a WHERE a.owner = old_owner;
+    DELETE FROM recurring._offers o WHERE o.owner = old_owner;
+    DELETE FROM recurring._versions v
+    WHERE v.owner = old_owner AND v.source IN (SELECT n.source FROM recurring._versions n WHERE n.owner = new_owner);
     UPDATE recurring._changes c SET remains.owner = new_owner WHERE c.owner = old_owner AND (c.remains).job_id > 0;
     PERFORM recurring._reassign_runs(old_owner, new_owner);
     FOR owned IN SELECT recurring._owned_tables() EXCEPT SELECT 'recurring._runs' LOOP

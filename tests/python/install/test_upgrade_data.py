@@ -188,7 +188,7 @@ def test_a_stored_job_is_unchanged_when_it_is_defined_again(empty):
     assert sorted(rows(bob, "TABLE recurring.changes"), key=repr) == sorted(before[0], key=repr)
 
 
-@pytest.mark.parametrize("options", [[], ["--jobs=2"]], ids=" ".join)
+@pytest.mark.parametrize("options", [["--jobs=1"], ["--jobs=2"], ["--exit-on-error"]], ids=" ".join)
 def test_an_old_dump_is_refused_with_the_steps_and_nobody_serves_the_rest(empty, tmp_path, options):
     archive, db = dump(old_database(empty), tmp_path / "archive"), empty()
     done = restore(db, archive, *options)
