@@ -94,3 +94,11 @@ def test_a_series_of_the_clients_own(db, effects):
     (claim,) = client.claim("a", 0, spare=5)
     client.execute_each([claim.run_id], [claim.token])
     assert effects() == [str(claim.run_id)]
+
+
+def test_a_burst_keeps_to_the_concurrency(db, agents, effects):
+    """Uneven jobs make batches end early and return their rest, while a claim for the empty slots is under way."""
+    job = "INSERT INTO effects (what) SELECT pg_backend_pid() FROM pg_sleep((recurring.run_id() % 97 = 0)::int * 0.03)"
+    burst(db, 3000, job)
+    agents.once("--concurrency=3")
+    assert (len(effects()), len(set(effects())) <= 3) == (3000, True)

@@ -35,6 +35,8 @@ class SqlRunner:
         self._backends = Backends(wake)
         self._services = Services(active, self._pool, self._backends, settings)
         self._prefetch = Prefetch(settings.concurrency, self._hand_back)
+        self._slots = 0
+        """How many slots may be filled from the prefetch. One that has been left empty is the loop's to claim for."""
         self._stopping = False
         self._look_ahead: float | None = None
 
@@ -73,6 +75,7 @@ class SqlRunner:
         if not got_all:
             self._prefetch.ran_dry()
         self._prefetch.put(attempts)
+        self._slots = self._settings.concurrency
         self._start_prefetched()
 
     def work_ended(self, outcome: Outcome) -> None:
@@ -114,8 +117,9 @@ class SqlRunner:
     def _start_prefetched(self) -> None:
         if self._stopping:
             self._prefetch.clear()
-        while len(self._active.running) < self._settings.concurrency and self._prefetch:
+        while len(self._active.running) < self._slots and self._prefetch:
             self.start(self._prefetch.take(), with_prefetched=True)
+        self._slots = min(self._slots, len(self._active.running))
 
     def _hand_back(self, attempt: Attempt) -> None:
         self._active.hand_back(attempt)
