@@ -59,7 +59,6 @@ CREATE TABLE recurring._definitions (
     on_failure      text,
     comment         text,
     key             text COLLATE "C",
-    run_id          bigint,  -- the run that the key stands for
 
     -- Derived from the options when the row is stored.
     rule            recurring._rule,
@@ -80,7 +79,6 @@ CREATE UNIQUE INDEX _definitions_key ON recurring._definitions (definition_id, o
 ALTER TABLE recurring._definitions REPLICA IDENTITY USING INDEX _definitions_key;
 CREATE INDEX _definitions_by_name ON recurring._definitions (name, owner) WHERE name IS NOT NULL;
 CREATE INDEX _definitions_by_route ON recurring._definitions (owner, route) WHERE in_force;
-CREATE UNIQUE INDEX _definitions_by_key ON recurring._definitions (key, owner) WHERE key IS NOT NULL;
 
 -- The small part of a job that ticks update. Its cursor, next_run_at, moves over an occurrence only in the transaction
 -- that enqueues or skips it. That keeps an occurrence from running twice, with no help from the history.

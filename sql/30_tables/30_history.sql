@@ -77,11 +77,12 @@ CREATE INDEX _skips_unresolved ON recurring._skips (owner, job COLLATE "POSIX")
 ALTER TABLE recurring._skips REPLICA IDENTITY FULL;
 
 CREATE TABLE recurring._ticks (
-    tick_id   bigint NOT NULL,
-    ticked_at timestamptz NOT NULL,
-    enqueued  integer NOT NULL,
-    owner     name NOT NULL,
-    agent     text
+    tick_id     bigint NOT NULL,
+    ticked_at   timestamptz NOT NULL,
+    enqueued    integer NOT NULL,
+    owner       name NOT NULL,
+    agent       text,
+    pruned_runs integer NOT NULL DEFAULT 0  -- those of its runs that went by their job's own keep_history
 );
 CREATE UNIQUE INDEX _ticks_key ON recurring._ticks (tick_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._ticks REPLICA IDENTITY USING INDEX _ticks_key;

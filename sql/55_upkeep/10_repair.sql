@@ -7,15 +7,16 @@ CREATE FUNCTION recurring._is_ahead(since timestamptz, start_at timestamptz, at 
 LANGUAGE sql STABLE
 RETURN since > at + interval '5 minutes' AND (start_at IS NULL OR since >= start_at);
 
--- Whether a recurring job's cursor is not where its schedule and the clock put it.
+-- Whether a job's cursor is not where its schedule and the clock put it.
 CREATE FUNCTION recurring._is_stale(job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz)
 RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (rule.timing).kind IS NOT NULL AND (
-        job.next_run_at IS DISTINCT FROM
+    RETURN NOT job.passive AND (
+        (rule.timing).kind IS NOT NULL AND job.next_run_at IS DISTINCT FROM
             recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar))
-        OR recurring._is_ahead(job.since, start_at, at));
+        -- The repair needs the zone, so it must still be known.
+        OR recurring._is_ahead(job.since, start_at, at) AND recurring._utc_offset(at, rule.zone) IS NOT NULL);
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN false;  -- the tick reports it when the job falls due
 END $$;
@@ -34,10 +35,12 @@ BEGIN
                           recurring._holidays(target.owner, rule.calendar)), at)
     WHERE s.job = target.name AND s.owner = target.owner AND s.last_occurrence > at;
 
-    UPDATE recurring._leases l SET expires_at = least(l.expires_at, at + interval '2 minutes')
-    WHERE l.owner = target.owner AND l.token = ANY (ARRAY(
-        SELECT r.token FROM recurring._runs r
-        WHERE r.job = target.name AND r.owner = target.owner AND r.stage = 'running' AND r.started_at > at));
+    UPDATE recurring._leases c SET expires_at = least(c.expires_at, at + interval '2 minutes')
+    WHERE c.ctid = ANY (ARRAY(
+        SELECT l.ctid FROM recurring._leases l
+        WHERE l.owner = target.owner AND l.token = ANY (ARRAY(
+            SELECT r.token FROM recurring._runs_at(target.owner, target.name, '{running}') r WHERE r.started_at > at))
+        FOR UPDATE SKIP LOCKED));
     PERFORM recurring._rewind_job_runs(target, at);
 
     RETURN (SELECT array_agg(DISTINCT r.scheduled_for ORDER BY r.scheduled_for)
@@ -71,9 +74,12 @@ BEGIN
             WHERE d.definition_id = job.definition_id AND d.owner = job.owner;
         END IF;
         mended.ran_ahead := recurring._rewind_job(job, present, at);
-        mended.since := greatest(at, start_at - interval '1 microsecond');
+        mended.since := CASE
+            -- A one-off job that was to run "now" is due again, unless it has run.
+            WHEN recurring._is_one_off(rule) AND mended.ran_ahead IS NULL THEN present.anchor - interval '1 microsecond'
+            ELSE greatest(at, start_at - interval '1 microsecond') END;
         mended.since_offset := recurring._utc_offset(mended.since, rule.zone);
-        mended.last_at := least(job.last_at, at);
+        mended.last_at := least(job.last_at, at, mended.since);
     END IF;
     mended.next_run_at := recurring._expected_next(mended, present, recurring._holidays(job.owner, rule.calendar));
 
@@ -110,30 +116,4 @@ BEGIN
         END IF;
     END LOOP;
     RETURN coalesce(job_ids[batch], 0);
-END $$;
-
--- Brings records that a wrong clock dated in the future back to the present. Otherwise they would count as a job's
--- last run, or as a live agent, until that date. Returns whether there may be more.
-CREATE FUNCTION recurring._clamp_times(who name, went_back boolean, batch integer, at timestamptz) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    future CONSTANT timestamptz := at + interval '5 minutes';
-    clamped integer;
-BEGIN
-    UPDATE recurring._agents a SET seen_at = at, alive_until = least(a.alive_until, at + interval '2 minutes')
-    WHERE a.owner = who AND a.seen_at > future;
-    IF went_back THEN
-        PERFORM recurring._rewind_standalone_runs(who, future, at);
-        UPDATE recurring._leases l SET expires_at = at + interval '2 minutes'
-        WHERE l.owner = who AND l.expires_at > future
-          AND (SELECT r.started_at > future FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who);
-    END IF;
-    UPDATE recurring._history c
-    SET finished_at = at, started_at = c.started_at - (c.finished_at - at), enqueued_at = least(c.enqueued_at, at)
-    WHERE c.owner = who AND c.run_id = ANY (ARRAY(
-        SELECT h.run_id FROM recurring._history h
-        WHERE h.owner = who AND h.finished_at > '-infinity' AND h.finished_at > future
-        LIMIT batch FOR NO KEY UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS clamped = ROW_COUNT;
-    RETURN clamped = batch;
 END $$;

@@ -46,12 +46,12 @@ BEGIN
         -- A run with no other before it is ready at once. The rest wait until _process_wakeups promotes them.
         INSERT INTO recurring._runs AS r (
             owner, job_id, job, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, tick_id,
-            stage, ready_at, queue, lane, priority, handler, rerun_lost, exclusive, expires_at)
+            stage, ready_at, queue, lane, priority, handler, rerun_lost, exclusive, expires_at, merged)
         SELECT who, s.job_id, s.job, s.definition_id, 'schedule', instant,
                least(instant + s.shift, (places ->> s.job_id::text)::timestamptz), at,
                coalesce(by_agent, current_user), by_tick, CASE WHEN o.ready THEN 'ready' ELSE 'waiting' END, at,
                o.queue, CASE WHEN o.ready THEN o.lane END, o.priority, o.handler, o.rerun_lost,
-               o.ready AND o.exclusive, CASE WHEN o.ready THEN o.expires_at END
+               o.ready AND o.exclusive, CASE WHEN o.ready THEN o.expires_at END, o.merged
         FROM (SELECT s.job_id, s.job, s.definition_id, s.shift, s.has_runs, s.runs[1] AS first,
                      unnest(s.runs) AS instant
               FROM step s) s,
@@ -59,13 +59,13 @@ BEGIN
                              AS ready
                       FROM recurring._when_ready(who, s.definition_id, 'schedule', 0, instant) w) o
         RETURNING r.run_id, r.job, r.due_at, r.expires_at
-    ), wakeups AS (
-        INSERT INTO recurring._wakeups (owner, job, run_id, wake_at)
-        SELECT who, a.job, a.run_id, coalesce(a.expires_at + interval '1 microsecond', a.due_at)
+    ), timers AS (
+        INSERT INTO recurring._wakeups (owner, job, run_id, wake_at, ordinal)
+        SELECT who, a.job, a.run_id, coalesce(a.expires_at + interval '1 microsecond', a.due_at), a.run_id
         FROM added a WHERE a.expires_at IS NOT NULL OR a.due_at > at
-        UNION ALL
-        SELECT who, s.job, NULL, '-infinity' FROM unusual s
-        WHERE s.has_runs AND s.blocked IS NOT TRUE OR by_tick IS NULL
+    ), wakeups AS (
+        INSERT INTO recurring._wakeups (owner, job)
+        SELECT who, s.job FROM unusual s WHERE s.has_runs AND s.blocked IS NOT TRUE OR by_tick IS NULL
     ), skipped AS (
         INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
         SELECT who, s.job_id, s.job, s.overlap_first, s.overlap_last, 'overlap', at

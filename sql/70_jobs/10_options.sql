@@ -40,8 +40,8 @@ CREATE FUNCTION recurring._defaults() RETURNS jsonb
 LANGUAGE sql IMMUTABLE
 RETURN (SELECT jsonb_object_agg(o.name, o.default_value) FROM recurring._options() o WHERE o.default_value IS NOT NULL);
 
--- A definition's options as {"option": value}, without those that are NULL. No setting of the connection changes how
--- the values are written.
+-- A definition's options as {"option": value}, without those that are NULL and switches that are left off. No setting of
+-- the connection changes how the values are written.
 CREATE FUNCTION recurring._arguments(d recurring._definitions) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -52,7 +52,8 @@ BEGIN
                 WHEN 'instant' THEN to_jsonb(recurring._instant_text((stored ->> o.name)::timestamptz))
                 ELSE stored -> o.name END)
             FROM recurring._options() o
-            WHERE stored -> o.name <> 'null' OR o.name = 'args' AND d.args IS NOT NULL);
+            WHERE stored -> o.name <> 'null' AND (stored -> o.name = 'false' AND o.default_value = 'false') IS NOT TRUE
+               OR o.name = 'args' AND d.args IS NOT NULL);
 END $$;
 
 -- The entries of one object that another lacks, or has with another value.

@@ -95,7 +95,8 @@ END $$;
 CREATE FUNCTION recurring._skip_if_forgotten(job recurring._jobs, grace interval, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF job.next_run_at < at - grace AND job.next_run_at < recurring._kept_since(job.owner, at)
+    IF job.next_run_at < at - grace
+       AND job.next_run_at < recurring._kept_since(job.owner, recurring._retention_clock(job.owner, at))
        OR job.next_run_at <= (SELECT s.pruned_one_off FROM recurring._sweeps s WHERE s.owner = job.owner) THEN
         PERFORM recurring._catch_up(job, 'drop', 'missed', at);
         RAISE NOTICE 'the job % will not run: its start_at lies before the kept history', recurring._shown(job.name)

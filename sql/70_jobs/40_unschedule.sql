@@ -28,33 +28,44 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION recurring._unschedule(who name, job_name text, removed_id bigint) RETURNS boolean
+CREATE FUNCTION recurring._unschedule(who name, job_name text, removed_id bigint, purge boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(who);
+    removed boolean;
 BEGIN
-    IF NOT recurring._remove_job(who, removed_id, false, recurring._enter(who)) THEN
-        RETURN false;
+    IF purge THEN
+        PERFORM pg_advisory_xact_lock(recurring._lock_key('sweep', who));
     END IF;
-    PERFORM recurring._check_not_named(who, job_name);
-    RETURN true;
+    removed := recurring._remove_job(who, removed_id, false, at);
+    IF removed THEN
+        PERFORM recurring._check_not_named(who, job_name);
+    END IF;
+    -- Another transaction may have just scheduled a new job of that name.
+    IF purge AND NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who) THEN
+        RETURN recurring._purge(who, job_name, at);
+    END IF;
+    RETURN removed;
 END $$;
 
-CREATE FUNCTION recurring.unschedule(name text, owner name DEFAULT current_user) RETURNS boolean
+CREATE FUNCTION recurring.unschedule(name text, owner name DEFAULT current_user, purge boolean DEFAULT false)
+RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN recurring._unschedule(owner, name,
-        (SELECT j.job_id FROM recurring._jobs j WHERE j.name = unschedule.name AND j.owner = unschedule.owner));
+        (SELECT j.job_id FROM recurring._jobs j WHERE j.name = unschedule.name AND j.owner = unschedule.owner), purge);
 END $$;
-COMMENT ON FUNCTION recurring.unschedule(text, name) IS
-    'Removes a job and cancels its waiting runs. A running attempt is its last, and history stays. '
-    'Returns false if there was no such job.';
+COMMENT ON FUNCTION recurring.unschedule(text, name, boolean) IS
+    'Removes a job and cancels its waiting runs. A running attempt is its last, and history stays. With purge, that '
+    'attempt is cancelled and all history under the name is erased. Returns false if there was nothing to remove.';
 
-CREATE FUNCTION recurring.unschedule(job_id bigint) RETURNS boolean
+CREATE FUNCTION recurring.unschedule(job_id bigint, purge boolean DEFAULT false) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job record;
 BEGIN
     SELECT j.owner, j.name INTO job FROM recurring._jobs j WHERE j.job_id = unschedule.job_id
     ORDER BY j.owner <> current_user LIMIT 1;
-    RETURN recurring._unschedule(coalesce(job.owner, current_user), job.name, job_id);
+    RETURN recurring._unschedule(coalesce(job.owner, current_user), job.name, job_id, purge);
 END $$;
-COMMENT ON FUNCTION recurring.unschedule(bigint) IS 'Removes the job with this id. See unschedule(name).';
+COMMENT ON FUNCTION recurring.unschedule(bigint, boolean) IS 'Removes the job with this id. See unschedule(name).';

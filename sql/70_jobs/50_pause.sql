@@ -1,19 +1,4 @@
--- Pausing one job, or all of an owner's. What a resume does to the job is in 60_tick/40_resume.sql.
-
--- Pauses a locked job, or gives its pause another end. NULL means until it is resumed.
-CREATE FUNCTION recurring._pause_job(job recurring._jobs, until timestamptz, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF job.paused AND job.paused_until IS NOT DISTINCT FROM until THEN
-        RETURN;
-    END IF;
-    UPDATE recurring._jobs j SET paused = true, paused_until = until, blocked = false
-    WHERE j.job_id = job.job_id AND j.owner = job.owner;
-    PERFORM recurring._demote_runs(job.owner, job.name);
-    PERFORM recurring._record_change(job, 'paused', at, recurring._pause_json(job.paused, job.paused_until),
-                                     recurring._pause_json(true, until));
-    PERFORM recurring._wake_agents();
-END $$;
+-- Pausing one job, or all of an owner's. What that does to a job is in 60_tick/40_pauses.sql.
 
 -- Resumes a locked job if it is paused, and tells the caller what that skipped.
 CREATE FUNCTION recurring._resume_and_tell(job recurring._jobs, catch_up boolean, at timestamptz) RETURNS tstzrange

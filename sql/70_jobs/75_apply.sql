@@ -6,7 +6,7 @@ CREATE FUNCTION recurring._apply_job(who name, source text, job_name text, argum
 LANGUAGE plpgsql AS $$
 DECLARE
     d recurring._definitions := recurring._from_json(who, job_name, arguments);
-    paused boolean := recurring._read_option('paused', 'boolean', arguments -> 'paused') #>> '{}';
+    paused boolean := (recurring._read_option('paused', 'boolean', arguments -> 'paused') #>> '{}')::boolean;
     restored boolean := NOT EXISTS (SELECT FROM recurring._jobs j WHERE j.name = job_name AND j.owner = who)
                         AND recurring._restore_job(who, job_name, source, at);
     action text := (recurring._define(d, paused, source, at)).action;

@@ -23,10 +23,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     pruned_until timestamptz;
 BEGIN
-    SELECT s.pruned_scheduled INTO pruned_until FROM recurring._sweeps s
-    WHERE s.owner = job.owner AND s.pruned_scheduled >= since
-      AND s.pruned_finished >= (SELECT min(d.changed_at) FROM recurring._definitions d
-                                WHERE d.name = job.name AND d.owner = job.owner);
+    SELECT m.pruned_until INTO pruned_until FROM recurring._prune_marks m
+    WHERE m.job = job.name AND m.owner = job.owner AND m.pruned_until >= since;
     IF FOUND THEN
         PERFORM recurring._refuse('since', since::text,
             format('history up to %s has been pruned, so what already ran is unknown', pruned_until),

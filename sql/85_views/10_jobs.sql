@@ -28,6 +28,15 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION recurring._follower_names(who name, leader text) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT j.name FROM recurring._jobs j
+        WHERE j.job_id = ANY (ARRAY(SELECT id FROM recurring._followers(who, leader) id)) AND j.owner = who
+        ORDER BY j.name);
+END $$;
+
 CREATE VIEW recurring.jobs WITH (security_invoker) AS
 SELECT j.job_id, j.name, d.schedule, d.sql, d.handler, d.args, (d.rule).zone AS time_zone, d.start_at, d.end_at,
        d.max_runs, d.missed, d.grace, d.overlap, d.queue, d.priority, d.max_attempts, d.retry_delay, d.timeout,
@@ -41,7 +50,8 @@ SELECT j.job_id, j.name, d.schedule, d.sql, d.handler, d.args, (d.rule).zone AS 
        j.run_count,
        (recurring._last_run(j.owner, j.name, j.job_id)).ran_at AS last_run_at,
        (recurring._last_run(j.owner, j.name, j.job_id)).state AS last_state,
-       d.start_within, j.after_all, d.pause_on_failure, j.keep_history, j.paused_until, j.paused_by_run
+       d.start_within, j.after_all, d.pause_on_failure, j.keep_history, j.paused_until, j.paused_by_run,
+       recurring._follower_names(j.owner, j.name) AS followers
 FROM recurring._jobs j
 LEFT JOIN recurring._definitions d ON d.definition_id = j.definition_id AND d.owner = j.owner;
 COMMENT ON VIEW recurring.jobs IS

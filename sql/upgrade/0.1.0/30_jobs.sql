@@ -17,3 +17,16 @@ ALTER TABLE recurring._jobs
 DROP INDEX recurring._jobs_by_after;
 
 ALTER TABLE recurring._owners ADD on_problem text COLLATE "C";
+
+ALTER TABLE recurring._sweeps
+    ADD skips_passed_at timestamptz NOT NULL DEFAULT '-infinity',
+    ADD pruned_job_id bigint NOT NULL DEFAULT 0,
+    ADD doubted_steps tstzrange[],
+    ADD steady_since timestamptz NOT NULL DEFAULT '-infinity',
+    ADD repair_at timestamptz,
+    ADD runs_to_purge bigint[];
+ALTER TABLE recurring._ticks ADD pruned_runs integer NOT NULL DEFAULT 0;
+
+-- Keys have a table of their own.
+DROP INDEX recurring._definitions_by_key;
+ALTER TABLE recurring._definitions DROP run_id;

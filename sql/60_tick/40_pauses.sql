@@ -1,4 +1,19 @@
--- Ending a pause. resume does so when asked, and a tick when paused_until has come.
+-- Pausing and resuming one job. pause and resume do so when asked, and a tick when paused_until has come.
+
+-- Pauses a locked job, or gives its pause another end. NULL means until it is resumed.
+CREATE FUNCTION recurring._pause_job(job recurring._jobs, until timestamptz, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF job.paused AND job.paused_until IS NOT DISTINCT FROM until THEN
+        RETURN;
+    END IF;
+    UPDATE recurring._jobs j SET paused = true, paused_until = until, blocked = false
+    WHERE j.job_id = job.job_id AND j.owner = job.owner;
+    PERFORM recurring._demote_runs(job.owner, job.name);
+    PERFORM recurring._record_change(job, 'paused', at, recurring._pause_json(job.paused, job.paused_until),
+                                     recurring._pause_json(true, until));
+    PERFORM recurring._wake_agents();
+END $$;
 
 -- Resumes a locked, paused job as of an instant. catch_up is the argument of resume. Returns the closed range of the
 -- occurrences that were dropped, or NULL.
@@ -49,4 +64,37 @@ BEGIN
     LOOP
         PERFORM recurring._resume_job(job, NULL, job.paused_until - interval '1 microsecond', at);
     END LOOP;
+END $$;
+
+-- After the clock has gone back: pauses again the jobs whose paused_until only a wrong clock had reached. Returns
+-- whether that is done. A job that is locked, or has a ready run that is, must be left for the next sweep.
+CREATE FUNCTION recurring._reinstate_pauses(who name, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    resumed record;
+    job recurring._jobs;
+    done boolean := true;
+BEGIN
+    FOR resumed IN
+        SELECT c.job_id, c.until
+        FROM (SELECT DISTINCT ON (c.job_id) c.job_id, c.action, c.changed_at,
+                     (c.old_value ->> 'paused_until')::timestamptz AS until
+              FROM recurring._changes c
+              WHERE c.owner = who AND c.action IN ('paused', 'resumed', 'removed')
+              ORDER BY c.job_id, c.change_id DESC) c
+        WHERE c.action = 'resumed' AND c.until > at AND c.until <= c.changed_at
+    LOOP
+        SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = resumed.job_id AND j.owner = who
+        FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND AND NOT EXISTS (
+            SELECT FROM recurring._runs_at(who, job.name, '{ready}') r
+            WHERE (SELECT true FROM recurring._runs l WHERE l.run_id = r.run_id AND l.owner = who
+                   FOR NO KEY UPDATE SKIP LOCKED) IS NULL)
+        THEN
+            PERFORM recurring._pause_job(job, resumed.until, at);
+        ELSE
+            done := false;
+        END IF;
+    END LOOP;
+    RETURN done;
 END $$;
