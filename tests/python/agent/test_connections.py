@@ -95,7 +95,7 @@ def test_a_lost_reply_is_never_guessed_at(agents, db, dsn, proxy, effects):
 
 @pytest.mark.parametrize("transactional", [True, False])
 def test_a_backend_that_outlives_its_connection_is_ended_before_the_rerun(agents, db, dsn, proxy, transactional):
-    run = enqueue(db, "SELECT pg_sleep(600)", transactional=transactional)
+    run = enqueue(db, "SELECT pg_sleep(600)", transactional=transactional, rerun_lost=True)
     agents.start(dsn=proxy.dsn(dsn))
     backend = sleeping_backend(db)
     proxy.cut()

@@ -96,8 +96,8 @@ def test_sigterm_lets_work_finish_and_claims_no_more(agents, db, tmp_path):
 
 
 def test_what_outlasts_the_stop_timeout_is_stopped_and_handed_back(agents, db, tmp_path):
-    again = enqueue(db, handler="polite")
-    never_twice = enqueue(db, handler="polite", rerun_lost=False)
+    again = enqueue(db, handler="polite", rerun_lost=True)
+    never_twice = enqueue(db, handler="polite")
     sql = enqueue(db, "SELECT pg_sleep(600)")
     polite = shell("trap 'exit 0' TERM; echo $$ >> pids; sleep 600 & wait")
     agent = agents.start("--stop-timeout=100ms", handlers={"polite": polite})
