@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from pg_recurring.cli import cli
 from pg_recurring.config import apply_config, load_configs
+from pg_recurring.config.defaults import DEFAULT_ZONE
 
 
 @dataclass
@@ -26,7 +27,11 @@ class Converted:
 
     @property
     def jobs(self):
-        return self.config.jobs
+        """With the file's default zone as each job's own."""
+        return {
+            name: {"time_zone" if key == DEFAULT_ZONE else key: value for key, value in job.items()}
+            for name, job in self.config.jobs.items()
+        }
 
     @property
     def job(self):
