@@ -166,6 +166,7 @@ def test_grants_made_by_hand_survive_and_default_privileges_open_nothing(empty, 
 
 OBSTACLES = {
     "CREATE VIEW mine AS SELECT recurring._settle('app', now())": "because of view public.mine",
+    "CREATE FUNCTION mine() RETURNS bigint RETURN recurring.enqueue('END')": r"(?s)public.mine\(\).*recurring.enqueue",
     "CREATE TABLE mine (step recurring._step)": "column step of table public.mine depends on",
     "CREATE FUNCTION recurring.version(int) RETURNS int RETURN 1": r"function recurring.version\(integer\)",
     "CREATE TABLE recurring._refused_dumps ()": "because of table recurring._refused_dumps",
