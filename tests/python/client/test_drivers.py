@@ -157,3 +157,16 @@ def test_no_driver_is_imported_before_it_is_used():
     script = "import sys, pg_recurring.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"psycopg", "psycopg2", "asyncpg", "django", "sqlalchemy"}.isdisjoint(loaded)
+
+
+def test_psycopg_in_pipeline_mode(dsn):
+    with psycopg.connect(dsn) as conn, conn.pipeline():
+        client = Client(conn)
+        assert client.run(client.enqueue("SELECT 1")).sql == "SELECT 1"
+
+
+def test_psycopg_without_a_client_encoding(dsn):
+    with psycopg.connect(dsn, client_encoding="SQL_ASCII") as conn:
+        Client(conn).schedule("ü", "@daily", "SELECT 1")
+        [job] = Client(conn).jobs()
+        assert (job.name, job.paused, job.grace) == ("ü", False, timedelta(minutes=5))

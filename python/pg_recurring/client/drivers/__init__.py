@@ -23,6 +23,8 @@ class AsyncConnection(Protocol):
 
 
 Parameters = Sequence[str | None]
+# libpq's PQTRANS_INTRANS and PQTRANS_INERROR.
+_IN_A_BLOCK = (2, 3)
 
 
 class Driver:
@@ -58,8 +60,8 @@ class AsyncDriver(Protocol):
 
 
 def joins_transaction(conn: Any) -> bool:
-    """For a connection of psycopg 3 or psycopg2. In both, the status 0 means that no transaction is open."""
-    return bool(not conn.autocommit or conn.info.transaction_status != 0)
+    """For a connection of psycopg 3 or psycopg2."""
+    return not conn.autocommit or conn.info.transaction_status in _IN_A_BLOCK
 
 
 # Classes are known by their package and name, so that no driver is imported in order to tell them apart.
