@@ -110,7 +110,7 @@ def unschedule(
                 elif not if_exists:
                     raise
         for job in _followers_first(jobs):
-            client.unschedule(job.name, owner=job.owner, purge=purge or None)
+            client.unschedule(job.name, owner=job.owner, purge=purge)
     for job in jobs:
         _warn_of_source(job, "will bring it back")
     if as_json:

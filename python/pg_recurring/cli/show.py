@@ -124,6 +124,7 @@ def _job_fields(job: Job, upcoming: str) -> list[tuple[str, object]]:
             for name, value in options.items()
             if value is not None
         ),
+        ("followers", ", ".join(job.followers or ())),
         ("run_count", job.run_count),
         ("source", job.source),
         ("owner", job.owner),

@@ -59,6 +59,7 @@ class Job:
     keep_history: timedelta | None
     paused_until: datetime | None
     paused_by_run: int | None
+    followers: list[str] | None
 
 
 @dataclass(frozen=True, slots=True)
