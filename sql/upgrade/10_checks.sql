@@ -20,7 +20,7 @@ BEGIN
     IF owner <> current_user THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('only its owner, %s, can upgrade pg_recurring', to_json(owner)),
-            HINT = format('Connect as that role, or first run: SET ROLE %I', owner);
+            HINT = format('Give pg-recurring the option --role, or in SQL first run: SET ROLE %I', owner);
     ELSIF NOT current_setting('standard_conforming_strings')::boolean THEN
         RAISE feature_not_supported USING
             MESSAGE = 'the script of pg_recurring would be misread with standard_conforming_strings off',

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from pg_recurring.base.connection import connect
+from pg_recurring.base.connection import connect, resolve_dsn, with_role
 from pg_recurring.base.text import visible
-from pg_recurring.cli.options import dsn_option
+from pg_recurring.cli.options import dsn_option, role_option
 from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
 from pg_recurring.install.statements import BACKUP_NOTE, install_sql, uninstall_sql
@@ -23,9 +23,10 @@ Examples:
   pg-recurring install --print > migrations/0042_pg_recurring.sql"""
 )
 @dsn_option
+@role_option
 @print_option
 @click.option("--plain", is_flag=True, help="Send plain SQL even if the server has the extension's files.")
-def install(dsn: str | None, print_only: bool, plain: bool) -> None:
+def install(dsn: str | None, role: str | None, print_only: bool, plain: bool) -> None:
     """Install pg_recurring in a database.
 
     It uses CREATE EXTENSION where the server has this version's files, and otherwise sends the same SQL directly, as
@@ -34,7 +35,7 @@ def install(dsn: str | None, print_only: bool, plain: bool) -> None:
     if print_only:
         click.echo(install_sql(Scripts()).encode(), nl=False)
         return
-    with connect(dsn) as conn:
+    with connect(with_role(resolve_dsn(dsn), role)) as conn:
         changed = database.install(conn, Scripts(), plain=plain)
         _report("Installed" if changed else "Already installed:", database.require(conn))
         if changed:
@@ -49,14 +50,15 @@ Examples:
   pg-recurring upgrade --print > migrations/0057_pg_recurring.sql"""
 )
 @dsn_option
+@role_option
 @print_option
-def upgrade(dsn: str | None, print_only: bool) -> None:
+def upgrade(dsn: str | None, role: str | None, print_only: bool) -> None:
     """Bring a database's pg_recurring to this program's version.
 
     All steps run in one transaction, as the role that owns the installation. --print also connects, to find the
     version to start from.
     """
-    with connect(dsn) as conn:
+    with connect(with_role(resolve_dsn(dsn), role)) as conn:
         if print_only:
             statement = database.upgrade_statement(database.require(conn), Scripts())
             click.echo((statement or "-- pg_recurring is up to date.\n").encode(), nl=False)
@@ -72,9 +74,10 @@ Examples:
   pg-recurring uninstall --yes"""
 )
 @dsn_option
+@role_option
 @print_option
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-def uninstall(dsn: str | None, print_only: bool, yes: bool) -> None:
+def uninstall(dsn: str | None, role: str | None, print_only: bool, yes: bool) -> None:
     """Remove pg_recurring, with every role's jobs and history.
 
     It asks first, and refuses while views or other objects of yours depend on it.
@@ -82,7 +85,7 @@ def uninstall(dsn: str | None, print_only: bool, yes: bool) -> None:
     if print_only:
         click.echo(uninstall_sql(Scripts()).encode(), nl=False)
         return
-    with connect(dsn) as conn:
+    with connect(with_role(resolve_dsn(dsn), role)) as conn:
         found = database.find(conn)
         if found is None:
             click.echo("pg_recurring is not installed in this database.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
-from pg_recurring.base.connection import parse_dsn
+from pg_recurring.base.connection import effective_parameters, parse_dsn
 
 _FILE_PARAMETERS = {"passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl", "sslcrldir"}
 # libpq's variables that stand for no parameter of a connection string.
@@ -24,21 +24,25 @@ class LibpqSettings:
 
     def __init__(self, dsns: list[str]) -> None:
         self.left_out_a_secret = False
-        self.paths: list[str] = []
         names = {option.keyword.decode(): option.envvar.decode() for option in pq.Conninfo.parse(b"") if option.envvar}
         in_shell = self._portable({key: os.environ[name] for key, name in names.items() if os.environ.get(name)})
         given = [self._portable(parse_dsn(dsn)) for dsn in dsns]
         self.dsns = [make_conninfo("", **parameters) for parameters in given]
         self.variables = {names[key]: value for key, value in in_shell.items()}
         self.variables |= {name: os.environ[name] for name in _SESSION_VARIABLES if os.environ.get(name)}
-        self.variables |= {name: self._file(os.environ[name]) for name in _FILE_VARIABLES if os.environ.get(name)}
+        self.variables |= {name: os.path.abspath(os.environ[name]) for name in _FILE_VARIABLES if os.environ.get(name)}
 
-        services = [parameters["service"] for parameters in (in_shell, *given) if "service" in parameters]
-        own_file = Path.home() / ".pg_service.conf"
-        if services and "PGSERVICEFILE" not in self.variables and own_file.exists():
-            self.variables["PGSERVICEFILE"] = self._file(str(own_file))
-        for service in services:
-            self.paths += _paths_of_service(service)
+        own_services = Path.home() / ".pg_service.conf"
+        if any("service" in parameters for parameters in (in_shell, *given)) and own_services.exists():
+            self.variables.setdefault("PGSERVICEFILE", str(own_services))
+
+        effective = [effective_parameters(dsn) for dsn in self.dsns]
+        # libpq fills in ~/.pgpass by itself, and each account has its own.
+        no_files = ("", "system", str(Path.home() / ".pgpass"))
+        files = [found[key] for found in effective for key in _FILE_PARAMETERS if found.get(key, "") not in no_files]
+        files += [self.variables[name] for name in ("PGPASSFILE", *_FILE_VARIABLES) if name in self.variables]
+        sockets = [host for found in effective for host in found.get("host", "").split(",")]
+        self.paths = [*map(os.path.abspath, files), *sockets]
 
     def _portable(self, parameters: dict[str, str]) -> dict[str, str]:
         kept = {}
@@ -46,26 +50,7 @@ class LibpqSettings:
             if key.endswith(("password", "secret", "_key")):
                 self.left_out_a_secret = True
             elif key in _FILE_PARAMETERS and value not in ("", "system"):
-                kept[key] = self._file(value)
+                kept[key] = os.path.abspath(value)
             else:
                 kept[key] = value
-        self.paths += kept.get("host", "").split(",")
         return kept
-
-    def _file(self, name: str) -> str:
-        self.paths.append(os.path.abspath(name))
-        return self.paths[-1]
-
-
-def _paths_of_service(service: str) -> list[str]:
-    """libpq shows what a service's entry says only as the defaults that follow from PGSERVICE."""
-    before = os.environ.get("PGSERVICE")
-    os.environ["PGSERVICE"] = service
-    try:
-        found = {option.keyword.decode(): os.fsdecode(option.val or b"") for option in pq.Conninfo.get_defaults()}
-    finally:
-        if before is None:
-            del os.environ["PGSERVICE"]
-        else:
-            os.environ["PGSERVICE"] = before
-    return [*found["host"].split(","), *(found.get(key, "") for key in _FILE_PARAMETERS)]

@@ -31,6 +31,11 @@ def test_the_extension_is_used_where_the_server_has_it(empty):
     assert value(db.connect(), "SELECT extversion FROM pg_extension WHERE extname = 'pg_recurring'") == VERSION
 
 
+def test_a_member_installs_for_a_role_that_cannot_log_in(empty):
+    done = empty(owner="team").command("install", "--role=team", user="carol")
+    assert done.stdout == f"Installed pg_recurring {VERSION} (an extension, owned by team).\n"
+
+
 def test_both_forms_are_equal(empty, managed):
     extension, plain = empty().connect(), empty(managed).connect()
     managed.psql("CREATE ROLE bob")
