@@ -27,7 +27,7 @@ from pg_recurring.config.values import (
 # Arguments of recurring.schedule that a file gives in another way.
 _NOT_KEYS = {
     "name": "A job's name is its key under  jobs:",
-    "owner": "A file's jobs belong to the role that applies it. Connect as that role.",
+    "owner": "A file's jobs belong to the role that applies it. To apply it as another, give --role.",
 }
 
 _PYTHON_TARGET = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*(\.[^\W\d]\w*)*")
