@@ -44,8 +44,16 @@ CREATE FUNCTION recurring.fail(
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._time_for(current_user);
+    run CONSTANT recurring._runs := recurring._lock_attempt(run_id, token);
 BEGIN
-    PERFORM recurring._end_attempt(recurring._lock_attempt(run_id, token),
+    -- A handler's statement outlives the process that sent it, and must not go on beside the next attempt.
+    IF run.handler <> '' THEN
+        IF cardinality(recurring._end_backends(ARRAY[run], spare_idle => true)) > 0 THEN
+            RAISE lock_not_available USING MESSAGE = format('a backend still works for run %s', run_id),
+                HINT = 'It has been told to end. Call fail again in a moment.';
+        END IF;
+    END IF;
+    PERFORM recurring._end_attempt(run,
         CASE WHEN final THEN 'final' WHEN error_code IN ('40001', '40P01') THEN 'conflict' ELSE 'error' END,
         error, output, at,
         CASE WHEN retry_after IS NOT NULL THEN recurring._duration('retry_after', retry_after, true) END);
@@ -121,7 +129,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM recurring._time_for(current_user);
     UPDATE recurring._history h
-        SET output = recurring._tail(concat_ws(E'\n', rtrim(add_output.output, E'\n'), h.output))
+    SET output = recurring._tail(coalesce(rtrim(add_output.output, E'\n') || E'\n' || h.output, add_output.output,
+                                          h.output))
     WHERE h.run_id = add_output.run_id AND h.owner = current_user AND h.token = add_output.token;
 END $$;
 COMMENT ON FUNCTION recurring.add_output IS

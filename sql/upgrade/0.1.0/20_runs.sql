@@ -7,7 +7,8 @@ ALTER TABLE recurring._runs
         OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),
     ADD CONSTRAINT a_known_origin CHECK (
         origin = ANY ('{schedule,manual,backfill,enqueue,retry,after,on_failure,on_problem}'));
-UPDATE recurring._runs SET handler = coalesce(handler, ''), merged = queue <> 'default' WHERE lane IS NOT NULL;
+UPDATE recurring._runs SET handler = coalesce(handler, ''), merged = queue <> 'default'
+WHERE stage IN ('ready', 'running');
 ALTER TABLE recurring._leases ADD output text;
 ALTER TABLE recurring._cancel_requests ADD reason text, DROP CONSTRAINT _cancel_requests_pkey, REPLICA IDENTITY FULL;
 ALTER TABLE recurring._wakeups ADD ordinal bigint NOT NULL DEFAULT date_part('epoch', clock_timestamp()) * 1000;

@@ -5,10 +5,12 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import psycopg
 import pytest
 
+import tutorial
 from agents import Agent, enqueue, finished, sleeping_backend
 from support import rows, value, wait_for
 from tools.cluster import PROJECT
@@ -54,6 +56,28 @@ def test_links_lead_somewhere(page):
     assert page == "README.md" or f"({page})" in (PROJECT / "README.md").read_text()
 
 
+def test_the_tutorial(cluster, tmp_path):
+    tutorial.follow(cluster, Path(sys.executable).parent, tmp_path)
+
+
+def test_the_examples_about_runs(cluster, dbname, db):
+    run_in_psql(cluster, dbname, "\n".join(blocks("docs/runs.md", "sql")))
+    assert rows(db, "SELECT key, state, scheduled_for::date::text FROM recurring.runs") == [
+        ("remind-42", "cancelled", "2030-03-08")
+    ]
+    assert rows(db, "SELECT name, max_running, paused FROM recurring.queues") == [("heavy", 2, True)]
+
+
+def test_the_protocols_worker(cluster, dbname, db):
+    (program,) = blocks("docs/protocol.md", "python")
+    run_id = enqueue(db, handler="greet", args="Ada")
+    with subprocess.Popen([sys.executable, "-c", program], env=cluster.environment(dbname, "app")) as worker:
+        try:
+            assert finished(db, run_id).output == "Hello, Ada"
+        finally:
+            worker.kill()
+
+
 def test_the_references_examples(cluster, dbname, db):
     run_in_psql(cluster, dbname, "\n".join(blocks("docs/sql.md", "sql")))
     assert value(db, "SELECT count(*) FROM recurring.jobs") == 7
@@ -63,7 +87,7 @@ def test_the_references_examples(cluster, dbname, db):
 
 
 def test_the_reference_names_every_function_argument_and_column(db):
-    reference = ["sql", "sql-jobs", "runs", "pipelines", "protocol", "monitoring", "roles"]
+    reference = ["sql", "sql-jobs", "runs", "pipelines", "protocol", "monitoring", "roles", "production", "testing"]
     pages = [page.read_text() for page in PROJECT.glob("docs/*.md") if page.stem in reference]
     words = set(re.findall(r"\w+", " ".join(pages)))
     names = rows(

@@ -14,11 +14,12 @@ from support import rows, value, wait_for
 from tools.cluster import Cluster
 
 SEED = int(os.environ.get("SOAK_SEED", "1"))
-DECK = ["kill"] * 2 + ["freeze"] * 2 + ["terminate"] * 5 + ["restart"]
+DECK = ["kill"] * 2 + ["freeze"] * 2 + ["terminate"] * 4 + ["restart", "open_transaction", "maintenance"]
 OPTIONS = (f"--lease={workload.LEASE}s", "--poll=200ms", "--concurrency=8", "--log-level=warning")
 OPERATIONS = (
     "SELECT recurring.run_now(%(job)s)",
     "SELECT recurring.pause(%(job)s)",
+    "SELECT recurring.pause(%(job)s, until => now() + '300 ms')",
     "UPDATE recurring.jobs SET priority = priority + 1 WHERE name = %(job)s",
     "SELECT recurring.cancel(min(run_id)) FROM recurring.runs WHERE job = %(job)s AND finished_at IS NULL",
 )
@@ -45,6 +46,7 @@ class Chaos(Agents):
         self._deck = []
         self._thaw_at = {}
         self._team = []
+        self._left_open = []
 
     def __enter__(self):
         print(f"SOAK_SEED={SEED}")
@@ -63,6 +65,7 @@ class Chaos(Agents):
     def strike(self, count):
         for _ in range(count):
             self._pass(self._random.uniform(0.1, 0.6))
+            self._close_transactions()
             self._deck = self._deck or self._random.sample(DECK, len(DECK))
             fault, choice = self._deck.pop(), self._random.random()
             with self.connect() as conn:
@@ -82,6 +85,7 @@ class Chaos(Agents):
     def settle(self):
         """Let the last fault's leases run out and the agents finish, then check the records."""
         self._pass(1.5 * workload.LEASE)
+        self._close_transactions()
         self._pass(max(self._thaw_at.values(), default=0) - time.monotonic())
         with self.connect() as conn:
             self._resume(conn)
@@ -148,3 +152,26 @@ class Chaos(Agents):
     def _restart(self, conn, choice):
         self.cluster.stop("immediate")
         self.cluster.start()
+
+    def _open_transaction(self, conn, choice):
+        """It cancels the running handlers and changes a job, and stays open until the next fault."""
+        left_open = self.connect()
+        self._left_open.append((left_open, "COMMIT" if choice < 0.5 else "ROLLBACK"))
+        left_open.execute("BEGIN")
+        left_open.execute(self._random.choice(OPERATIONS), {"job": self._random.choice(list(workload.JOBS))})
+        left_open.execute(
+            "SELECT recurring.cancel(run_id) FROM recurring.runs WHERE state = 'running' AND job LIKE '%-once'"
+        )
+        self._pass(choice * workload.LEASE)
+
+    def _close_transactions(self):
+        while self._left_open:
+            left_open, ending = self._left_open.pop()
+            with left_open:
+                left_open.execute(ending)
+
+    def _maintenance(self, conn, choice):
+        """Either takes each of our tables' exclusive locks in turn, and moves rows or index entries."""
+        tables = rows(conn, "SELECT format('recurring.%I', tablename) FROM pg_tables WHERE schemaname = 'recurring'")
+        for (table,) in tables:
+            conn.execute(f"VACUUM FULL {table}" if choice < 0.5 else f"REINDEX TABLE {table}")

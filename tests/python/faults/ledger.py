@@ -72,8 +72,27 @@ def check_apart(spans):
     assert overlaps == []
 
 
+def check_at_most(limit, spans):
+    """No more than that many spans, of any job, overlap."""
+    under_way = 0
+    for _, step in sorted(event for _, start, end, _ in spans for event in ((start, 1), (end, -1))):
+        under_way += step
+        assert under_way <= limit
+
+
 def recorded_spans(conn, jobs):
     query = """
         SELECT r.job, a.started_at, a.finished_at, run_id || '/' || a.attempt
         FROM recurring.attempts a JOIN recurring.runs r USING (run_id) WHERE r.job = ANY (%s)"""
     return rows(conn, query, list(jobs))
+
+
+def check_join(conn, leaders, join):
+    """The join has a run for each instant for which all leaders have succeeded, and no more than any has successes."""
+    query = "SELECT scheduled_for FROM recurring.runs WHERE job = %s AND %s IN (state, origin)"
+    successes = [Counter(rows(conn, query, leader, "succeeded")) for leader in leaders]
+    joined = Counter(rows(conn, query, join, "after"))
+    backfilled = set(rows(conn, query, join, "backfill"))
+    complete = set.intersection(*map(set, successes))
+    assert complete - backfilled <= joined.keys() <= complete, f"{join} after {leaders}"
+    assert [at for at in joined if joined[at] > 1 + sum(each[at] - 1 for each in successes)] == [], f"{join} ran twice"

@@ -19,21 +19,32 @@ from hypothesis.stateful import (
 from faults import ledger
 from faults.sessions import EFFECT, START, minute, stale_token
 
-STEPS = {"* * * * *": 1, "*/2 * * * *": 2, "*/5 * * * *": 5}
+RRULE = "DTSTART:20270301T000000Z\nRRULE:FREQ=MINUTELY;INTERVAL=3"
+STEPS = {"* * * * *": 1, "*/2 * * * *": 2, "*/5 * * * *": 5, RRULE: 3}
 LIMIT = 3
 
 SETTINGS = {
     "missed": st.sampled_from(["latest", "all", "skip"]),
     "grace": st.sampled_from(["20 seconds", "5 minutes"]),
-    "overlap": st.sampled_from(["wait", "skip", "allow"]),
+    "overlap": st.sampled_from(["wait", "skip", "allow", "replace"]),
     "max_attempts": st.sampled_from([1, 3]),
     "retry_delay": st.sampled_from(["0 seconds", "70 seconds"]),
-    "rerun_lost": st.booleans(),
+    "rerun_lost": st.sampled_from([None, True, False]),
+    "queue": st.sampled_from(["default", "narrow"]),
+    "start_within": st.sampled_from([None, None, "200 seconds"]),
+    "pause_on_failure": st.sampled_from([False, False, True]),
+    "keep_history": st.sampled_from([None, "1 day"]),
     "jitter": st.sampled_from([None, "50 seconds", "3 minutes"]),
     "sql": st.sampled_from([EFFECT, f"{EFFECT} -- changed"]),
     "schedule": st.sampled_from(list(STEPS)),
 }
-DEFINITIONS = st.fixed_dictionaries(SETTINGS)
+
+
+def is_allowed(definition):
+    return (definition["overlap"], definition["missed"]) != ("replace", "all")
+
+
+DEFINITIONS = st.fixed_dictionaries(SETTINGS).filter(is_allowed)
 # What each name is for. "filed" and "filed too" come from apply.
 OWN = {"leader": {}, "limited": {"max_runs": LIMIT}, "weekdays": {"except_calendar": "closed"}}
 OWN_NAMES = st.sampled_from(list(OWN))
@@ -47,7 +58,10 @@ ENQUEUED = """
     SELECT job, scheduled_for FROM recurring.runs WHERE run_id > %s AND origin = 'schedule' ORDER BY 2, job_id"""
 SEEN = """
     SELECT reason FROM recurring.skips UNION SELECT origin FROM recurring.runs UNION SELECT state FROM recurring.runs
-    UNION SELECT outcome FROM recurring.attempts UNION SELECT action FROM recurring.changes"""
+    UNION SELECT outcome FROM recurring.attempts UNION SELECT action FROM recurring.changes
+    UNION SELECT 'replaced' FROM recurring.runs WHERE error LIKE 'replaced by%'
+    UNION SELECT 'joined' FROM recurring.runs WHERE job = 'join' AND origin = 'after'
+    UNION SELECT 'paused by a failure' FROM recurring.changes WHERE new_value ? 'failed_run'"""
 
 
 class Timeline:
@@ -76,12 +90,15 @@ class Scheduler(RuleBasedStateMachine):
         self.scene, self.db, self.seen = scene, session, seen
         self.jobs, self.timelines, self.attempts = {}, {}, []
         self.all_paused = False
+        self.narrow = (None, False)
         self.db.set_calendar("closed", "{}")
 
     @initialize(leader=DEFINITIONS, other=DEFINITIONS, name=OWN_NAMES, file=FILES)
     def start(self, leader, other, name, file):
         self.db.schedule("leader", **leader)
         self.db.schedule("follower", sql=EFFECT, after="leader", max_attempts=2)
+        self.db.schedule("second", sql=EFFECT, after="leader", queue="narrow", start_within="5 minutes")
+        self.db.schedule("join", sql=EFFECT, after_all="{follower,second}")
         self.db.schedule(name, **other, **OWN[name])
         self.db.apply("file", file)
         self.occurrences_add_up()
@@ -98,12 +115,31 @@ class Scheduler(RuleBasedStateMachine):
 
     @rule(number=PICKS, column=st.sampled_from(list(SETTINGS)), definition=DEFINITIONS)
     def update(self, number, column, definition):
-        query = f"UPDATE recurring.jobs SET {column} = %s WHERE name = %s AND after IS NULL"
-        self.db.rows(query, definition[column], self.pick(number))
+        job = self.jobs[self.pick(number)]
+        if job.schedule and is_allowed(job._asdict() | {column: definition[column]}):
+            self.db.rows(f"UPDATE recurring.jobs SET {column} = %s WHERE name = %s", definition[column], job.name)
 
     @rule(name=st.sampled_from(["limited", "weekdays"]))
     def unschedule(self, name):
         assert self.db.unschedule(name) == (name in self.jobs)
+
+    @rule(name=st.sampled_from(["limited", "weekdays"]))
+    def purge(self, name):
+        runs = self.db.rows("SELECT run_id, state FROM recurring.runs WHERE job = %s", name)
+        if name in self.jobs and all(run.state != "running" for run in runs):
+            assert self.db.unschedule(name, purge=True)
+            assert self.db.rows("SELECT FROM recurring.runs WHERE job = %s", name) == []
+            self.db.rows("DELETE FROM effects WHERE run_id = ANY (%s)", [run.run_id for run in runs])
+            del self.jobs[name]
+
+    @rule(max_running=st.sampled_from([None, 1, 1, 2]), paused=st.sampled_from([False, False, True]))
+    def set_queue(self, max_running, paused):
+        self.db.set_queue("narrow", max_running, paused)
+        self.narrow = (max_running, paused)
+
+    @rule(number=PICKS)
+    def pause_for_a_while(self, number):
+        self.db.pause(self.pick(number), until=self.scene.now + timedelta(seconds=100))
 
     @rule(file=FILES)
     def apply(self, file):
@@ -137,9 +173,14 @@ class Scheduler(RuleBasedStateMachine):
         assert len(added) == added.total() == count
         assert not added.keys() & before.keys()
 
-    @rule(delay=st.sampled_from([0, 45]))
-    def enqueue(self, delay):
-        self.db.enqueue(EFFECT, run_at=self.scene.now + timedelta(seconds=delay), max_attempts=2)
+    @rule(delay=st.sampled_from([0, 45]), queue=SETTINGS["queue"], keyed=st.sampled_from([None, "keep", "replace"]))
+    def enqueue(self, delay, queue, keyed):
+        holder = self.db.find_run("key") if keyed else None
+        options = {"key": "key", "on_conflict": keyed} if keyed else {}
+        run_at = self.scene.now + timedelta(seconds=delay)
+        run_id = self.db.enqueue(EFFECT, run_at=run_at, max_attempts=2, queue=queue, **options)
+        assert holder in (None, run_id)
+        assert self.db.state(run_id) != "cancelled"
 
     @rule(number=PICKS)
     def cancel(self, number):
@@ -181,13 +222,20 @@ class Scheduler(RuleBasedStateMachine):
     def claim(self, count):
         claimed = self.db.claim("worker", count, lease="100 seconds")
         assert not (claimed and self.all_paused)
-        runs = self.db.rows("SELECT run_id, job, origin FROM recurring.runs WHERE state = 'running'")
+        self.occurrences_add_up()  # A claim can fail a late run, and so pause its job.
+        runs = self.db.rows("SELECT run_id, job, origin, queue FROM recurring.runs WHERE state = 'running'")
+        if any(attempt.queue == "narrow" for attempt in claimed):
+            max_running, paused = self.narrow
+            assert not paused
+            assert max_running is None or sum(run.queue == "narrow" for run in runs) <= max_running
         running, origins = Counter(run.job for run in runs), {run.run_id: run.origin for run in runs}
         for attempt in (attempt for attempt in claimed if attempt.job):
             job, origin = self.jobs[attempt.job], origins[attempt.run_id]
             assert (attempt.job_id, attempt.sql) == (job.job_id, job.sql)
             assert job.overlap == "allow" or running[job.name] == 1
             assert not job.paused or origin == "manual"
+            if job.start_within and origin == "schedule":
+                assert self.scene.now <= attempt.scheduled_for + job.start_within
             if (job.missed, origin, attempt.attempt) == ("skip", "schedule", 1):
                 assert self.scene.now <= attempt.scheduled_for + job.grace + (job.jitter or timedelta())
         self.attempts += claimed
@@ -207,6 +255,14 @@ class Scheduler(RuleBasedStateMachine):
         with nullcontext() if held else stale_token():
             self.end(how, attempt.run_id, attempt.token)
         self.seen["ended" if held else "stale token"] += 1
+
+    @precondition(lambda self: self.attempts)
+    @rule(seconds=st.sampled_from([0, 150]), how=st.sampled_from(["execute", "fail"]))
+    def end_every_attempt(self, seconds, how):
+        self.wait(seconds)
+        self.tick()
+        while self.attempts:
+            self.end_attempt(0, how)
 
     def end(self, how, *key):
         if how == "execute":
@@ -258,7 +314,10 @@ class Scheduler(RuleBasedStateMachine):
         if sys.exc_info()[0]:
             return
         self.db.resume_all()
-        self.db.rows("UPDATE recurring.jobs SET paused = false WHERE paused")
+        self.db.set_queue("narrow", 1, False)
+        self.db.rows(
+            "UPDATE recurring.jobs SET paused = false, pause_on_failure = false WHERE paused OR pause_on_failure"
+        )
         for _ in range(2):
             self.wait(200)
             self.db.work_off()
@@ -269,6 +328,7 @@ class Scheduler(RuleBasedStateMachine):
         ledger.check_effects(self.db.conn)
         ledger.check_attempts(self.db.conn)
         ledger.check_followers(self.db.conn, "leader", "follower")
+        ledger.check_join(self.db.conn, ["follower", "second"], "join")
         counts = """
             SELECT j.name FROM recurring.jobs j
             WHERE j.run_count > j.max_runs OR j.run_count <> (
@@ -282,5 +342,5 @@ def test_any_sequence_of_calls_keeps_the_ledger(scene, one):
     # Shrinking a failure would take many minutes.
     options = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate], report_multiple_bugs=False)
     run_state_machine_as_test(lambda: Scheduler(scene, one, seen), settings=options)
-    expected = "pending ended missed overlap paused removed backfill retry after lost cancelled failed"
-    assert {*expected.split(), "stale token"} <= (+seen).keys()
+    expected = "pending ended missed overlap paused removed backfill retry after lost cancelled failed late"
+    assert {*expected.split(), "stale token", "replaced", "paused by a failure", "joined", "purged"} <= (+seen).keys()

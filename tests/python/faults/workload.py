@@ -17,6 +17,7 @@ from support import rows, value, wait_for
 
 LEASE = 1.5
 LONG = 10  # seconds, so that lost work would go on well past its lease; cut short once all is calm
+RRULE = "FREQ=SECONDLY"
 SECOND = timedelta(seconds=1)
 SERVER = {"fsync": "off", "log_min_error_statement": "panic", "log_error_verbosity": "terse"}
 
@@ -24,6 +25,8 @@ SETUP = """
 CREATE TABLE effects (run_id bigint);
 CREATE TABLE calm ();
 CREATE SEQUENCE luck;
+CREATE SEQUENCE fate;
+SELECT recurring.set_queue('narrow', 2);
 CREATE FUNCTION toil(job text, seconds float) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     until timestamptz := clock_timestamp() + make_interval(secs => seconds);
@@ -73,10 +76,15 @@ JOBS = dict(
     [
         *policies(),
         transactional("long-sql", LONG),
-        statements("long-statements", LONG),
-        handler("long-handler", LONG),
-        statements("statements-once", 0.6, rerun_lost=False),
-        handler("handler-once", 0.6, rerun_lost=False),
+        statements("long-statements", LONG, rerun_lost=True),
+        handler("long-handler", LONG, max_attempts=2, retry_delay="0.2s"),
+        statements("statements-once", 0.6),
+        handler("handler-once", 0.6),
+        *(transactional(f"narrow-{number}", 0.5, queue="narrow") for number in range(3)),
+        handler("replaced", 1.4, overlap="replace"),
+        transactional("windowed", 1.2, missed="all", start_within="2s"),
+        transactional("pausing", 0, "SELECT 1 / (nextval('fate') % 4)", pause_on_failure=True, keep_history="1 day"),
+        transactional("rrule", 0, schedule=RRULE),
         transactional("jittered", 0, jitter="2s", missed="all"),
         transactional("limited", 0.1, max_runs=5),
         transactional("too-slow", 60, timeout="0.3s"),
@@ -87,9 +95,12 @@ JOBS = dict(
         transactional("extract", 0.1, missed="all"),
         handler("transform", 0.2, schedule=None, after="extract"),
         transactional("report", 0.1, schedule=None, after="transform"),
+        transactional("audit", 0, schedule=None, after="extract"),
+        transactional("publish", 0, schedule=None, after_all=["report", "audit"]),
         transactional("fan-out", 0, f"SELECT recurring.enqueue('{EFFECT}')"),
     ]
 )
+NARROW = {name for name, job in JOBS.items() if job.get("queue") == "narrow"}
 EXCLUSIVE = {name for name, job in JOBS.items() if job.get("overlap") != "allow"}
 
 # What must have happened for the ledger to mean something: a query, and what it must give.
@@ -99,9 +110,11 @@ DAMAGE = {
        WHERE a.error LIKE 'the lease % ran out'""": {"sql", "statements", "handler"},
 }
 PROGRESS = {
-    "SELECT job FROM recurring.runs WHERE state = 'succeeded'": JOBS.keys() - {"too-slow"},
+    "SELECT job FROM recurring.runs WHERE state = 'succeeded'": JOBS.keys() - {"too-slow", "replaced"},
     "SELECT outcome FROM recurring.attempts": {"failed", "timed_out", "lost"},
-    "SELECT reason FROM recurring.skips": {"missed", "overlap"},
+    "SELECT reason FROM recurring.skips": {"missed", "overlap", "late"},
+    "SELECT job FROM recurring.runs WHERE error LIKE 'replaced by run %'": {"replaced"},
+    "SELECT job FROM recurring.changes WHERE new_value ? 'failed_run'": {"pausing"},
     "SELECT name FROM recurring.jobs WHERE state = 'finished'": {"limited"},
 }
 
@@ -120,9 +133,13 @@ def drain(conn, folder):
     """Wait until every job has gone on by itself, then end the schedules and wait for the last run."""
     (folder / "calm").touch()
     calm_since = value(conn, "INSERT INTO calm DEFAULT VALUES RETURNING now()")
+    wait_until_empty(lambda: lacking(conn, PROGRESS))
+    conn.execute("UPDATE recurring.jobs SET pause_on_failure = false, paused = false WHERE name = 'pausing'")
+    # A failure may have paused it once more just before.
+    conn.execute("SELECT recurring.resume('pausing')")
     behind = "SELECT name FROM recurring.jobs WHERE next_run_at <= %s"
-    wait_until_empty(lambda: lacking(conn, PROGRESS) or rows(conn, behind, calm_since))
-    conn.execute("UPDATE recurring.jobs SET end_at = now() WHERE schedule = '1 second'")
+    wait_until_empty(lambda: rows(conn, behind, calm_since))
+    conn.execute("UPDATE recurring.jobs SET end_at = now() WHERE schedule <> '@manual'")
     unfinished = "SELECT run_id, job, state, waiting_for FROM recurring.runs WHERE finished_at IS NULL"
     wait_until_empty(lambda: rows(conn, unfinished))
 
@@ -136,7 +153,7 @@ def wait_until_empty(observe):
 
 def check_records(conn):
     """The ledger, by the public views and the table of effects."""
-    query = "SELECT job_id, start_at, end_at, max_runs, run_count FROM recurring.jobs WHERE schedule = '1 second'"
+    query = "SELECT job_id, start_at, end_at, max_runs, run_count FROM recurring.jobs WHERE schedule <> '@manual'"
     for job_id, start, end, max_runs, run_count in rows(conn, query):
         # A tick may have come between end_at and the update that set it.
         last = ledger.accounted(conn, job_id)[-1][1]
@@ -150,6 +167,13 @@ def check_records(conn):
     ledger.check_apart(ledger.recorded_spans(conn, EXCLUSIVE))
     ledger.check_followers(conn, "extract", "transform")
     ledger.check_followers(conn, "transform", "report")
+    ledger.check_join(conn, ["report", "audit"], "publish")
+    ledger.check_at_most(2, ledger.recorded_spans(conn, NARROW))
+    too_late = """
+        SELECT run_id FROM recurring.attempts a JOIN recurring.runs r USING (run_id)
+        WHERE r.job = 'windowed' AND r.origin = 'schedule' AND a.outcome <> 'succeeded'
+          AND a.started_at > r.scheduled_for + '2 seconds'"""
+    assert rows(conn, too_late) == []
 
     runs = rows(conn, "SELECT job, state, origin FROM recurring.runs")
     states, origins = Counter(run[:2] for run in runs), Counter(run[2] for run in runs)
@@ -157,7 +181,7 @@ def check_records(conn):
     assert origins["enqueue"] == states["fan-out", "succeeded"]
     blamed = """
         SELECT r.job, a.error FROM recurring.attempts a JOIN recurring.runs r USING (run_id)
-        WHERE a.outcome = 'failed' AND r.job IS DISTINCT FROM 'unlucky'"""
+        WHERE a.outcome = 'failed' AND coalesce(r.job, '') NOT IN ('unlucky', 'pausing')"""
     assert rows(conn, blamed) == [], "a fault was taken for the job's own failure"
 
 
@@ -174,6 +198,7 @@ def check_executions(conn, *logs):
     """The ledger, by what really ran."""
     spans = real_spans(*logs)
     ledger.check_apart(span for span in spans if span[0] in EXCLUSIVE)
+    ledger.check_at_most(2, [span for span in spans if span[0] in NARROW])
     query = """
         SELECT run_id || '/' || a.attempt, a.outcome
         FROM recurring.attempts a JOIN recurring.runs r USING (run_id) WHERE r.job IS NOT NULL"""
