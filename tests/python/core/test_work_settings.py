@@ -85,11 +85,11 @@ def test_many_statements_cost_in_proportion(db):
     backend = psutil.Process(db.info.backend_pid)
 
     def cost_of_each(statements):
-        run = enqueue(db, "SET a.b=1;" * statements)
+        run = enqueue(db, "SELECT 1;" * statements, transactional=True)
         before = sum(backend.cpu_times()[:2])
         db.execute("CALL recurring.work()")
         used = sum(backend.cpu_times()[:2]) - before
-        assert run_row(db, run).output.endswith("0 rows\n0 rows")
+        assert run_row(db, run).output.endswith("1 row\n1 row")
         return used / statements
 
-    assert cost_of_each(40_000) < 1.7 * cost_of_each(4000)
+    assert cost_of_each(90_000) < 1.8 * cost_of_each(5000)
