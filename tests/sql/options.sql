@@ -64,6 +64,25 @@ SELECT recurring.set_calendar('bank', '{}'), recurring.schedule('a', '@manual', 
        recurring.schedule('b', '@manual', 'SELECT 1') \gset
 SELECT t.edit(e, way) FROM t.edits e, unnest('{schedule, apply, UPDATE}'::text[]) way;
 
+CREATE FUNCTION t.reruns() RETURNS boolean LANGUAGE sql RETURN (SELECT rerun_lost FROM recurring.jobs WHERE name = 'r');
+CREATE FUNCTION t.reruns(arguments text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($q$SELECT recurring.schedule('r', '@manual', %s)$q$, arguments);
+    RETURN t.reruns();
+END $$;
+SELECT is(t.reruns(arguments), expected, 'rerun_lost for ' || arguments) FROM (VALUES
+    ($$'SELECT 1'$$, true), ($$'VACUUM'$$, false), ($$'VACUUM', max_attempts => 2$$, true), ($$handler => 'h'$$, false),
+    ($$handler => 'h', transactional => true$$, true), ($$'SELECT 1', rerun_lost => false$$, false),
+    ($$handler => 'h', rerun_lost => true$$, true), ($$handler => 'h'$$, false)) v(arguments, expected);
+UPDATE recurring.jobs SET max_attempts = 3 WHERE name = 'r';
+SELECT is(t.reruns(), true, 'an edit derives it again');
+UPDATE recurring.jobs SET max_attempts = 1, rerun_lost = true WHERE name = 'r';
+SELECT is(t.reruns(), true, 'unless it sets it, even to the value that was in force');
+UPDATE recurring.jobs SET rerun_lost = NULL WHERE name = 'r';
+SELECT is((t.reruns(), t.reruns($$handler => 'h', rerun_lost => false$$))::text, '(f,f)', 'NULL has it derived');
+UPDATE recurring.jobs SET max_attempts = 3 WHERE name = 'r';
+SELECT is(t.reruns(), false, 'a value that was given outlasts edits');
+
 CALL t.afresh();
 SELECT count(*) FROM recurring.apply('s', '{
     "none": {"schedule": "0 3 * * *", "sql": "SELECT 1", "default_time_zone": "Asia/Tokyo"},

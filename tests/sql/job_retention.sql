@@ -1,0 +1,81 @@
+-- A job's own keep_history, pruning some jobs only, and purging.
+\ir steps.psql
+
+CREATE FUNCTION t.kept(of_job text) RETURNS text LANGUAGE sql RETURN (
+    SELECT coalesce(string_agg(t.short(scheduled_for), ', ' ORDER BY run_id), '') FROM recurring.runs WHERE job = of_job);
+CREATE FUNCTION t.ticks() RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(t.short(ticked_at), ', ' ORDER BY tick_id) FROM recurring.ticks);
+CREATE FUNCTION t.hours(first integer, last integer, failing text DEFAULT '') RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    FOR hour IN first .. last LOOP
+        PERFORM set_config('recurring.now', (t.at('00:00') + make_interval(hours => hour))::text, false), t.drain(failing);
+    END LOOP;
+END $$;
+
+SELECT recurring.schedule('short', '0 * * * *', 'SELECT 1', missed => 'all'),
+       recurring.schedule('twin', '0 * * * *', 'SELECT 1'), recurring.schedule('usual', '0 3,9 * * *', 'SELECT 1'),
+       t.hours(1, 4, 'short 02:00'), recurring.pause('twin'), t.hours(5, 5), recurring.resume('twin'), t.hours(6, 9) \gset
+UPDATE recurring.jobs SET keep_history = '90 minutes' WHERE name IN ('short', 'twin');
+SELECT t.tick('09:10') \gset
+SELECT is((t.kept('short'), t.kept('twin'), t.skips())::text, ('02:00, 08:00, 09:00', '08:00, 09:00', '')::text,
+          'a job''s runs and skips go sooner, but not an unresolved failure');
+SELECT is(t.kept('usual'), '03:00, 09:00', 'other jobs keep theirs');
+SELECT is(t.ticks(), '02:00, 03:00, 08:00, 09:00', 'the ticks that made nothing else go too');
+SELECT is(t.refusal($$SELECT recurring.backfill('short', t.at('07:00'), t.at('09:00'))$$), '22023 since', 'backfill knows what is gone');
+SELECT is(recurring.backfill('usual', t.at('00:00'), t.at('09:00')), 0, 'for each job');
+UPDATE recurring.jobs SET keep_history = '0' WHERE name = 'twin';
+SELECT is((recurring.prune(), t.kept('twin'))::text, (1, '09:00')::text, 'prune follows it too, and the last run stays');
+
+CALL t.afresh();
+SELECT recurring.configure('keep_history', '2 hours'),
+       recurring.schedule('long', '0 1-3 * * *', 'SELECT 1', keep_history => '1 day'),
+       recurring.schedule('gone', '0 1-3 * * *', 'SELECT 1', keep_history => '1 day'),
+       recurring.schedule('usual', '0 1-3 * * *', 'SELECT 1'), recurring.pause('long'), t.hours(1, 1), recurring.resume('long'),
+       t.hours(2, 3), recurring.unschedule('gone'), t.tick('09:00') \gset
+SELECT is((t.kept('long'), t.skips(), t.kept('usual'))::text, ('02:00, 03:00', '01:00..01:00 paused', '03:00')::text, 'or they stay longer');
+SELECT is(t.kept('gone'), '01:00, 02:00, 03:00', 'also after the job is removed');
+SELECT is(recurring.prune('0'), 0::bigint, 'and against a prune of everything');
+SELECT recurring.pause_all(), t.tick('2027-01-05 09:01'), t.tick('2027-01-05 09:01') \gset
+SELECT is((t.kept('long'), t.kept('gone'), t.skips())::text, ('03:00', '', '')::text, 'until their time is up');
+SELECT is((SELECT string_agg(job, ' ' ORDER BY job) FROM recurring._prune_marks), 'long usual', 'nothing is left of the removed job');
+
+CALL t.afresh();
+SELECT recurring.schedule('x', '0 * * * *', 'SELECT 1', keep_history => '1 year'), recurring.schedule('y', '0 * * * *', 'SELECT 1'),
+       recurring.schedule('z', '0 * * * *', 'SELECT 1'), recurring.enqueue('SELECT 1', key => 'k') AS keyed, t.hours(1, 3) \gset
+SELECT is(recurring.prune(keep_rows => 4, jobs => '{x, y, none, x}'), 2::bigint, 'prune can count some jobs only');
+SELECT is((t.kept('x'), t.kept('y'), t.kept('z'))::text, ('02:00, 03:00', '02:00, 03:00', '01:00, 02:00, 03:00')::text, 'and leaves the others alone');
+SELECT is(recurring.prune('0', jobs => '{}'), 0::bigint, 'an empty list prunes nothing');
+SELECT recurring.prune(keep_rows => 0) \gset
+SELECT is((recurring.enqueue('SELECT 1', key => 'k'), t.drain())::text, (:keyed, '')::text, 'keep_rows frees no key');
+SELECT recurring.prune('1 hour') \gset
+SELECT isnt(recurring.enqueue('SELECT 1', key => 'k'), :keyed::bigint, 'age does');
+
+CALL t.afresh();
+-- The tables in which a text can be found.
+CREATE FUNCTION t.traces(secret text) RETURNS text LANGUAGE sql RETURN (
+    SELECT coalesce(string_agg(relname, ' ' ORDER BY relname), '') FROM pg_class
+    WHERE relnamespace = 'recurring'::regnamespace AND relkind = 'r'
+      AND strpos(query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), false, false, '')::text, secret) > 0);
+SELECT recurring.schedule('alarm', '@manual', 'SELECT 1'), recurring.schedule('other', '0 1 * * *', 'SELECT 1', on_failure => 'alarm'),
+       recurring.schedule('user-7', '0 * * * *', handler => 'h', args => '"old secret"', on_failure => 'alarm'),
+       t.hours(1, 1, '%r% 01:00'), recurring.unschedule('user-7'),
+       recurring.schedule('user-7', '0 * * * *', handler => 'h', args => '"new secret"', max_attempts => 2),
+       recurring.run_now('user-7', '"a secret"'), t.hours(3, 3), t.tick('04:00'), recurring.run_now('user-7'), t.claim() \gset
+SELECT ok(recurring.unschedule('user-7', purge => true), 'purge removes a job');
+SELECT results_eq($$SELECT action, old_value, new_value FROM recurring.changes WHERE job = 'user-7'$$,
+                  $$VALUES ('purged', NULL::jsonb, NULL::jsonb)$$, 'and records only that');
+SELECT is((SELECT count(*) FROM recurring.heartbeat('tester', ARRAY(SELECT t.token(t.running())))), 1::bigint, 'a running attempt is told to stop');
+SELECT recurring.fail(id, t.token(id), 'a secret error', 'secret output') FROM t.running() id \gset
+SELECT t.tick('04:00') \gset
+SELECT is((t.traces('secret'), t.traces('user-7'))::text, ('', '_changes')::text, 'once it has, nothing is left');
+SELECT is((SELECT string_agg(concat(job, args ->> 'job'), ' ' ORDER BY job) FROM recurring.runs), 'alarmother other', 'other jobs keep their runs');
+SELECT ok(recurring.unschedule('other') AND recurring.unschedule('other', purge => true) AND NOT recurring.unschedule('other', purge => true),
+          'a job that was removed earlier can be purged too');
+SELECT recurring.configure('on_problem', 'alarm') \gset
+SELECT is(t.refusal($$SELECT recurring.unschedule('alarm', purge => true)$$), '2BP01 name', 'a job that on_problem names stays');
+SELECT is(t.refusal($$SELECT recurring.configure('on_problem', 'none')$$), '42704 on_problem', 'which must name one');
+SELECT recurring.configure('on_problem', NULL) \gset
+SELECT ok(recurring.unschedule(job_id, purge => true), 'purge takes an id') FROM recurring.jobs;
+
+SELECT * FROM finish();
+ROLLBACK;

@@ -1,0 +1,103 @@
+-- after_all, on a diamond: a, then b and c, then d.
+\ir steps.psql
+
+CREATE FUNCTION t.joins() RETURNS text LANGUAGE sql RETURN (
+    SELECT coalesce(string_agg(concat_ws(' ', job, t.short(scheduled_for), state, succeeded, missing), ', ' ORDER BY scheduled_for), '')
+    FROM recurring.joins);
+CREATE FUNCTION t.stuck() RETURNS text LANGUAGE sql RETURN (
+    SELECT coalesce(string_agg(concat_ws(' ', job, t.short(scheduled_for), missing), ', '), '') FROM recurring._stuck_joins(current_user));
+CREATE FUNCTION t.step() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    got text;
+BEGIN
+    PERFORM recurring.tick();
+    got := t.claim(1);
+    CALL t.complete();
+    PERFORM recurring.tick();
+    RETURN got;
+END $$;
+CREATE FUNCTION t.failed() RETURNS bigint LANGUAGE sql RETURN (SELECT max(run_id) FROM recurring.runs WHERE state = 'failed');
+
+SELECT recurring.schedule('a', '0 * * * *', 'SELECT 1'), recurring.schedule('b', after => 'a', sql => 'SELECT 1', priority => 1),
+       recurring.schedule('c', after => 'a', sql => 'SELECT 1'), recurring.schedule('d', after_all => '{c,b,c}', sql => 'SELECT 1') \gset
+SELECT results_eq($$SELECT after_all::text COLLATE "default", description COLLATE "default", state FROM recurring.jobs WHERE name = 'd'$$,
+                  $$VALUES ('{b,c}', 'After all of b, c', 'active')$$, 'after_all is a set');
+SELECT is((SELECT followers FROM recurring.jobs WHERE name = 'a'), '{b,c}', 'a job shows its followers');
+SELECT is(t.drain(), '', 'a join is no one-off job');
+
+CALL t.go('01:00');
+SELECT is((t.step(), t.step())::text, ('a 01:00', 'b 01:00')::text, 'one branch has succeeded');
+SELECT is((t.joins(), t.stuck())::text, ('d 01:00 waiting {b} {c}', '')::text, 'the join can be seen to wait');
+SELECT is((t.drain(), t.joins())::text, ('c 01:00, d 01:00', '')::text, 'and runs once when the other has');
+SELECT is_empty('TABLE recurring._arrivals', 'nothing is left of the wait');
+
+CALL t.go('02:00');
+SELECT is(t.drain('c %'), 'a 02:00, b 02:00, c 02:00', 'it does not run after a failure');
+SELECT is((t.joins(), t.stuck())::text, ('d 02:00 stuck {b} {c}', 'd 02:00 {c}')::text, 'and is reported');
+SELECT is(recurring.backfill('d', t.at('00:00'), t.at('02:00')), 0, 'a backfill of the join needs both too');
+SELECT recurring.retry(t.failed()) \gset
+SELECT is(t.joins(), 'd 02:00 waiting {b} {c}', 'after a retry it waits again');
+SELECT is(t.drain(), 'c 02:00, d 02:00', 'and goes on');
+
+CALL t.go('03:00');
+SELECT t.drain('b %') \gset
+CALL t.go('04:00');
+SELECT is(t.drain(), 'a 04:00, b 04:00, c 04:00, d 04:00', 'a stuck instant holds up no later one');
+SELECT is((t.joins(), t.stuck())::text, ('d 03:00 stuck {c} {b}', '')::text, 'and is reported only until then');
+SELECT is((recurring.backfill('b', t.at('00:00'), t.at('04:00')), t.drain())::text, (1, 'b 03:00, d 03:00')::text,
+          'a backfill of the missing job lets it go on');
+
+SELECT is((recurring.backfill('b', t.at('04:00'), t.at('04:00'), rerun => true), t.drain(), t.joins())::text,
+          (1, 'b 04:00', '')::text, 'running one branch again gives no second run');
+SELECT is((recurring.backfill('a', t.at('04:00'), t.at('04:00'), rerun => true), t.drain())::text,
+          (1, 'a 04:00, b 04:00, c 04:00, d 04:00')::text, 'running all of them again does');
+SELECT is((recurring.backfill('d', t.at('04:00'), t.at('04:00'), rerun => true), t.drain())::text, (1, 'd 04:00')::text,
+          'and so does a backfill of the join');
+
+CALL t.go('05:00');
+SELECT t.step(), t.step(), t.claim() \gset
+CALL t.complete();
+SELECT is((recurring.backfill('d', t.at('05:00'), t.at('05:00')), t.drain())::text, (0, 'd 05:00')::text,
+          'a backfill just before the tick doubles nothing');
+
+CALL t.go('06:00');
+SELECT t.step(), t.step(), recurring.schedule('e', after_all => '{b,c}', sql => 'SELECT 1') \gset
+SELECT is(t.drain(), 'c 06:00, d 06:00, e 06:00', 'a success from before the join was created counts');
+
+CALL t.go('07:00');
+SELECT recurring.unschedule('e'), t.drain('c %') \gset
+UPDATE recurring.jobs SET after_all = '{b}' WHERE name = 'd';
+SELECT is(t.drain(), 'd 07:00', 'taking the missing job out of the list lets the join go on');
+UPDATE recurring.jobs SET after_all = '{b,c}' WHERE name = 'd';
+
+SELECT is(t.refusal($$UPDATE recurring.jobs SET schedule = NULL, after = 'd' WHERE name = 'a'$$), '22023 after', 'a cycle through a join is refused');
+SELECT is(t.refusal($$UPDATE recurring.jobs SET after_all = '{b,d}' WHERE name = 'd'$$), '22023 after_all', 'the shortest too');
+SELECT is(t.refusal($$SELECT recurring.unschedule('c')$$), '2BP01 name', 'a job that a join names stays');
+SELECT is(t.refusal($$SELECT recurring.apply('s', '{"x": {"sql": "SELECT 1", "after_all": ["a", "y"]}, "y": {"sql": "SELECT 1", "after": "x"}}')$$),
+          '22023 after_all', 'apply finds a cycle that a first job leads into');
+SELECT results_eq($$SELECT name, field FROM recurring.check_jobs('s', '{"w": {}, "x": {"sql": "SELECT 1", "after_all": ["a", "w"]},
+                    "y": {"sql": "SELECT 1", "after_all": ["a", "none"]}, "z": {"sql": "SELECT 1", "after_all": "a"}}')$$,
+                  $$VALUES ('w', 'sql'), ('z', 'after_all'), ('y', 'after_all')$$, 'check_jobs blames the right jobs');
+DELETE FROM recurring.jobs;
+SELECT is_empty('TABLE recurring._links', 'removing the jobs leaves no link');
+
+CALL t.afresh();
+\set roots '{"hourly": {"schedule": "0 * * * *", "sql": "SELECT 1"}, "slow": {"schedule": "0 */2 * * *", "sql": "SELECT 1", "missed": "all"}}'
+\set join '{"d": {"after_all": ["hourly", "slow"], "sql": "SELECT 1"}}'
+SELECT count(*) FROM recurring.apply('s', :'roots'::jsonb || :'join') \gset
+CALL t.go('01:00');
+SELECT is((t.drain(), t.stuck())::text, ('hourly 01:00', 'd 01:00 {slow}')::text, 'an instant that one schedule never names is reported');
+CALL t.go('02:00');
+SELECT recurring.pause('slow'), t.drain() \gset
+SELECT is(t.joins(), 'd 01:00 stuck {hourly} {slow}, d 02:00 waiting {hourly} {slow}', 'one that it has yet to reach is waited for');
+SELECT count(*) FROM recurring.apply('s', :'roots') \gset
+SELECT recurring.resume('slow'), t.drain() \gset
+SELECT count(*) FROM recurring.apply('s', :'roots'::jsonb || :'join') \gset
+SELECT is(t.drain(), 'd 02:00', 'a join that a deploy removed and brought back misses nothing');
+SELECT recurring.pause('slow'), t.tick('04:00'), t.drain() \gset
+CALL t.go('05:00');
+SELECT recurring.prune('1 minute') \gset
+SELECT is(t.joins(), 'd 04:00 waiting {hourly} {slow}', 'pruning removes the stuck, and keeps the waiting');
+
+SELECT * FROM finish();
+ROLLBACK;

@@ -1,0 +1,51 @@
+-- Pauses that end by themselves, and what resume says.
+\ir steps.psql
+
+CREATE FUNCTION t.pause() RETURNS text LANGUAGE sql
+RETURN (SELECT concat_ws(' ', state, t.short(paused_until)) FROM recurring.jobs WHERE name = 'j');
+CREATE FUNCTION t.upcoming(within interval) RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(t.short(scheduled_for), ', ') FROM recurring.upcoming(within));
+
+CALL t.hourly();
+SELECT is(t.refusal($$SELECT recurring.pause('j', until => t.at('00:30'))$$), '22023 until', 'a pause must end in the future');
+SELECT is(t.refusal($$SELECT recurring.pause('j', until => 'infinity')$$), '22023 until', 'and at a real time');
+SELECT recurring.pause('j', until => t.at('03:00')) \gset
+CALL t.hourly();
+CALL t.hourly('paused => false, priority => 1');
+CALL t.hourly('paused => true');
+SELECT is(t.pause(), 'paused 03:00', 'declaring the job again leaves the pause as it is');
+SELECT is(recurring.export() -> 'j' -> 'paused', NULL, 'export does not make it last for ever');
+SELECT is(t.upcoming('4 hours'), '03:00, 04:00', 'upcoming starts at its end');
+SELECT is((SELECT string_agg(t.short(scheduled_for), ', ') FROM recurring.pending(t.at('03:10'))), '03:00', 'pending foresees that');
+SELECT t.tick('02:59:30') \gset
+SELECT is((t.runs(), recurring.next_wake())::text, ('', interval '30 seconds')::text, 'nothing runs, and agents wake for its end');
+CALL t.go('03:00');
+SELECT is((t.drain(), t.skips(), t.pause())::text, ('j 03:00', '01:00..02:00 paused', 'active')::text, 'it ends by itself');
+SELECT is((SELECT old_value FROM recurring.changes WHERE action = 'resumed'),
+          '{"paused": true, "paused_until": "2027-01-04T03:00:00Z"}', 'on record');
+
+SELECT recurring.pause('j', until => t.at('04:30')) \gset
+CALL t.go('06:30');
+SELECT is((t.drain(), t.skips())::text, ('j 06:00', '01:00..02:00 paused, 04:00..04:00 paused, 05:00..05:00 missed')::text,
+          'a late tick treats what came after its end as missed');
+
+SELECT recurring.pause('j', until => t.at('07:30')), recurring.pause('j'), t.tick('09:30') \gset
+SELECT is(t.pause(), 'paused', 'a plain pause takes the end away');
+SELECT is(recurring.resume('j'), tstzrange(t.at('07:00'), t.at('09:00'), '[]'), 'resume returns what it skipped');
+SELECT is((recurring.backfill('j', t.at('07:00'), t.at('09:00')), t.drain())::text, (3, 'j 07:00, j 08:00, j 09:00')::text, 'which a backfill runs');
+SELECT is(recurring.resume('j'), NULL, 'and NULL if the job was not paused');
+SELECT recurring.pause('j', until => t.at('12:00')) \gset
+SELECT is(t.refusal($$UPDATE recurring.jobs SET paused_until = NULL$$), '22023 paused_until', 'the end is not a setting');
+UPDATE recurring.jobs SET paused = false;
+SELECT is(t.pause(), 'active', 'UPDATE ends such a pause');
+
+UPDATE recurring.jobs SET missed = 'all';
+SELECT recurring.pause('j', until => t.at('11:30')) \gset
+SELECT is(t.upcoming('3 hours'), '10:00, 11:00, 12:00', 'a job that will catch up shows all its occurrences');
+CALL t.go('11:30');
+SELECT is(t.drain(), 'j 10:00, j 11:00', 'and runs them, as after resume');
+SELECT t.tick('12:00'), recurring.pause('j'), t.tick('13:00') \gset
+SELECT is(recurring.resume('j', catch_up => false), tstzrange(t.at('12:00'), t.at('13:00'), '[]'), 'the range includes runs that were waiting');
+
+SELECT * FROM finish();
+ROLLBACK;
