@@ -204,7 +204,7 @@ class Scheduler(RuleBasedStateMachine):
 
     @rule()
     def tick(self):
-        """pending() does not foresee that the tick first ends a lost run, or gives a missed one back to max_runs."""
+        """pending() does not foresee that the tick first ends a lost or late run, or gives one back to max_runs."""
         known = max(self.db.column("SELECT run_id FROM recurring.runs"), default=0)
         unfinished = [run.run_id for run in self.db.unfinished()]
         pending = [(row.job, row.scheduled_for) for row in self.db.pending()]
@@ -214,6 +214,10 @@ class Scheduler(RuleBasedStateMachine):
             "SELECT job FROM recurring.runs WHERE run_id = ANY (%s) AND finished_at IS NOT NULL", unfinished
         )
         freed += [job.name for job in self.jobs.values() if job.state == "finished"]
+        paused_by_a_failure = self.db.column(
+            "SELECT name FROM recurring.jobs WHERE paused_by_run = ANY (%s)", unfinished
+        )
+        pending = [(job, instant) for job, instant in pending if job not in paused_by_a_failure]
         assert [run for run in enqueued if run in pending or run.job not in freed] == pending
         assert count == len(enqueued)
         self.seen["pending"] += len(pending)
