@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pg_recurring.app import App
     from pg_recurring.client import AsyncClient, Client
+    from pg_recurring.migrating import migrate
     from pg_recurring.run import Run
 
 from pg_recurring.base.errors import (
@@ -20,6 +21,7 @@ from pg_recurring.base.errors import (
     Refused,
     WrongState,
 )
+from pg_recurring.outcomes import Fail, Interrupted, Retry
 
 __all__ = [
     "App",
@@ -28,17 +30,21 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "ConnectionFailed",
+    "Fail",
+    "Interrupted",
     "InvalidValue",
     "NotAllowed",
     "NotFound",
     "NotInstalled",
     "RecurringError",
     "Refused",
+    "Retry",
     "Run",
     "WrongState",
+    "migrate",
 ]
 
-_MODULES = {"App": "app", "AsyncClient": "client", "Client": "client", "Run": "run"}
+_MODULES = {"App": "app", "AsyncClient": "client", "Client": "client", "Run": "run", "migrate": "migrating"}
 
 if not TYPE_CHECKING:
 

@@ -5,83 +5,141 @@ from __future__ import annotations
 import atexit
 import inspect
 import sys
-from collections.abc import Callable, Iterable
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pg_recurring import run
 from pg_recurring.base import targets
 from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.options import JobOptions, RunOptions, Schedule, as_arguments, check_names
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from pg_recurring.agent.host.embedded import EmbeddedAgent
+    from pg_recurring.base.connection import Url
     from pg_recurring.config.model import Config
 
-Function = TypeVar("Function", bound=Callable[[run.Run], object])
+HandlerFunction = Callable[[run.Run], object]
+Function = TypeVar("Function", bound=HandlerFunction)
 
-_CHILD_HINT = "It runs in a child process, which imports it by name: define it at the top level of a module."
+_WORKER_HINT = "It runs in a worker process, which imports it by name: define it at the top level of a module."
 
 
 class App:
     """A set of jobs and their functions. Run it with `pg-recurring agent --app module:app`, or with `start`.
 
     `source` names the set, as in `recurring.apply`: a job that leaves the code leaves the database at the next start.
-    `defaults` are arguments of `recurring.schedule` for every job.
+    `defaults` are options for every job, and for the runs of `enqueue`. With `reuse=False`, each attempt gets a new
+    process.
     """
 
-    def __init__(self, source: str, **defaults: Any) -> None:
+    def __init__(
+        self, source: str, *, reuse: bool = True, schedule: Schedule | None = None, **defaults: Unpack[JobOptions]
+    ) -> None:
+        check_names(defaults, JobOptions)
         self.source = source
-        self._defaults = defaults
-        self._jobs: dict[str, dict[str, Any]] = {}
-        self._functions: dict[str, Callable[[run.Run], object]] = {}
+        self._reuse = reuse
+        self._defaults = _with_schedule(schedule, defaults)
+        self._functions: dict[str, HandlerFunction] = {}
+        self._options: dict[str, Mapping[str, Any]] = {}
+        self._jobs: list[str] = []
+        self._queues: dict[str, dict[str, Any]] = {}
         self._agent: EmbeddedAgent | None = None
 
     def job(
-        self, schedule: str | dict[str, Any] | None = None, *, name: str | None = None, **arguments: Any
+        self, schedule: Schedule | None = None, *, name: str | None = None, **options: Unpack[JobOptions]
     ) -> Callable[[Function], Function]:
-        """Schedule the decorated function. `arguments` are those of `recurring.schedule`.
+        """Schedule the decorated function. `options` are the arguments of `recurring.schedule`.
 
         The job and its handler are called `name`, by default the function's name. The function stays as it is.
         """
         if callable(schedule):
             raise RecurringError("@app.job needs a schedule", 'Write, for example, @app.job("0 7 * * *").')
-        if taken := arguments.keys() & {"sql", "handler"}:
+        if taken := options.keys() & {"sql", "handler"}:
             raise RecurringError(f"@app.job takes no {min(taken)}: the function is the job's action")
+        check_names(options, JobOptions)
 
         def declare(function: Function) -> Function:
-            job = self._add_function(function, name)
-            self._jobs[job] = arguments if schedule is None else {"schedule": schedule, **arguments}
+            self._jobs.append(self._add_function(function, name, _with_schedule(schedule, options)))
             return function
 
         return declare
 
-    def handler(self, name: str | None = None) -> Callable[[Function], Function]:
-        """Offer the decorated function as a handler with no job: for `enqueue`, or for jobs scheduled elsewhere."""
+    def handler(self, name: str | None = None, **options: Unpack[RunOptions]) -> Callable[[Function], Function]:
+        """Offer the decorated function as a handler with no job. `options` are for the runs of `app.enqueue`."""
         if callable(name):
             raise RecurringError("@app.handler needs parentheses", "Write @app.handler().")
+        check_names(options, RunOptions)
 
         def declare(function: Function) -> Function:
-            self._add_function(function, name)
+            self._add_function(function, name, options)
             return function
 
         return declare
 
+    def queue(self, name: str, *, max_running: int | None = None, paused: bool | None = None) -> None:
+        """Limit how many runs of a queue may run at once, over all agents. With `paused` left out, a pause stays."""
+        self._queues[name] = {"max_running": max_running} | ({} if paused is None else {"paused": paused})
+
+    def enqueue(
+        self,
+        conn: Any,
+        function: HandlerFunction | str,
+        args: Any = None,
+        *,
+        run_at: datetime | None = None,
+        key: str | None = None,
+        on_conflict: Literal["keep", "replace"] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> int:
+        """One run of a decorated function, in the transaction of `conn`, which is any connection that `Client` takes.
+
+        Returns the run's id.
+        """
+        from pg_recurring.client import Client
+
+        given = self._enqueuing(function, options)
+        return Client(conn).enqueue(args=args, run_at=run_at, key=key, on_conflict=on_conflict, **given)
+
+    async def enqueue_async(
+        self,
+        conn: Any,
+        function: HandlerFunction | str,
+        args: Any = None,
+        *,
+        run_at: datetime | None = None,
+        key: str | None = None,
+        on_conflict: Literal["keep", "replace"] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> int:
+        """`enqueue`, on any connection that `AsyncClient` takes."""
+        from pg_recurring.client import AsyncClient
+
+        given = self._enqueuing(function, options)
+        return await AsyncClient(conn).enqueue(args=args, run_at=run_at, key=key, on_conflict=on_conflict, **given)
+
     def config(self) -> Config:
-        """The jobs and handlers, as a file would give them."""
+        """The jobs, handlers and queues, as a file would give them."""
         from pg_recurring.config.model import Config, Handler
 
         for function in self._functions.values():
             _check_importable(function)
         return Config(
-            handlers={name: Handler(python=targets.name_of(function)) for name, function in self._functions.items()},
+            handlers={
+                name: Handler(python=targets.name_of(function), reuse=self._reuse)
+                for name, function in self._functions.items()
+            },
             source=self.source,
             jobs={name: self._arguments(name) for name in self._jobs},
+            queues=dict(self._queues),
             origin=f"App({self.source!r})",
         )
 
     def start(
         self,
-        dsn: str | None = None,
+        dsn: str | Url | None = None,
         *,
         queues: Iterable[str] = (),
         concurrency: int = 8,
@@ -89,14 +147,15 @@ class App:
         lease: float | timedelta = 120,
         stop_timeout: float | timedelta = 30,
         apply: bool = True,
+        role: str | None = None,
     ) -> None:
         """Apply the jobs, and run an agent on a thread of this process until `stop` or the process's end.
 
         Raises RecurringError for wrong credentials, a missing extension or a bad job; a server that is down is waited
-        for in the background. Does nothing if the agent is running, or in a job's own process, which imports the
+        for in the background. Does nothing if the agent is running, or in a worker process, which imports the
         application again. Numbers are seconds.
         """
-        if run.current or (self._agent and self._agent.running):
+        if run.in_worker or (self._agent and self._agent.running):
             return
         from pg_recurring.agent.definitions import Definitions
         from pg_recurring.agent.host.embedded import EmbeddedAgent
@@ -104,7 +163,8 @@ class App:
         from pg_recurring.base.connection import resolve_dsn
 
         names = (queues,) if isinstance(queues, str) else tuple(queues)
-        settings = Settings(names, concurrency, _seconds(poll), _seconds(lease), _seconds(stop_timeout), apply=apply)
+        times = (_seconds(poll), _seconds(lease), _seconds(stop_timeout))
+        settings = Settings(names, concurrency, *times, apply=apply, roles=(role,) if role else ())
         self._agent = EmbeddedAgent(resolve_dsn(dsn), settings, Definitions([self.config()]))
         atexit.register(self.stop)
 
@@ -116,33 +176,52 @@ class App:
 
     def _arguments(self, name: str) -> dict[str, Any]:
         """A job's arguments for `recurring.apply`, with the defaults merged in as they are in a file."""
-        from pg_recurring.base.options import as_arguments
         from pg_recurring.config.defaults import merged
 
         try:
-            return merged(name, as_arguments(self._jobs[name]), as_arguments(self._defaults)) | {"handler": name}
+            return merged(name, as_arguments(self._options[name]), as_arguments(self._defaults)) | {"handler": name}
         except (TypeError, ValueError) as error:
             raise RecurringError(f'job "{name}": {error}') from error
 
-    def _add_function(self, function: Function, name: str | None) -> str:
+    def _enqueuing(self, function: HandlerFunction | str, options: RunOptions) -> dict[str, Any]:
+        """The handler's name, and the options of its run: the call's, then the decorator's, then the App's."""
+        check_names(options, RunOptions)
+        name = self._name_of(function)
+        given = {**self._defaults, **self._options[name], **options}
+        return {"handler": name, **{key: given[key] for key in RunOptions.__annotations__ if key in given}}
+
+    def _name_of(self, function: HandlerFunction | str) -> str:
+        for name, known in self._functions.items():
+            if name == function or (callable(function) and inspect.unwrap(function) is inspect.unwrap(known)):
+                return name
+        raise RecurringError(
+            f"App({self.source!r}) has no handler {getattr(function, '__qualname__', function)!r}",
+            "Decorate the function with @app.handler(), and import its module first.",
+        )
+
+    def _add_function(self, function: HandlerFunction, name: str | None, options: Mapping[str, Any]) -> str:
         if "<" in getattr(function, "__qualname__", "<"):
-            raise RecurringError(f"{function!r} cannot be a job", _CHILD_HINT)
+            raise RecurringError(f"{function!r} cannot be a job", _WORKER_HINT)
         name = name or function.__name__
         if name in self._functions:
             raise RecurringError(f'the name "{name}" is used twice in App({self.source!r})', "Give one another name=.")
-        self._functions[name] = function
+        self._functions[name], self._options[name] = function, options
         return name
 
 
 def _check_importable(function: Callable[..., object]) -> None:
-    """A child process must find this function under its name, and not a later one of the same name."""
+    """A worker must find this function under its name, and not a later one of the same name."""
     found: Any = sys.modules.get(function.__module__)
     has_file = hasattr(found, "__file__")
     for part in function.__qualname__.split("."):
         found = getattr(found, part, None)
     if not has_file or inspect.unwrap(found) is not inspect.unwrap(function):
-        raise RecurringError(f"{targets.name_of(function)} does not lead to the decorated function", _CHILD_HINT)
+        raise RecurringError(f"{targets.name_of(function)} does not lead to the decorated function", _WORKER_HINT)
 
 
 def _seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def _with_schedule(schedule: Schedule | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(options) if schedule is None else {"schedule": schedule, **options}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
@@ -27,8 +27,9 @@ def resolve(target: str) -> Any:
     return reduce(getattr, attribute.split("."), _load_script(place) if "/" in place else import_module(place))
 
 
+@cache
 def _load_script(path: str) -> object:
-    """Under another name than __main__, so that its `if __name__ == "__main__"` part does not run."""
+    """The script gets another name than __main__, so that its `if __name__ == "__main__"` part does not run."""
     spec = spec_from_file_location(_SCRIPT_MODULE, path, loader=SourceFileLoader(_SCRIPT_MODULE, path))
     assert spec
     assert spec.loader

@@ -38,6 +38,8 @@ def test_a_command_gets_its_arguments_and_its_run(agents, db, tmp_path):
         "RECURRING_HANDLER=show",
         "RECURRING_JOB=nächtlich",
         f"RECURRING_JOB_ID={run.job_id}",
+        "RECURRING_PRIORITY=100",
+        "RECURRING_QUEUE=default",
         f"RECURRING_RUN_ID={run.run_id}",
         f"RECURRING_SCHEDULED_FOR={utc}Z",
         f"RECURRING_SCHEDULED_LOCAL={tokyo}",
@@ -227,7 +229,7 @@ def broken(run):
     assert json.loads(daily.output) == [daily.run_id, 1, None, {"é": [1]}, when, "0:01:00", "default"]
     assert effects() == [str(daily.run_id)]
     assert awaited.output == "awaited\n"
-    assert broken.error == "exit status 1: KeyError: 'region'"
+    assert broken.error == "KeyError: 'region'"
     assert 'reports.py", line 13, in broken' in broken.output
     assert "has no attribute 'absent'" in absent.error
 

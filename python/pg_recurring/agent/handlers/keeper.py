@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,14 +29,14 @@ class Keeper:
         self._pipe = -1
         self._started_at = 0.0
 
-    def expect(self, token: str, deadline: float, *pipes: int) -> None:
-        """Call before starting a handler that will have these pipes. Raises OSError if there can be no keeper."""
-        if self._process is None:
-            self._start()
+    def expect(self, token: str, deadline: float, pipes: Iterable[int]) -> None:
+        """Call before starting a handler that will have these pipes. Raises OSError if the keeper cannot start."""
+        self.start()
         self._tell(token, f"{token} {deadline} 0 {' '.join(str(os.fstat(pipe).st_ino) for pipe in pipes)}\n")
 
-    def hold(self, token: str, deadline: float, group: int) -> None:
-        self._tell(token, f"{token} {deadline} {group}\n")
+    def watch(self, token: str, deadline: float, session: int) -> None:
+        """Have the session killed at the deadline. A later call for the same token replaces this one."""
+        self._tell(token, f"{token} {deadline} {session}\n")
 
     def forget(self, token: str) -> None:
         if self._lines.pop(token, None):
@@ -57,11 +58,14 @@ class Keeper:
             try:
                 os.write(self._pipe, line.encode())
             except OSError:
-                # It is dead, or so stuck that its pipe is full. Its successor will be told everything.
+                # It is dead, or so stuck that its pipe is full. The keeper that replaces it is told everything.
                 with suppress(ProcessLookupError):
                     os.kill(self._process.pid, signal.SIGKILL)
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Does nothing if it is running. Raises OSError."""
+        if self._process:
+            return
         command = [sys.executable, "-I", "-S", str(_SCRIPT), str(os.getpid()), str(os.getsid(0))]
         theirs, ours = os.pipe()
         try:
@@ -87,9 +91,9 @@ class Keeper:
             asyncio.get_running_loop().call_at(self._started_at + _RESTART_PAUSE, self._replace)
 
     def _replace(self) -> None:
-        if self._lines and self._process is None:
+        if self._lines:
             try:
-                self._start()
+                self.start()
             except OSError as error:
                 self._log.error(f"cannot start the keeper: {error}")
                 asyncio.get_running_loop().call_later(1, self._replace)

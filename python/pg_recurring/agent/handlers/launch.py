@@ -1,15 +1,11 @@
-"""What a handler's process is given: its command line, its environment and its input."""
+"""What a handler's process is given: its environment and its command line."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
 from urllib.parse import unquote
 
 from psycopg.pq import Conninfo
@@ -30,18 +26,11 @@ _AGENTS_OWN = ("PG_RECURRING_", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"
 _URL_WITH_PASSWORD = re.compile(r"\bpostg[\w+]*://(?:[^\s:/]*:[^\s/]+@|\S*[?&]password=)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Launch:
-    command: list[str]
-    env: dict[str, str]
-    input: bytes
-
-
-class Launcher:
+class Environments:
     """For the handlers of one database. `others` are the connection strings of the agent's other databases."""
 
     def __init__(self, target: Target, others: list[str], environ: Mapping[str, str] = os.environ) -> None:
-        self._dsn, dsn = target.dsn, target.given
+        self._target, dsn = target, target.given
         inherited = {name: value for name, value in environ.items() if not name.startswith(_AGENTS_OWN)}
         own = _holders([dsn], inherited)
         foreign = _holders(others, inherited) - own
@@ -49,54 +38,51 @@ class Launcher:
         self._plain_env = {
             name: value for name, value in self._python_env.items() if name not in own and not _has_password(value)
         }
-        parameters = parse_dsn(target.dsn)
-        self._database_env = {
-            **self._python_env,
-            **{variable: parameters[key] for key, variable in _LIBPQ_VARIABLES.items() if key in parameters},
-            DSN_VARIABLE: dsn,
-        }
 
-    def prepare(self, handler: Handler, attempt: Attempt) -> Launch:
-        details = attempt.details
-        assert details
-        if details["scheduled_local"] is None:
-            raise RecurringError(f"the server no longer knows the time zone {details['time_zone']}")
-        facts = {
-            "run_id": str(attempt.run_id),
-            "job_id": str(details["job_id"] or ""),
-            "job": attempt.job,
-            "handler": details["handler"],
-            "attempt": str(attempt.number),
-            "scheduled_for": datetime.fromisoformat(details["scheduled_for"]).isoformat() + "Z",
-            "scheduled_local": datetime.fromisoformat(details["scheduled_local"]).isoformat(),
-        }
-        if handler.database:
-            env = {**self._database_env, "PGAPPNAME": attempt.application_name}
-        else:
-            env = self._python_env if handler.python else self._plain_env
-        env = {**env, **handler.env, **{f"RECURRING_{name.upper()}": value for name, value in facts.items()}}
-        if handler.command:
-            command = [_PLACEHOLDER.sub(lambda found: facts[found[1]], word) for word in handler.command]
-            return Launch(command, env, (details["args"] or "").encode())
-        command = [sys.executable, "-u", "-m", "pg_recurring.agent.handlers.python_handler", handler.python or ""]
-        return Launch(command, env, json.dumps(self._python_input(handler, attempt, details)).encode())
+    def environment(self, handler: Handler) -> dict[str, str]:
+        """The variables that are the same for every attempt of this handler."""
+        if not handler.database:
+            return {**(self._python_env if handler.python else self._plain_env), **handler.env}
+        # After a failover the target leads to another server.
+        parameters = parse_dsn(self._target.dsn)
+        libpq = {variable: parameters[key] for key, variable in _LIBPQ_VARIABLES.items() if key in parameters}
+        return {**self._python_env, **libpq, DSN_VARIABLE: self._target.given, **handler.env}
 
-    def _python_input(self, handler: Handler, attempt: Attempt, details: dict[str, Any]) -> dict[str, Any]:
-        columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
-        return {
-            "path": [*handler.import_path, *map(os.path.abspath, sys.path)],
-            "dsn": self._dsn,
-            "run": {**details, **columns, "timeout": attempt.timeout},
-        }
+
+def attempt_variables(handler: Handler, attempt: Attempt) -> dict[str, str]:
+    """The variables that describe one attempt."""
+    details = attempt.details
+    assert details
+    if details["scheduled_local"] is None:
+        raise RecurringError(f"the server no longer knows the time zone {details['time_zone']}")
+    variables = {
+        "RECURRING_RUN_ID": str(attempt.run_id),
+        "RECURRING_JOB_ID": str(details["job_id"] or ""),
+        "RECURRING_JOB": attempt.job,
+        "RECURRING_HANDLER": details["handler"],
+        "RECURRING_QUEUE": details["queue"],
+        "RECURRING_PRIORITY": str(details["priority"]),
+        "RECURRING_ATTEMPT": str(attempt.number),
+        "RECURRING_SCHEDULED_FOR": datetime.fromisoformat(details["scheduled_for"]).isoformat() + "Z",
+        "RECURRING_SCHEDULED_LOCAL": datetime.fromisoformat(details["scheduled_local"]).isoformat(),
+    }
+    if handler.database and "PGAPPNAME" not in handler.env:
+        variables["PGAPPNAME"] = attempt.application_name
+    return variables
+
+
+def command_line(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """The command with its placeholders, such as {run_id}, filled in."""
+    return [_PLACEHOLDER.sub(lambda found: variables[f"RECURRING_{found[1].upper()}"], word) for word in command]
 
 
 def _has_password(value: str) -> bool:
-    """Any PostgreSQL connection string with one: the agent does not know a password that it takes from ~/.pgpass."""
+    """Whether this is a connection string with any password. The agent's own may come from ~/.pgpass, unseen."""
     return bool(_URL_WITH_PASSWORD.search(value)) or {"dbname", "password"} <= set(re.findall(r"\b(\w+) *=", value))
 
 
 def _spellings(value: str) -> set[str]:
-    """As it stands, and without the escapes of a URL or of key=value pairs."""
+    """The value as it stands, and without the escapes of a URL or of key=value pairs."""
     return {value, unquote(value), re.sub(r"\\(.)", r"\1", value)}
 
 
@@ -107,7 +93,7 @@ def _holders(dsns: list[str], environ: Mapping[str, str]) -> set[str]:
     for dsn in dsns:
         parameters = secrets | parse_dsn(dsn)
         for password in filter(None, (parameters["password"], parameters.get("sslpassword"))):
-            # A whole value, or inside a connection string: a password such as "app" must not take PATH with it.
+            # Only as a whole value or inside a connection string, or the password "app" would also withhold PATH.
             secret = re.escape(password)
             written = re.compile(rf"(?:^|password\s*=\s*'?){secret}(?:$|['&\s;])|:{secret}@")
             found |= {name for name, value in environ.items() if any(map(written.search, _spellings(value)))}

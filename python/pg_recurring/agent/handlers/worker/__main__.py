@@ -1,0 +1,3 @@
+from pg_recurring.agent.handlers.worker.serving import main
+
+main()

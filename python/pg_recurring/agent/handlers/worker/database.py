@@ -1,0 +1,220 @@
+"""A worker's connection to the agent's database, and the transaction of a transactional attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pg_recurring.base.errors import RecurringError
+from pg_recurring.outcomes import Fail
+
+if TYPE_CHECKING:
+    import psycopg
+    from psycopg.pq.abc import PGconn
+
+Claim = Mapping[str, Any]
+"""The columns of `recurring.claim`, as the agent sends them."""
+
+# DISCARD ALL in parts. It cannot follow a COMMIT in one message, and it would also drop the plans of `complete`.
+_RESET = (
+    "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DEALLOCATE ALL; UNLISTEN *;"
+    "SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES"
+)
+# libpq's values for the state of a connection and of its transaction.
+_OK = _IDLE = 0
+_IN_TRANSACTION, _IN_FAILED_TRANSACTION = 2, 3
+_FATAL_ERROR = 7
+
+
+class ConnectionLost(Exception):
+    """The connection of a transactional attempt broke. It has committed with its success record, or not at all."""
+
+
+class Session:
+    """What one attempt has of the database. `Run` hands these out."""
+
+    def __init__(self, claim: Claim, dsn: str, borrow: Callable[[], PGconn]) -> None:
+        self._claim = claim
+        self._dsn = dsn
+        self._borrow = borrow
+        self.name = f"pg_recurring run {claim['run_id']}/{claim['attempt']}"
+        """The database treats a connection with this application_name as part of the attempt."""
+        self.opened: list[psycopg.Connection[Any]] = []
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A Run can be pickled for another process, as multiprocessing does. Only `connect` works there."""
+        return Session, (self._claim, self._dsn, _not_in_this_process)
+
+    @cached_property
+    def pgconn(self) -> PGconn:
+        return self._borrow()
+
+    @cached_property
+    def connection(self) -> psycopg.Connection[Any]:
+        from pg_recurring.agent.handlers.worker.lent import LentConnection
+
+        return LentConnection(self.pgconn, self.may_end_transaction)
+
+    @cached_property
+    def async_connection(self) -> psycopg.AsyncConnection[Any]:
+        from pg_recurring.agent.handlers.worker.lent import LentAsyncConnection
+
+        return LentAsyncConnection(self.pgconn, self.may_end_transaction)
+
+    def connect(self, **options: Any) -> psycopg.Connection[Any]:
+        from pg_recurring.base.connection import connect
+
+        self.opened.append(connect(self._dsn, **({"autocommit": False, "application_name": self.name} | options)))
+        return self.opened[-1]
+
+    def may_end_transaction(self) -> bool:
+        """Asked when the handler calls commit or rollback."""
+        if self._claim["transactional"]:
+            raise RecurringError(
+                "a transactional handler cannot commit or roll back: it commits by returning",
+                "Raise an exception to roll back, or use `with run.connection.transaction():` for a savepoint.",
+            )
+        return True
+
+    @property
+    def naming(self) -> str:
+        """The statement that makes a connection this attempt's. It is the first of a transactional attempt."""
+        return f"SET {'LOCAL ' if self._claim['transactional'] else ''}application_name = '{self.name}'"
+
+    @contextmanager
+    def watching_transaction(self) -> Iterator[None]:
+        """Surrounds the work of a transactional attempt, and tells its own failures from those of the transaction."""
+        try:
+            yield
+        except Exception as error:
+            if self.pgconn.status != _OK:
+                raise ConnectionLost(f"its connection broke: {error}") from error
+            self._check_same_transaction()
+            raise
+
+    def complete(self, result: str | None) -> None:
+        """Record the success in the handler's transaction."""
+        from psycopg import errors, sql
+
+        self._check_same_transaction()
+        # Deferred checks belong to the handler. It may have changed the role, which `complete` goes by.
+        statements = sql.SQL(
+            "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE {owner};"
+            "SELECT recurring.complete({run_id}, {token}, result => {result})"
+        ).format(
+            owner=sql.Identifier(self._claim["owner"]),
+            run_id=self._claim["run_id"],
+            token=self._claim["token"],
+            result=result,
+        )
+        try:
+            execute(self.pgconn, statements.as_bytes(self.connection))
+        except errors.InFailedSqlTransaction:
+            raise RecurringError(
+                "the handler caught a database error, which had already spoilt its transaction; nothing was committed"
+            ) from None
+
+    def _check_same_transaction(self) -> None:
+        """The name was set with SET LOCAL, so it is gone if the handler has sent a COMMIT or a ROLLBACK as SQL."""
+        pgconn = self.pgconn
+        alive = pgconn.status == _OK and pgconn.transaction_status in (_IDLE, _IN_TRANSACTION)
+        if alive and pgconn.parameter_status(b"application_name") != self.name.encode():
+            raise Fail("a transactional handler ended its transaction or renamed its connection, so it is not retried")
+
+
+class Database:
+    """Keeps one connection, opened when a handler first needs it. A framework can put a subclass in its place."""
+
+    def __init__(self, dsn: str) -> None:
+        self._dsn = dsn
+        self._kept: psycopg.Connection[Any] | None = None
+        self._session: Session | None = None
+        self._used = False
+
+    @contextmanager
+    def attempt(self, claim: Claim) -> Iterator[Session]:
+        """Surrounds one attempt, and commits a transactional one. If entering it fails, nothing has run."""
+        session: Session = self._new_session(claim, lambda: self._borrow(session.naming))
+        try:
+            if claim["transactional"]:
+                session.pgconn = self._borrow(f"BEGIN; {session.naming}")
+                with session.watching_transaction():
+                    yield session
+                self._commit(session.pgconn)
+            else:
+                yield session
+                if self._used and session.pgconn.transaction_status in (_IN_TRANSACTION, _IN_FAILED_TRANSACTION):
+                    raise RecurringError("the handler left a transaction open on run.connection; it was rolled back")
+        finally:
+            self._clean()
+
+    def close_connections(self) -> None:
+        """Close those that the last attempt opened with `run.connect()`."""
+        for conn in self._session.opened if self._session else ():
+            conn.close()
+
+    def _new_session(self, claim: Claim, borrow: Callable[[], PGconn]) -> Session:
+        self._session = Session(claim, self._dsn, borrow)
+        return self._session
+
+    def _borrow(self, first_statement: str) -> PGconn:
+        """The kept connection, after this statement. One that has died since the last attempt is replaced."""
+        import psycopg
+
+        if self._kept:
+            try:
+                execute(self._kept.pgconn, first_statement)
+            except psycopg.Error:
+                self._drop()
+        if not self._kept:
+            from pg_recurring.base.connection import connect
+
+            self._kept = connect(self._dsn)
+            execute(self._kept.pgconn, first_statement)
+        self._used = True
+        return self._kept.pgconn
+
+    def _commit(self, pgconn: PGconn) -> None:
+        try:
+            # In one message, so that through a pooler the reset reaches the session that did the work.
+            execute(pgconn, f"COMMIT; {_RESET}")
+        except Exception as error:
+            if pgconn.status != _OK:
+                raise ConnectionLost(f"its connection broke during the commit: {error}") from error
+            raise
+        self._used = False
+
+    def _clean(self) -> None:
+        used, self._used = self._used, False
+        if not (used and self._kept):
+            return
+        pgconn = self._kept.pgconn
+        with suppress(Exception):
+            if pgconn.transaction_status in (_IDLE, _IN_TRANSACTION, _IN_FAILED_TRANSACTION):
+                execute(pgconn, _RESET if pgconn.transaction_status == _IDLE else f"ROLLBACK; {_RESET}")
+                while pgconn.notifies():
+                    pass
+                return
+        self._drop()
+
+    def _drop(self) -> None:
+        if self._kept:
+            self._kept.close()
+            # psycopg does not free a connection that is already broken.
+            self._kept.pgconn.finish()
+            self._kept = None
+
+
+def _not_in_this_process() -> PGconn:
+    raise RecurringError("run.connection belongs to the handler's own process", "Use run.connect() here.")
+
+
+def execute(pgconn: PGconn, statements: str | bytes) -> None:
+    """Straight on libpq: a cursor would cost more than these statements do."""
+    result = pgconn.exec_(statements.encode() if isinstance(statements, str) else statements)
+    if result.status == _FATAL_ERROR:
+        from psycopg.errors import error_from_result
+
+        raise error_from_result(result)

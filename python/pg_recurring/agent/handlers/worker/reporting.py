@@ -1,0 +1,93 @@
+"""From what a handler returned or raised to what is recorded."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pg_recurring.agent.attempt import Ending, Outcome, Stop
+from pg_recurring.agent.output import storable
+from pg_recurring.outcomes import Fail, Interrupted, Retry
+
+_LARGEST_RESULT = 1 << 20
+_LONGEST_ERROR = 8000
+# The escape of NUL, which jsonb refuses. An even number of backslashes before it are text.
+_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
+_OUR_FRAMES = ("pg_recurring.agent.", "pg_recurring.base.targets", "asyncio.", "importlib", "contextlib")
+
+
+def result_text(returned: object) -> str | None:
+    """The returned value as JSON. A value that the database could not keep is ignored, and never fails the run."""
+    if returned is None:
+        return None
+    try:
+        text = json.dumps(returned, ensure_ascii=False, allow_nan=False)
+        size = len(text.encode())
+    except (TypeError, ValueError, RecursionError):
+        return None
+    if size > _LARGEST_RESULT or _NUL.search(text):
+        print("The result was not kept: it has more than 1 MiB of JSON, or a NUL character.", file=sys.stderr)
+        return None
+    return text
+
+
+def failure(error: BaseException) -> Outcome:
+    members = list(_members(error))
+    lines = [_headline(error), *(_headline(member) for member in members if member is not error)]
+    outcome = Outcome(Ending.FAILED, error=storable("\n".join(lines)[:_LONGEST_ERROR]))
+    for member in members:
+        outcome.sqlstate = outcome.sqlstate or _sqlstate(member)
+        outcome.final |= isinstance(member, Fail)
+        if isinstance(member, Retry):
+            outcome.retry_after = member.after
+    return outcome
+
+
+def print_error(error: BaseException) -> None:
+    """Print the traceback. A real failure goes through sys.excepthook, where error trackers listen."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
+        frames = frames.tb_next
+    error.__traceback__ = frames
+    planned = isinstance(error, Retry) or (isinstance(error, Interrupted) and error.reason != Stop.TIMEOUT.value)
+    # Neither a broken hook nor a closed stream may keep the failure from being recorded.
+    if not planned:
+        with suppress(Exception):
+            sys.excepthook(type(error), error, frames)
+            return
+    with suppress(Exception):
+        traceback.print_exception(error)
+
+
+def _members(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions in an exception group, as from a TaskGroup; any other exception by itself."""
+    if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+        for member in getattr(error, "exceptions", ()):
+            yield from _members(member)
+    else:
+        yield error
+
+
+def _headline(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _sqlstate(error: BaseException) -> str | None:
+    """Django and SQLAlchemy raise errors of their own, with the driver's as the cause."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and not any(cause is other for other in seen):
+        code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+        if isinstance(code, str):
+            return storable(code)
+        seen.append(cause)
+        cause = cause.__cause__
+    return None

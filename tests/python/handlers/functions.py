@@ -1,0 +1,276 @@
+"""The handlers that the tests of this folder run, in real workers."""
+
+import asyncio
+import io
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from pg_recurring import Client, Fail, Interrupted, Retry
+
+kept = []
+
+
+def pid(run):
+    return os.getpid()
+
+
+def state(run):
+    print("run", run.run_id)
+    variables = {name: os.environ.get(name) for name in ("RECURRING_RUN_ID", "SECRET", "LEFT")}
+    return {"pid": os.getpid(), "cwd": os.getcwd(), "closed": [conn.closed for conn in kept], **variables}
+
+
+def untidy(run):
+    print("untidy", end="")
+    os.environ["LEFT"] = "behind"
+    os.chdir("/")
+    sys.stdout = io.StringIO()
+    kept.append(run.connect())
+    return os.getpid()
+
+
+def crash(run):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def exits(run):
+    sys.exit(run.args)
+
+
+def waits_for_file(run):
+    with open(run.args + ".pids", "a") as pids:
+        print(os.getpid(), file=pids)
+    while not os.path.exists(run.args):
+        time.sleep(0.01)
+    return os.getpid()
+
+
+def leaves_process(run):
+    os.system(f"sleep 600 > /dev/null 2>&1 & echo $! > {run.args}")
+    return os.getpid()
+
+
+def leaves_daemon(run):
+    threading.Thread(target=chatter, name="chatter", daemon=True).start()
+    return os.getpid()
+
+
+def chatter():
+    while True:
+        time.sleep(0.001)
+        print("chatter")
+
+
+def leaves_thread(run):
+    threading.Timer(0.1, print, ["late"]).start()
+    return os.getpid()
+
+
+def opens_pool(run):
+    from psycopg_pool import ConnectionPool
+
+    kept.append(ConnectionPool(run.args, min_size=1, open=True))
+    return os.getpid()
+
+
+def uses_processes(run):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(asks_for_run_id, [run])
+
+
+def asks_for_run_id(run):
+    with run.connect() as conn:
+        return Client(conn).run_id()
+
+
+async def event_loop(run):
+    async def forever():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            print("task ended")
+
+    kept.append(asyncio.get_running_loop())
+    task = asyncio.create_task(forever())
+    await asyncio.to_thread(time.sleep, 0)
+    return [os.getpid(), len(kept), kept[0] is kept[-1], task.done()]
+
+
+def sleeps(run):
+    try:
+        print(os.getpid())
+        time.sleep(600)
+    except Exception:
+        print("swallowed")
+    except Interrupted as interruption:
+        print(interruption.reason)
+        raise
+    finally:
+        print("finally")
+
+
+async def sleeps_async(run):
+    try:
+        print(os.getpid())
+        await asyncio.sleep(600)
+    finally:
+        await asyncio.sleep(0)
+        print("finally")
+
+
+async def blocks_async(run):
+    sleeps(run)
+
+
+def sleeps_in_database(run):
+    run.connection.execute("SELECT pg_sleep(600)")
+
+
+def handles_sigterm(run):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("own handler")))
+    time.sleep(600)
+
+
+def returns(run):
+    return {
+        "object": object(),
+        "nan": float("nan"),
+        "nul": "a\0b",
+        "surrogate": "\ud800",
+        "huge": "x" * (1 << 20),
+        "escape": "\\u0000",
+        "plain": {"é": [1, 2.5, None, True], "quote": "it's \\"},
+    }[run.args]
+
+
+def raises(run):
+    raise ValueError("first line\nsee https://example.org/errors")
+
+
+async def raises_group(run):
+    async def broken():
+        raise KeyError("region")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(broken())
+
+
+def retries(run):
+    raise Retry(after=timedelta(hours=2))
+
+
+def fails(run):
+    raise Fail("no such account")
+
+
+def hooks(run):
+    sys.excepthook = lambda kind, error, frames: print("hook saw", kind.__name__)
+
+
+def logs(run):
+    logging.getLogger("shop").debug("hidden")
+    logging.getLogger("shop").info("sent %d mails", 3)
+
+
+def configures_logging(run):
+    logging.basicConfig(format="own %(message)s")
+    logs(run)
+
+
+def counts(run):
+    return {"count": (run.last_result or {"count": 0})["count"] + 1, "previous": str(run.previous_scheduled_for)}
+
+
+def upstream(run):
+    return run.upstream_results
+
+
+def spoils_session(run):
+    from psycopg.rows import dict_row
+
+    with run.connection as conn:
+        conn.execute("SET work_mem = '77MB'; CREATE TEMP TABLE scratch (); SELECT pg_advisory_lock(1); LISTEN news")
+        conn.execute("PREPARE mine AS SELECT 1")
+        conn.row_factory = dict_row
+        return conn.execute("SELECT pg_backend_pid() AS pid").fetchone()["pid"]
+
+
+def session(run):
+    query = """
+        SELECT pg_backend_pid(), recurring.run_id(), current_setting('work_mem'), to_regclass('scratch')::text,
+               (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory')
+               + (SELECT count(*) FROM pg_listening_channels()) + (SELECT count(*) FROM pg_prepared_statements)"""
+    return run.connection.execute(query).fetchone()
+
+
+def roles(run):
+    with run.connect() as conn:
+        return [each.execute("SELECT current_user::text").fetchone()[0] for each in (conn, run.connection)]
+
+
+def write(run, what=None):
+    run.connection.execute("INSERT INTO effects (what) VALUES (%s)", [what or run.handler])
+
+
+def writes(run):
+    write(run)
+    print("written")
+    return "done"
+
+
+async def writes_async(run):
+    await run.async_connection.execute("INSERT INTO effects (what) VALUES (recurring.args() #>> '{}')")
+    if run.args == "undone":
+        raise Fail("undone")
+
+
+def writes_and_raises(run):
+    write(run)
+    raise KeyError("region")
+
+
+def writes_and_commits(run):
+    write(run)
+    run.connection.commit()
+
+
+def writes_and_sends_commit(run):
+    write(run)
+    run.connection.execute("COMMIT")
+    raise KeyError("region")
+
+
+def writes_and_hides_an_error(run):
+    write(run)
+    with suppress(Exception):
+        run.connection.execute("SELECT 1/0")
+
+
+def writes_around_a_savepoint(run):
+    with suppress(Exception), run.connection.transaction():
+        write(run, "rolled back")
+        run.connection.execute("SELECT 1/0")
+    write(run)
+
+
+def writes_and_exits(run):
+    write(run)
+    os._exit(0)
+
+
+def writes_and_ignores_the_timeout(run):
+    write(run)
+    with suppress(Interrupted):
+        time.sleep(600)
+
+
+def leaves_transaction_open(run):
+    run.connection.execute("BEGIN")
+    write(run)

@@ -1,0 +1,87 @@
+"""run.connection, alone and in a transactional job."""
+
+from agents import enqueue, finished, outcomes, shell
+from support import value
+
+TRANSACTIONAL = {"transactional": True}
+
+
+def test_the_connection_is_kept_and_clean(in_turn):
+    spoilt, after = in_turn("spoils_session", "session")
+    assert after.result == [spoilt.result, after.run_id, "4MB", None, 0]
+
+
+def test_a_connection_that_has_died_is_replaced(agents, db, python):
+    agents.start(handlers={"session": python("session")})
+    backend = finished(db, enqueue(db, handler="session")).result[0]
+    assert value(db, "SELECT application_name FROM pg_stat_activity WHERE pid = %s", backend) == "pg-recurring"
+    assert value(db, "SELECT pg_terminate_backend(%s, 10000)", backend)
+    assert finished(db, enqueue(db, handler="session")).result[0] != backend
+
+
+def test_without_transactional_each_statement_commits(in_turn, effects):
+    raised, left_open, _ = in_turn("writes_and_raises", "leaves_transaction_open", "writes_and_commits")
+    assert (raised.state, left_open.state) == ("failed", "failed")
+    assert "left a transaction open" in left_open.error
+    assert effects() == ["writes_and_raises", "writes_and_commits"]
+
+
+def test_a_transactional_handlers_writes_commit_only_with_its_success(in_turn, effects, route):
+    failing = {
+        "writes_and_raises": "KeyError",
+        "writes_and_commits": "cannot commit or roll back",
+        "writes_and_hides_an_error": "caught a database error",
+        "writes_and_exits": "exited before",
+    }
+    written, savepoint, awaited, undone, *failed = in_turn(
+        ("writes", TRANSACTIONAL),
+        ("writes_around_a_savepoint", TRANSACTIONAL),
+        *(("writes_async", {"args": what, **TRANSACTIONAL}) for what in ("awaited", "undone")),
+        *((name, TRANSACTIONAL) for name in failing),
+        dsn=route,
+    )
+    assert (written.state, written.result, written.output) == ("succeeded", "done", "written\n")
+    assert (savepoint.state, awaited.state, undone.state) == ("succeeded", "succeeded", "failed")
+    for run, error in zip(failed, failing.values(), strict=True):
+        assert run.state == "failed"
+        assert error in run.error
+    assert effects() == ["writes", "writes_around_a_savepoint", "awaited"]
+
+
+def test_a_handler_that_swallows_its_timeout_commits_nothing(in_turn, effects, db):
+    _, run = in_turn("writes", ("writes_and_ignores_the_timeout", {"timeout": "0.5 s", **TRANSACTIONAL}))
+    assert (outcomes(db, run.run_id), effects()) == (["timed_out"], ["writes"])
+
+
+def test_a_handler_that_sends_its_own_commit_is_not_repeated(in_turn, effects):
+    [run] = in_turn(("writes_and_sends_commit", {"max_attempts": 3, "retry_delay": "0 s", **TRANSACTIONAL}))
+    assert (run.state, effects()) == ("failed", ["writes_and_sends_commit"])
+    assert "ended its transaction" in run.error
+
+
+def test_a_command_cannot_be_transactional(in_turn):
+    [run] = in_turn(("command", TRANSACTIONAL), handlers={"command": shell("echo ran")})
+    assert (run.state, run.output) == ("failed", None)
+    assert "only SQL and Python jobs can be transactional" in run.error
+
+
+def test_a_transactional_run_waits_for_a_connection(agents, db, admin, dbname, python, effects):
+    agent = agents.start(handlers={"writes": python("writes")})
+    admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT 1")
+    run = enqueue(db, handler="writes", rerun_lost=False, **TRANSACTIONAL)
+    agent.wait_for_log("was not started")
+    admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT -1")
+    finished(db, run)
+    assert (outcomes(db, run), effects()) == (["succeeded"], ["writes"])
+
+
+def test_handlers_follow_the_agents_role(agents, admin, cluster, dbname, db, python):
+    login = f"login_{dbname}"
+    admin.execute(f"CREATE ROLE {login} LOGIN NOINHERIT IN ROLE app")
+    psql = {"command": [str(cluster.bin / "psql"), "-XAtc", "SELECT current_user"], "database": True}
+    runs = [enqueue(db, handler="roles", transactional=each) for each in (False, True, False)]
+    command = enqueue(db, handler="psql")
+    handlers = {"roles": python("roles"), "psql": psql}
+    agents.once("--role=app", "--concurrency=1", dsn=cluster.dsn(dbname, login), handlers=handlers)
+    assert [finished(db, run).result for run in runs] == [["app", "app"]] * 3
+    assert finished(db, command).output == "app\n"

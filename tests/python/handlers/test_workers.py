@@ -1,0 +1,147 @@
+"""Warm Python workers: what they keep, what they must not, and when they end."""
+
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agents import enqueue, finished, gone, outcomes, pids_in, run_row, sleeping_backend
+from pg_recurring import App
+from pg_recurring.agent.handlers import python_pool
+from support import value, wait_for
+
+
+def test_a_worker_is_used_again_and_nothing_of_an_attempt_reaches_the_next(in_turn):
+    untidy, state = in_turn("untidy", "state")
+    assert (untidy.output, state.output) == ("untidy", f"run {state.run_id}\n")
+    assert state.result == {
+        "pid": untidy.result,
+        "cwd": str(Path(__file__).parent),
+        "closed": [True],
+        "RECURRING_RUN_ID": str(state.run_id),
+        "SECRET": None,
+        "LEFT": None,
+    }
+
+
+def test_a_handlers_env_is_its_own_and_reuse_can_be_turned_off(in_turn, python):
+    handlers = {"secret": python("state", env={"SECRET": "sesame"}), "fresh": python("pid", reuse=False)}
+    secret, plain, first, second = in_turn("secret", "state", "fresh", "fresh", handlers=handlers)
+    assert (secret.result["SECRET"], plain.result["SECRET"]) == ("sesame", None)
+    assert len({secret.result["pid"], plain.result["pid"], first.result, second.result}) == 4
+
+
+def test_a_crash_or_an_exit_fails_only_its_own_run(in_turn):
+    crash, zero, three, after = in_turn("crash", ("exits", {"args": 0}), ("exits", {"args": 3}), "pid")
+    assert crash.error.startswith("killed by signal 9")
+    assert three.error == "exit status 3"
+    assert zero.state == after.state == "succeeded"
+
+
+def test_what_an_attempt_leaves_running_ends_with_its_worker(in_turn, agents, tmp_path):
+    steps = [("leaves_process", {"args": str(tmp_path / "pids")}), "leaves_daemon", "leaves_thread", "pid"]
+    process, daemon, thread, after = in_turn(*steps)
+    assert len({process.result, daemon.result, thread.result, after.result}) == 4
+    assert gone(*pids_in(tmp_path / "pids"))
+    assert (thread.output, after.output) == ("late\n", None)
+    assert 'functions:leaves_daemon left the thread "chatter" running' in agents.started[0].log
+
+
+def test_a_librarys_threads_and_finished_processes_leave_the_worker_warm(in_turn, dsn):
+    pool, processes, after = in_turn(("opens_pool", {"args": dsn}), "uses_processes", "pid")
+    assert (processes.result, after.result) == (processes.run_id, pool.result)
+
+
+def test_async_handlers_share_a_loop_but_not_their_tasks(in_turn):
+    first, second = in_turn("event_loop", "event_loop")
+    assert second.result == [first.result[0], 2, True, False]
+    assert first.output == second.output == "task ended\n"
+
+
+@pytest.mark.parametrize("function", ["sleeps", "sleeps_async", "blocks_async"])
+def test_a_timeout_is_raised_inside_the_handler_and_ends_its_worker(agents, db, python, function):
+    agents.start("--concurrency=1", handlers={name: python(name) for name in ("pid", function)})
+    warm = finished(db, enqueue(db, handler="pid")).result
+    run = finished(db, enqueue(db, handler=function, timeout="0.7 s"))
+    assert outcomes(db, run.run_id) == ["timed_out"]
+    reason = [] if function == "sleeps_async" else ["timed out"]
+    assert run.output.splitlines()[: 2 + len(reason)] == [str(warm), *reason, "finally"]
+    assert f"in {function}" in run.output
+    assert gone(warm)
+
+
+def test_output_is_live_and_a_cancel_is_raised_inside_the_handler(agents, db, python):
+    handlers = {name: python(name) for name in ("sleeps", "sleeps_in_database", "handles_sigterm")}
+    agents.start("--poll=0.1s", handlers=handlers)
+    sleeps, in_database = enqueue(db, handler="sleeps"), enqueue(db, handler="sleeps_in_database")
+    worker = int(wait_for(lambda: run_row(db, sleeps).output))
+    backend = sleeping_backend(db)
+    db.execute("SELECT recurring.cancel(%s), recurring.cancel(%s)", [sleeps, in_database])
+    assert finished(db, sleeps).output.splitlines()[1:3] == ["cancelled", "finally"]
+    assert finished(db, in_database).state == "cancelled"
+    assert not value(db, "SELECT count(*) FROM pg_stat_activity WHERE pid = %s AND state = 'active'", backend)
+    assert gone(worker)
+
+
+def test_a_handler_may_still_take_sigterm_itself(agents, db, python):
+    agents.start("--concurrency=1", handlers={name: python(name) for name in ("pid", "handles_sigterm")})
+    finished(db, enqueue(db, handler="pid"))
+    run = finished(db, enqueue(db, handler="handles_sigterm", timeout="0.5 s"))
+    assert (outcomes(db, run.run_id), run.output) == (["timed_out"], "own handler\n")
+
+
+def test_workers_start_on_demand_and_retire_on_sighup_and_with_their_agent(agents, db, python, tmp_path):
+    agent = agents.start("--concurrency=2", handlers={name: python(name) for name in ("waits_for_file", "pid")})
+    assert psutil.Process(agent.pid).children() == []
+    runs = [enqueue(db, handler="waits_for_file", args=str(tmp_path / name)) for name in ("a", "b", "b")]
+    [early], [late] = pids_in(tmp_path / "a.pids"), pids_in(tmp_path / "b.pids")
+    (tmp_path / "a").touch()
+    assert pids_in(tmp_path / "b.pids", 2) == [late, early]
+    agent.signal(signal.SIGHUP)
+    agent.wait_for_log("reloaded")
+    (tmp_path / "b").touch()
+    assert [finished(db, run).state for run in runs] == ["succeeded"] * 3
+    wait_for(lambda: gone(early, late))
+    idle = finished(db, enqueue(db, handler="pid")).result
+    agent.kill()
+    wait_for(lambda: gone(idle))
+
+
+def test_a_run_that_a_dead_worker_never_read_is_handed_back(agents, db, python):
+    agent = agents.start(handlers={"pid": python("pid")})
+    worker = finished(db, enqueue(db, handler="pid")).result
+    os.kill(worker, signal.SIGSTOP)
+    run = enqueue(db, handler="pid", rerun_lost=False)
+    wait_for(lambda: run_row(db, run).state == "running")
+    finished(db, enqueue(db, "SELECT 'by now the agent has sent the request'"))
+    os.kill(worker, signal.SIGKILL)
+    assert finished(db, run).result != worker
+    assert outcomes(db, run) == ["succeeded"]
+    agent.wait_for_log("was not started")
+
+
+def test_a_stop_during_the_import_loses_nothing(agents, db, tmp_path):
+    (tmp_path / "slow.py").write_text("import os, time\nprint(os.getpid(), file=open('pids', 'w'))\ntime.sleep(600)")
+    run = enqueue(db, handler="slow", rerun_lost=False)
+    agent = agents.start("--stop-timeout=0s", handlers={"slow": {"python": "slow:never"}})
+    pids_in(tmp_path / "pids")
+    assert agent.stop() == 0
+    assert (run_row(db, run).state, outcomes(db, run)) == ("queued", None)
+
+
+@pytest.mark.parametrize("limit", ["IDLE_SECONDS", "LIFETIME_SECONDS", "MOST_ATTEMPTS"])
+def test_a_worker_retires(db, dsn, monkeypatch, limit):
+    monkeypatch.setattr(python_pool, limit, 0.01)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    import functions
+
+    app = App("shop")
+    app.handler()(functions.pid)
+    app.start(dsn)
+    try:
+        worker = finished(db, app.enqueue(db, functions.pid)).result
+        wait_for(lambda: gone(worker))
+    finally:
+        app.stop()
