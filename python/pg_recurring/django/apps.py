@@ -1,0 +1,37 @@
+"""What adding the app to INSTALLED_APPS sets up."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from django.apps import AppConfig
+from django.core.management.base import CommandError
+from django.db.models.signals import pre_migrate
+
+from pg_recurring import run
+from pg_recurring.base.errors import RecurringError
+from pg_recurring.django import settings
+
+
+class RecurringConfig(AppConfig):
+    name = "pg_recurring.django"
+    label = "pg_recurring"
+    verbose_name = "pg_recurring"
+
+    def ready(self) -> None:
+        run.database_class = "pg_recurring.django.worker:DjangoDatabase"
+        # Before the project's migrations, so that they can call its functions.
+        pre_migrate.connect(install_or_upgrade, sender=self)
+
+
+def install_or_upgrade(using: str, verbosity: int, **signal: Any) -> None:
+    if using != settings.alias():
+        return
+    from pg_recurring.migrating import migrate
+
+    try:
+        changed = migrate(settings.dsn())
+    except RecurringError as error:
+        raise CommandError(" ".join(filter(None, (f"pg_recurring: {error.message}.", error.hint)))) from error
+    if changed and verbosity:
+        print("Brought pg_recurring up to date in the database.", file=signal.get("stdout"))
