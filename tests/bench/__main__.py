@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import psycopg
 
-from tests.bench import agent_costs, bulk, bursts, growth, lookups, scan, statements
+from tests.bench import agent_costs, bulk, bursts, growth, lookups, python_jobs, scan, statements
 from tests.bench.figures import HEADINGS, Figure
 from tests.bench.harness import Bench, Broken, private_server
 from tests.bench.results import Results
@@ -22,6 +22,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "burst": bursts.burst,
     "work": bursts.work,
     "storage": bursts.storage,
+    "python": python_jobs.burst,
     "commands": agent_costs.commands,
     "tick": bulk.tick,
     "pending": scan.pending,
