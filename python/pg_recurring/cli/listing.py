@@ -110,7 +110,7 @@ def _list(
 )
 @click.argument("text", required=False)
 @click.option("--state", type=click.Choice(get_args(JobState)), help="Only jobs in this state.")
-@click.option("--failed", is_flag=True, help="Only jobs whose last run failed.")
+@click.option("--failed", is_flag=True, help="Only jobs with a failure that status reports.")
 @click.option("--source", metavar="NAME", help="Only this source's.")
 @_queue_filter
 @owner_filter
@@ -124,7 +124,7 @@ def jobs(
     """List jobs, or those with TEXT in their name."""
     if limit is None:
         limit = 0 if as_json and page == 1 else 100
-    filters |= {"containing": text, "last_state": "failed" if failed else None}
+    filters |= {"containing": text, "problem": "failed" if failed else None}
     with connected(dsn) as client:
         _list(partial(client.jobs, **filters), _JOB_COLUMNS, "jobs", limit, page, as_json)
 

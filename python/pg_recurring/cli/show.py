@@ -62,9 +62,10 @@ def _show_job(client: Client, job: Job, as_json: bool) -> None:
     skips = client.skips(job.name, owner=job.owner, limit=_RECENT)
     changes = client.changes(job.name, owner=job.owner, limit=_RECENT)
     joins = client.joins(job.name, owner=job.owner, limit=_RECENT) if job.after_all else []
+    problems = client.problems(name=job.name, owner=job.owner)
     if as_json:
         history = {"runs": runs, "skips": skips, "changes": changes}
-        terminal.print_json(asdict(job) | {"upcoming": upcoming, **history, "joins": joins})
+        terminal.print_json(asdict(job) | {"upcoming": upcoming, **history, "joins": joins, "problems": problems})
         return
     zone = job.time_zone
     skip_columns = (
@@ -89,6 +90,8 @@ def _show_job(client: Client, job: Job, as_json: bool) -> None:
         if column.title != "JOB"
     ]
     lines = tables.fields(_job_fields(job, "\n".join(f"{moment(at, zone, weekday=True)}" for at in upcoming)))
+    for problem in problems:
+        lines += ["", *tables.wrapped(f"{problem.severity}: {problem.detail}"), *tables.wrapped(problem.hint, "  ")]
     sections: Sequence[tuple[str, Sequence[Column], Sequence[Any]]] = (
         ("Waiting for earlier steps", join_columns, joins),
         ("Latest runs", run_columns, runs),

@@ -104,6 +104,13 @@ class Queries:
         return function("upcoming", within=within, max_count=max_count, name=name, owner=owner).rows(rows.Occurrence)
 
     @call
+    def forecast(
+        self, name: str, within: Interval | None = None, max_count: int | None = None, *, owner: str | None = None
+    ) -> Statement[list[rows.ExpectedStart]]:
+        """When a job's work is expected to start, with its jitter, retries and earlier steps taken into account."""
+        return function("forecast", name=name, within=within, max_count=max_count, owner=owner).rows(rows.ExpectedStart)
+
+    @call
     def pending(self, as_of: datetime | None = None) -> Statement[list[rows.Occurrence]]:
         """What ticks would enqueue at that instant."""
         return function("pending", as_of=as_of).rows(rows.Occurrence)
@@ -128,16 +135,19 @@ class Queries:
         limit: int | None = None,
         offset: int = 0,
         following: rows.Job | None = None,
+        problem: str | None = None,
     ) -> Statement[list[rows.Job]]:
         """The jobs that this role can see, by name. `containing` is a part of the name, in any case.
 
-        To go through many, pass the last row of one call as `following` to the next.
+        `problem`, such as "failed", keeps those for which health reports it. To go through many, pass the last
+        row of one call as `following` to the next.
         """
         conditions = {
             'strpos(lower(name COLLATE "default"), lower(%s)) > 0': containing,
             "state = %s": state,
             "last_state = %s": last_state,
             "(name, owner) > (%s, %s::name)": following and (following.name, following.owner),
+            "(name, owner) IN (SELECT job, owner FROM recurring.problems(%s, max_jobs => NULL))": problem,
             "source = %s": source,
             "queue = %s": queue,
             _OWNER: owner,
@@ -228,5 +238,17 @@ class Queries:
 
     @call
     def health(self, *, owner: str | None = None) -> Statement[list[rows.HealthProblem]]:
-        """What is wrong, errors first. Empty when all is well."""
-        return view("health", {_OWNER: owner}, "severity, problem, job NULLS FIRST").rows(rows.HealthProblem)
+        """What is wrong, the worst first. Empty when all is well."""
+        return view("health", {_OWNER: owner}, None).rows(rows.HealthProblem)
+
+    @call
+    def problems(
+        self,
+        problem: str | None = None,
+        name: str | None = None,
+        *,
+        max_jobs: int | None = None,
+        owner: str | None = None,
+    ) -> Statement[list[rows.HealthProblem]]:
+        """The rows of health for one problem, job or owner, with up to `max_jobs` jobs for each problem."""
+        return function("problems", problem=problem, name=name, max_jobs=max_jobs, owner=owner).rows(rows.HealthProblem)

@@ -13,7 +13,7 @@ WallClock = NewType("WallClock", datetime)
 """A datetime with no zone."""
 JobState = Literal["active", "paused", "finished"]
 RunState = Literal["queued", "running", "retrying", "succeeded", "failed", "cancelled"]
-Origin = Literal["schedule", "manual", "backfill", "enqueue", "retry", "after", "on_failure"]
+Origin = Literal["schedule", "manual", "backfill", "enqueue", "retry", "after", "on_failure", "on_problem"]
 Action = Literal["created", "updated", "unchanged", "removed"]
 
 
@@ -209,6 +209,16 @@ class HealthProblem:
     job: str | None
     detail: str
     hint: str
+    run_id: int | None
+    run_count: int | None
+    problem_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class ExpectedStart:
+    scheduled_for: datetime
+    starts_at: datetime
+    state: RunState | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ _NAMES = {
     "bigint": "job_id run_id",
     "bigint[]": "run_ids",
     "date[]": "dates",
-    "integer": "keep_rows max_count max_running next_size pid spare",
+    "integer": "keep_rows max_count max_jobs max_running next_size pid spare",
     "interval": "alive_for back_within duration lease longest older_than retry_after within",
     "jsonb": "jobs outcomes result sources",
     "text[]": "handlers prune.jobs queues settings",

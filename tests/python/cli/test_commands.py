@@ -78,7 +78,9 @@ def test_run_waits_and_its_exit_code_is_the_outcome(cli, db, worker):
     assert "division by zero" in cli("run", "divide", "--args", "0", "--wait", code=1).stderr
     assert "division by zero" in cli("show", "--run", 2).stdout
     assert [job["name"] for job in cli.json("jobs", "--failed")] == ["divide"]
+    assert [problem["run_id"] for problem in cli.json("show", "divide")["problems"] if problem["run_id"]] == [2]
     assert "dismissed" in cli("cancel", 2).stdout
+    assert cli.json("jobs", "--failed") == []
     retried = cli.json("retry", 2, "--wait-timeout", "0s", code=3)
     assert (retried["retry_of"], retried["state"]) == (2, "queued")
 
