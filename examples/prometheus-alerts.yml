@@ -3,11 +3,17 @@ groups:
   - name: pg_recurring
     rules:
       - alert: RecurringUnreachable
-        expr: up{job="pg_recurring"} == 0
+        expr: up{job="pg_recurring"} == 0 or absent(up{job="pg_recurring"})
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The dashboard or its database does not answer, so no other rule here can fire.
+
+      - alert: RecurringSeesNothing
+        expr: pg_recurring_health_problems{problem="no_access"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The dashboard's role sees no owner's jobs. Give it grant_access(role, read_only => true).
 
       - alert: RecurringWorkIsNotDone
         expr: pg_recurring_health_problems{severity="error", problem!="failed"} > 0
@@ -20,13 +26,30 @@ groups:
         expr: pg_recurring_job_last_run_failed == 1
         labels: {severity: warning}
         annotations:
-          summary: "The last run of {{ $labels.name }} failed."
+          summary: "{{ $labels.name }} has failed."
 
-      # For what the rule above cannot see: enqueued runs, and jobs that have no series of their own.
+      # For what the rule above cannot see: enqueued runs, and failing jobs past the 500 that have a series.
+      # The product with 0 keeps the sum from being absent where there are no jobs.
+      - alert: RecurringOtherRunsFailed
+        expr: >
+          sum by (job, instance) (pg_recurring_health_problems{problem="failed"})
+            > sum by (job, instance) (pg_recurring_job_last_run_failed or 0 * pg_recurring_agents_alive)
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have failed that no other alert names. recurring.health lists them.
+
+      - alert: RecurringNeedsALook
+        expr: pg_recurring_health_problems{severity="warning", problem!="no_access"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "recurring.health warns of {{ $labels.problem }}. Its rows say what to do."
+
+      # Jobs that fail often but not always are cleared from health by each success.
       - alert: RecurringRunsAreFailing
         expr: >
           pg_recurring_runs_finished{state="failed", window="1h"} > 5
-          and pg_recurring_runs_finished{state="failed", window="1h"}
+          and ignoring (state) pg_recurring_runs_finished{state="failed", window="1h"}
             > ignoring (state) 0.1 * pg_recurring_runs_finished{state="succeeded", window="1h"}
         labels: {severity: warning}
         annotations:
@@ -53,10 +76,12 @@ groups:
         annotations:
           summary: "Half of the scheduled runs start {{ $value | humanizeDuration }} late, or more."
 
-      # Copy this one for each job that must not go quiet.
+      # Copy this one for each job that must not go quiet. A job that has never succeeded has no such series.
       - alert: RecurringBackupIsOld
-        expr: time() - pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"} > 26 * 3600
+        expr: >
+          time() - pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"} > 26 * 3600
+          or absent(pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"})
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: nightly-backup has not succeeded for 26 hours.
+          summary: nightly-backup has not succeeded for 26 hours, or never has.

@@ -1,37 +1,91 @@
--- Jobs and ready runs that no live agent would take. Jobs are looked at by route: one probe for each queue and handler.
-CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, max_count integer) RETURNS SETOF recurring._finding
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY
+-- Work that no agent takes, and agents that have gone quiet.
+
+-- Jobs and ready runs that no live agent would take. Jobs are looked at by route, which stands for one queue and one
+-- handler, so a million jobs that are served alike cost one index probe.
+CREATE FUNCTION recurring._unserved(who name, at timestamptz) RETURNS TABLE (job text, queue text, handler text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
     WITH RECURSIVE route(key, queue, lane, handler) AS (
         SELECT '' COLLATE "C", '' COLLATE "C", '' COLLATE "C", '' COLLATE "C"
         UNION ALL
         SELECT d.* FROM route r, LATERAL (
             SELECT d.route, d.queue, d.lane, d.handler FROM recurring._definitions d
             WHERE d.in_force AND d.owner = who AND d.route > r.key ORDER BY d.route LIMIT 1) d
-    ), unserved AS (
-        SELECT d.name AS job, r.queue, r.handler
-        FROM route r, LATERAL (
-            SELECT d.name FROM recurring._definitions d
-            WHERE d.in_force AND d.owner = who AND d.route = r.key
-              AND (SELECT NOT j.paused AND j.run_count < j.max_runs AND (j.passive OR j.next_run_at IS NOT NULL)
-                   FROM recurring._jobs j WHERE j.job_id = d.job_id AND j.owner = who)
-            LIMIT max_count) d
-        WHERE r.lane <> '' AND NOT recurring._served(who, r.queue, r.lane, r.handler, at)
-        UNION ALL
-        SELECT r.job, in_queue, r.handler
-        FROM recurring._ready_queues(who) in_queue, unnest(recurring._lanes(NULL, true)) in_lane, LATERAL (
-            SELECT DISTINCT r.job, r.handler FROM (
-                SELECT r.job, r.handler FROM recurring._runs r
-                WHERE r.owner = who AND r.queue = in_queue AND r.lane = in_lane
-                ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id
-                LIMIT CASE WHEN in_lane = 'handler' THEN 100000 ELSE 1000 END) r) r
-        WHERE NOT recurring._served(who, in_queue, in_lane, r.handler, at)
     )
-    SELECT DISTINCT 'unserved', 'error', u.job COLLATE "default",
+    SELECT d.name, r.queue, r.handler
+    FROM route r, LATERAL (
+        SELECT d.name FROM recurring._definitions d
+        WHERE d.in_force AND d.owner = who AND d.route = r.key
+          AND (SELECT NOT j.paused AND j.run_count < j.max_runs AND (j.passive OR j.next_run_at IS NOT NULL)
+               FROM recurring._jobs j WHERE j.job_id = d.job_id AND j.owner = who)
+        OFFSET 0) d
+    WHERE r.lane <> '' AND NOT recurring._served(who, r.queue, r.lane, r.handler, at)
+    UNION ALL
+    SELECT r.job, l.queue, nullif(l.handler, '')
+    FROM recurring._ready_lines(who, ARRAY(SELECT * FROM recurring._ready_queues(who)), false) l, LATERAL (
+        SELECT r.job FROM recurring._runs r
+        WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane AND r.handler = l.handler
+        ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 10000) r
+    WHERE NOT recurring._served(who, l.queue, l.lane, l.handler, at);
+END;
+
+CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT recurring._has_agent(who, at) THEN
+        RETURN;  -- no_agent says it once for all
+    END IF;
+    RETURN QUERY
+    SELECT 'unserved', 'error', u.job,
            format('No live agent takes %s in the queue %s.',
                   coalesce('the handler ' || nullif(recurring._shown(u.handler), 'NULL'), 'this SQL'),
-                  recurring._shown(u.queue)) COLLATE "default",
-           recurring._agent_hint(who, u.queue, u.handler) COLLATE "default"
-    FROM (SELECT * FROM unserved LIMIT 2 * max_count) u;
+                  recurring._shown(u.queue)),
+           recurring._agent_hint(who, u.queue, u.handler), NULL::bigint, NULL::bigint,
+           CASE WHEN u.job IS NULL THEN ROW(u.queue, u.handler)::text END, u.total
+    FROM (SELECT u.*, count(*) OVER () AS total
+          FROM (SELECT DISTINCT * FROM recurring._unserved(who, at) u WHERE only_job IS NULL OR u.job = only_job) u
+          ORDER BY u.job NULLS FIRST, u.queue, u.handler LIMIT max_count) u;
+END $$;
+
+CREATE FUNCTION recurring._has_agent(who name, at timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM recurring._agents a WHERE a.owner = who AND a.alive_until > at);
+
+-- An owner needs an agent for an active job, for a run that waits, and to recover a run whose lease has ended.
+CREATE FUNCTION recurring._find_no_agent(who name, at timestamptz) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF recurring._has_agent(who, at) THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM recurring._unserved(who, at))
+          OR EXISTS (SELECT FROM recurring._wakeups w
+                     WHERE w.owner = who
+                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = w.run_id AND r.owner = who))
+          OR EXISTS (SELECT FROM recurring._leases l
+                     WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
+                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))
+    THEN
+        RETURN NEXT recurring._owner_finding('no_agent', 'error', format('%I has work to do and no live agent.', who),
+                                             recurring._agent_hint(who));
+    END IF;
+END $$;
+
+-- Agents that stopped checking in without signing off. One that was killed never comes back under its name, so it is
+-- reported for ten minutes. A crash loop keeps the warning up.
+CREATE FUNCTION recurring._find_late_agents(who name, at timestamptz) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT f.*
+    FROM (SELECT a.agent, a.seen_at, count(*) OVER () AS late FROM recurring._agents a
+          WHERE a.owner = who AND a.seen_at > at - interval '10 minutes' AND recurring._agent_state(a, at) = 'late'
+          ORDER BY a.seen_at DESC, a.agent LIMIT 1) a,
+         recurring._owner_finding('late_agent', 'warning',
+             format('The agent %s has not checked in since %s.', recurring._shown(a.agent),
+                    recurring._instant_text(date_trunc('second', a.seen_at)))
+             || CASE WHEN a.late > 1 THEN format(' In all, %s agents went quiet in the last ten minutes.', a.late)
+                     ELSE '' END,
+             'Read its log: it was killed, hangs, or cannot reach the database. Its runs are recovered when their '
+             'leases end.') f;
 END $$;

@@ -1,53 +1,100 @@
--- Two minutes is twice the longest poll. Ready runs may wait longer, since a burst takes its time.
-CREATE FUNCTION recurring._find_overdue(who name, at timestamptz, max_count integer) RETURNS SETOF recurring._finding
+-- Work that should have started by now. The checks allow two minutes, which is twice an agent's longest poll.
+
+CREATE FUNCTION recurring._find_overdue_jobs(who name, at timestamptz, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    SELECT 'overdue', 'error', j.name COLLATE "default",
+    SELECT 'overdue', 'error', j.name,
            format('It fell due %s ago, and no tick has enqueued it.', recurring._ago(j.due_at, at)),
-           'Check that an agent is running, and that no open transaction has changed this job.'
-    FROM recurring._jobs j
-    WHERE j.owner = who AND j.due_at < at - interval '2 minutes' AND NOT j.paused AND NOT j.blocked
-      AND j.run_count < j.max_runs
-      AND (SELECT d.overlap = 'allow' OR recurring._blocked_since(who, j.name, d.missed) IS NULL
-           FROM recurring._definitions d WHERE d.definition_id = j.definition_id AND d.owner = who)
-    ORDER BY j.due_at LIMIT max_count;
-
-    RETURN QUERY
-    SELECT 'overdue', 'warning', r.job COLLATE "default",
-           format('Run %s has been ready for %s, and no agent has had room for it.', r.run_id,
-                  recurring._ago(r.ready_at, at)),
-           'Raise --concurrency, start another agent, or give long jobs a queue of their own.'
-    FROM (SELECT DISTINCT ON (r.job) r.job, r.run_id, r.ready_at FROM recurring._runs r
-          WHERE r.owner = who AND r.lane IS NOT NULL AND NOT r.is_backfill AND r.ready_at < at - interval '10 minutes'
-          ORDER BY r.job, r.ready_at) r
-    WHERE (SELECT recurring._served(who, s.queue, s.lane, s.handler, at) FROM recurring._runs s
-           WHERE s.run_id = r.run_id AND s.owner = who)
-    LIMIT max_count;
+           'Check that an agent is running, and that no open transaction has changed this job.',
+           NULL::bigint, NULL::bigint, NULL, j.total
+    FROM (SELECT j.name, j.due_at, count(*) OVER () AS total FROM recurring._jobs j
+          WHERE j.owner = who AND j.due_at < at - interval '2 minutes' AND NOT j.paused AND NOT j.blocked
+            AND j.run_count < j.max_runs AND (only_job IS NULL OR j.name = only_job)
+            -- A job that waits for an earlier run of its own is blocked, also before a tick has marked it so.
+            AND CASE WHEN (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
+                     THEN (SELECT d.overlap IN ('allow', 'replace')
+                                  OR recurring._blocked_since(who, j.name, d.missed) IS NULL
+                           FROM recurring._definitions d WHERE d.definition_id = j.definition_id AND d.owner = who)
+                     ELSE true END
+          ORDER BY j.due_at LIMIT max_count) j;
 END $$;
 
-CREATE FUNCTION recurring._find_blocked(who name, at timestamptz, max_count integer) RETURNS SETOF recurring._finding
+-- Ready runs may wait longer, since a burst takes its time. Those with no job are reported once for each queue.
+CREATE FUNCTION recurring._find_overdue_runs(who name, at timestamptz, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT 'overdue', 'warning', r.job,
+           format('Run %s has been ready for %s, and %s.', r.run_id, recurring._ago(r.ready_at, at),
+                  CASE WHEN r.max_running IS NULL THEN 'no agent has had room for it'
+                       ELSE format('the queue %s runs only %s at a time', recurring._shown(r.queue), r.max_running)
+                  END),
+           CASE WHEN r.max_running IS NULL
+                THEN 'Raise --concurrency, start another agent, or give long jobs a queue of their own.'
+                ELSE 'Raise the limit with recurring.set_queue, or move some jobs to another queue.' END,
+           r.run_id, NULL::bigint, CASE WHEN r.job IS NULL THEN r.queue END, r.total
+    FROM (SELECT r.*, q.max_running, count(*) OVER () AS total
+          FROM (SELECT DISTINCT ON (r.job, r.queue) r.job, r.run_id, r.ready_at, r.queue, r.lane, r.handler
+                FROM recurring._runs r
+                WHERE r.owner = who AND r.lane IS NOT NULL AND r.is_backfill = false
+                  AND r.ready_at < at - interval '10 minutes' AND (only_job IS NULL OR r.job = only_job)
+                ORDER BY r.job, r.queue, r.ready_at) r
+          LEFT JOIN recurring._queues q ON q.name = r.queue AND q.owner = who
+          WHERE q.paused IS NOT TRUE AND recurring._served(who, r.queue, r.lane, r.handler, at)
+          ORDER BY r.ready_at, r.run_id LIMIT max_count) r;
+END $$;
+
+CREATE FUNCTION recurring._find_blocked(who name, at timestamptz, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     long_ago CONSTANT timestamptz := at - interval '2 minutes';
 BEGIN
     RETURN QUERY
-    SELECT 'blocked', 'warning', r.job COLLATE "default",
+    WITH started AS (
+        -- Two parts, so that a long backfill is passed over in the index.
+        SELECT r.job, r.run_id, r.stage, r.enqueued_at, r.started_at FROM recurring._runs r
+        WHERE r.owner = who AND r.job IS NOT NULL AND r.stage IN ('running', 'retrying')
+        UNION ALL
+        SELECT r.job, r.run_id, r.stage, r.enqueued_at, r.started_at FROM recurring._runs r
+        WHERE r.owner = who AND r.job IS NOT NULL AND r.stage = 'ready' AND r.is_backfill = false AND r.attempt > 0
+    ), blocking AS (
+        SELECT DISTINCT ON (r.job) r.*
+        FROM started r,
+             LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = r.job AND j.owner = who OFFSET 0) j
+        WHERE (only_job IS NULL OR r.job = only_job) AND NOT j.paused
+          AND (r.stage <> 'running' OR r.started_at < long_ago)
+          AND (SELECT d.overlap <> 'allow' FROM recurring._definitions d
+               WHERE d.definition_id = j.definition_id AND d.owner = who)
+          -- A later occurrence is due, was skipped, or waits as a run.
+          AND (j.due_at < long_ago AND j.run_count < j.max_runs
+               OR (SELECT true FROM recurring._skips s
+                   WHERE s.job = r.job AND s.owner = who AND s.last_occurrence >= r.enqueued_at
+                     AND s.reason = 'overlap' AND s.first_occurrence < long_ago LIMIT 1)
+               OR (SELECT true FROM recurring._runs w
+                   WHERE w.job = r.job AND w.owner = who AND w.stage = 'waiting' AND NOT w.is_backfill
+                     AND w.due_at < long_ago AND w.enqueued_at > r.started_at LIMIT 1))
+        ORDER BY r.job, r.started_at
+    )
+    SELECT 'blocked', 'warning', r.job,
            format('Run %s %s, and later occurrences cannot start.', r.run_id,
                   CASE WHEN r.stage = 'running' THEN 'has been running for ' || recurring._ago(r.started_at, at)
                        ELSE 'is waiting to be tried again' END),
-           format('Wait, or SELECT recurring.cancel(%s). A timeout stops such runs by itself.', r.run_id)
-    FROM recurring._runs r,
-         LATERAL (SELECT j.* FROM recurring._jobs j WHERE j.name = r.job AND j.owner = who AND NOT j.paused OFFSET 0) j
-    WHERE r.owner = who AND r.job IS NOT NULL AND r.attempt > 0 AND (r.stage <> 'running' OR r.started_at < long_ago)
-      AND (SELECT d.overlap <> 'allow' FROM recurring._definitions d
-           WHERE d.definition_id = j.definition_id AND d.owner = who)
-      AND (j.due_at < long_ago AND j.run_count < j.max_runs
-           OR (SELECT true FROM recurring._skips s
-               WHERE s.job = r.job AND s.owner = who AND s.last_occurrence >= r.enqueued_at AND s.reason = 'overlap'
-                 AND s.first_occurrence < long_ago LIMIT 1)
-           OR (SELECT true FROM recurring._runs w
-               WHERE w.job = r.job AND w.owner = who AND w.stage = 'waiting' AND NOT w.is_backfill AND w.due_at < long_ago
-                 AND w.enqueued_at > r.started_at LIMIT 1))
-    LIMIT max_count;
+           format('Wait, or SELECT recurring.cancel(%s). A timeout stops such runs by itself.', r.run_id),
+           r.run_id, NULL::bigint, NULL, r.total
+    FROM (SELECT r.*, count(*) OVER () AS total FROM blocking r ORDER BY r.job LIMIT max_count) r;
+END $$;
+
+CREATE FUNCTION recurring._find_paused_queues(who name, max_count bigint) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT 'paused_queue', 'warning', NULL, format('The queue %s is paused.', recurring._shown(q.name)),
+           format('SELECT %s.', recurring._call_text('set_queue', who, q.name,
+                                                     concat('max_running => ' || q.max_running || ', ', 'paused => false'))),
+           NULL::bigint, NULL::bigint, q.name, count(*) OVER ()
+    FROM recurring._queues q WHERE q.owner = who AND q.paused ORDER BY q.name LIMIT max_count;
 END $$;

@@ -1,23 +1,108 @@
-CREATE FUNCTION recurring._find_failed(who name, max_count integer) RETURNS SETOF recurring._finding
+-- Runs that have failed, and jobs that cannot go on until someone acts.
+
+-- The first line of a finished run's error.
+CREATE FUNCTION recurring._error_line(who name, failed_run bigint) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT recurring._head(split_part(h.error, E'\n', 1), 200) FROM recurring._history h
+        WHERE h.run_id = failed_run AND h.owner = who);
+
+-- The open failures: one row for each job, and for runs with no job one for each handler and one for all SQL.
+CREATE FUNCTION recurring._open_failures(who name, only_job text)
+RETURNS TABLE (job text, handler text, last_run bigint, run_count bigint)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH failure AS (
+        SELECT h.job, h.job_id, array_agg(h.run_id) AS run_ids, max(h.run_id) AS last_run,
+               CASE WHEN h.job IS NULL THEN (SELECT d.handler FROM recurring._definitions d
+                                             WHERE d.definition_id = h.definition_id AND d.owner = who) END AS handler
+        FROM recurring._history h WHERE h.unresolved AND h.owner = who AND (only_job IS NULL OR h.job = only_job)
+        GROUP BY h.job, h.job_id, 5
+    )
+    SELECT f.job, f.handler, coalesce(l.run_id, f.last_run),
+           CASE WHEN l.run_id IS NULL THEN cardinality(f.run_ids) ELSE 1 END
+    -- Unless every occurrence matters, only the job's last result counts. The older ones are about to be resolved.
+    FROM failure f LEFT JOIN LATERAL (
+        SELECT j.job_id, CASE WHEN d.missed <> 'all' THEN recurring._last_result(who, f.job) END AS run_id
+        FROM recurring._jobs j,
+             LATERAL (SELECT d.missed FROM recurring._definitions d
+                      WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
+        WHERE j.job_id = f.job_id AND j.owner = who OFFSET 0) l ON true
+    WHERE f.job IS NULL OR l.job_id IS NOT NULL AND (l.run_id IS NULL OR l.run_id = ANY (f.run_ids));
+END;
+
+CREATE FUNCTION recurring._find_failed(who name, only_job text, max_count bigint) RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    SELECT 'failed', 'error', h.job COLLATE "default",
-           format('Run %s, for %s, failed: %s', h.run_id, recurring._instant_text(h.scheduled_for),
-                  recurring._head(split_part(h.error, E'\n', 1), 200)),
-           format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with recurring.cancel(%1$s).',
-               h.run_id)
-    FROM recurring._history h
-    WHERE h.unresolved AND h.owner = who
-      AND (SELECT d.missed = 'all' OR h.run_id = coalesce(recurring._last_result(who, h.job), h.run_id)
-           FROM recurring._jobs j,
-                LATERAL (SELECT d.missed FROM recurring._definitions d
-                         WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
-           WHERE j.job_id = h.job_id AND j.owner = who)
-    LIMIT max_count;
+    SELECT 'failed', 'error', f.job,
+           concat(CASE WHEN f.run_count = 1 THEN format('Run %s', f.last_run)
+                       ELSE format('%s runs have failed. The last, run %s', recurring._count_text(f.run_count),
+                                   f.last_run) END,
+                  CASE WHEN f.job IS NOT NULL THEN ', for ' || recurring._instant_text(h.scheduled_for)
+                       WHEN f.handler IS NOT NULL THEN ', enqueued for the handler ' || recurring._shown(f.handler)
+                       ELSE ', enqueued as SQL' END,
+                  ', failed: ', recurring._error_line(who, f.last_run)),
+           CASE WHEN f.run_count = 1
+                THEN format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with '
+                            'recurring.cancel(%1$s).', f.last_run)
+                ELSE format('Mend the cause, then SELECT recurring.retry(run_id) FROM recurring.runs WHERE unresolved '
+                            'AND owner = %L AND %s; or dismiss them with recurring.cancel(run_id).', who,
+                            coalesce('job = ' || quote_literal(f.job),
+                                     'job IS NULL AND handler ' || coalesce('= ' || quote_literal(f.handler), 'IS NULL')))
+           END,
+           f.last_run, f.run_count, f.handler, f.total
+    FROM (SELECT f.*, count(*) OVER () AS total FROM recurring._open_failures(who, only_job) f
+          ORDER BY f.job NULLS FIRST, f.handler LIMIT max_count) f,
+         LATERAL (SELECT h.scheduled_for FROM recurring._history h
+                  WHERE h.run_id = f.last_run AND h.owner = who OFFSET 0) h;
+END $$;
 
+-- This outlasts the failure itself: the job stays paused after its run was retried or dismissed.
+CREATE FUNCTION recurring._find_paused_by_failure(who name, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN QUERY
-    SELECT 'tick_error', 'error', j.name COLLATE "default", 'Its schedule cannot be evaluated: ' || j.tick_error,
-           'Change its schedule or time_zone, or mend the server''s time zone data. Ticks try again every minute.'
-    FROM recurring._jobs j WHERE j.tick_error IS NOT NULL AND j.owner = who LIMIT max_count;
+    SELECT 'paused_by_failure', 'error', j.name,
+           format('It was paused when run %s failed, and stays so until it is resumed.', j.paused_by_run),
+           format('Mend the cause, then SELECT recurring.retry(%s), %s.', j.paused_by_run,
+                  recurring._call_text('resume', who, j.name)),
+           j.paused_by_run, NULL::bigint, NULL, j.total
+    FROM (SELECT j.name, j.paused_by_run, count(*) OVER () AS total FROM recurring._jobs j
+          WHERE j.paused_by_run IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)
+          ORDER BY j.name LIMIT max_count) j;
+END $$;
+
+CREATE FUNCTION recurring._find_stuck_joins(who name, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT 'stuck_join', 'error', s.job,
+           format('Its run for %s waits for %s, which has no run to come for that time.',
+                  recurring._instant_text(s.scheduled_for), recurring._shown(s.missing[1]))
+           || CASE WHEN s.stuck > 1 THEN format(' In all, %s of its runs wait so.', recurring._count_text(s.stuck))
+                   ELSE '' END,
+           format('Retry that job''s run, or SELECT %s. The view recurring.joins lists all that wait.',
+                  recurring._call_text('backfill', who, s.missing[1],
+                                       format('%1$L, %1$L', recurring._instant_text(s.scheduled_for)))),
+           NULL::bigint, s.stuck, NULL, s.total
+    FROM (SELECT s.*, count(*) OVER () AS total
+          FROM (SELECT DISTINCT ON (s.job) s.job, s.scheduled_for, s.missing, count(*) OVER (PARTITION BY s.job) AS stuck
+                FROM recurring._stuck_joins(who) s WHERE only_job IS NULL OR s.job = only_job
+                ORDER BY s.job, s.scheduled_for DESC) s
+          ORDER BY s.job LIMIT max_count) s;
+END $$;
+
+CREATE FUNCTION recurring._find_tick_errors(who name, only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT 'tick_error', 'error', j.name, 'Its schedule cannot be evaluated: ' || j.tick_error,
+           'Change its schedule or time_zone, or mend the server''s time zone data. Ticks try again every minute.',
+           NULL::bigint, NULL::bigint, NULL, count(*) OVER ()
+    FROM recurring._jobs j
+    WHERE j.tick_error IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)
+    ORDER BY j.name LIMIT max_count;
 END $$;

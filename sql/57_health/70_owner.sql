@@ -1,44 +1,93 @@
--- Runs every check for one owner.
-CREATE FUNCTION recurring._findings(who name, at timestamptz, max_count integer) RETURNS SETOF recurring._finding
+-- All the checks for one owner.
+
+-- The jobs of an owner whose role was dropped or renamed, and one more row if enqueued runs are stranded with them.
+CREATE FUNCTION recurring._find_orphaned(who name, only_job text, max_count bigint) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    detail CONSTANT text := recurring._orphan_detail(who);
+    hint CONSTANT text := recurring._orphan_hint(who);
+BEGIN
+    RETURN QUERY
+    SELECT 'orphaned', 'error', o.job, CASE WHEN o.job IS NULL THEN 'An enqueued run cannot go on. ' ELSE '' END || detail,
+           hint, o.run_id, NULL::bigint, NULL, count(*) OVER ()
+    FROM (SELECT d.name AS job, NULL::bigint AS run_id FROM recurring._definitions d WHERE d.in_force AND d.owner = who
+          UNION ALL
+          (SELECT NULL, r.run_id FROM recurring._runs r WHERE r.owner = who AND r.job IS NULL LIMIT 1)) o
+    WHERE only_job IS NULL OR o.job = only_job
+    ORDER BY o.job NULLS FIRST LIMIT max_count;
+END $$;
+
+-- Runs the checks for the wanted problems. With only_job, it also gives those of the owner that hold every job up.
+CREATE FUNCTION recurring._findings(who name, at timestamptz, wanted text[], only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     settings recurring._owners;
+    working boolean;
 BEGIN
-    IF to_regrole(quote_ident(who)) IS NULL THEN
-        RETURN QUERY
-        SELECT 'orphaned', 'error', d.name COLLATE "default", format('Its owner, %I, is no longer a role.', who),
-               format('Create the role again, or DELETE FROM recurring.jobs WHERE owner = %L.', who)
-        FROM recurring._definitions d WHERE d.in_force AND d.owner = who LIMIT max_count;
+    IF recurring._orphaned(who) THEN
+        RETURN QUERY SELECT * FROM recurring._find_orphaned(who, only_job, max_count) WHERE 'orphaned' = ANY (wanted);
         RETURN;
     END IF;
-
     SELECT * INTO settings FROM recurring._owners o WHERE o.owner = who;
-    IF settings.test_clock THEN
-        RETURN NEXT ROW('clock', 'warning', NULL, format('The test clock is on for %I.', who),
-                        format('Outside tests, SELECT recurring.configure(''test_clock'', ''off'', %L).', who)
-                   )::recurring._finding;
-    END IF;
-    IF settings.paused THEN
-        RETURN NEXT ROW('paused_all', 'warning', NULL, format('Everything of %I is paused.', who),
-                        format('SELECT recurring.resume_all(%L).', who))::recurring._finding;
-    ELSE
-        RETURN QUERY SELECT * FROM recurring._find_overdue(who, at, max_count);
-        RETURN QUERY SELECT * FROM recurring._find_blocked(who, at, max_count);
-    END IF;
+    working := settings.paused IS NOT TRUE;
 
-    IF EXISTS (SELECT FROM recurring._agents a WHERE a.owner = who AND a.alive_until > at) THEN
-        RETURN QUERY SELECT * FROM recurring._find_unserved(who, at, max_count);
-    ELSIF EXISTS (SELECT FROM recurring._find_unserved(who, at, 1))
-          OR EXISTS (SELECT FROM recurring._wakeups e
-                     WHERE e.owner = who
-                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who))
-          OR EXISTS (SELECT FROM recurring._leases l
-                     WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
-                       AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))
-    THEN
-        RETURN NEXT ROW('no_agent', 'error', NULL, format('%I has work to do and no live agent.', who),
-                        format('Start "pg-recurring agent" as the role %I.', who))::recurring._finding;
-    END IF;
-    RETURN QUERY SELECT * FROM recurring._find_failed(who, max_count);
-    RETURN QUERY SELECT * FROM recurring._find_stale(who, at, max_count);
+    RETURN QUERY
+    SELECT * FROM recurring._find_no_agent(who, at) WHERE 'no_agent' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._owner_finding('paused_all', 'warning', format('Everything of %I is paused.', who),
+                                           format('SELECT recurring.resume_all(%L).', who))
+    WHERE 'paused_all' = ANY (wanted) AND NOT working
+    UNION ALL
+    SELECT * FROM recurring._find_tick_errors(who, only_job, max_count) WHERE 'tick_error' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._find_unserved(who, at, only_job, max_count) WHERE 'unserved' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._find_paused_by_failure(who, only_job, max_count) WHERE 'paused_by_failure' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._find_failed(who, only_job, max_count) WHERE 'failed' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._find_stuck_joins(who, only_job, max_count) WHERE 'stuck_join' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._find_missed(who, at, only_job, max_count) WHERE 'missed' = ANY (wanted) AND working
+    UNION ALL
+    SELECT * FROM recurring._find_overdue_jobs(who, at, only_job, max_count) WHERE 'overdue' = ANY (wanted) AND working
+    UNION ALL
+    SELECT * FROM recurring._find_overdue_runs(who, at, only_job, max_count) WHERE 'overdue' = ANY (wanted) AND working
+    UNION ALL
+    SELECT * FROM recurring._find_blocked(who, at, only_job, max_count) WHERE 'blocked' = ANY (wanted) AND working
+    UNION ALL
+    SELECT * FROM recurring._find_paused_queues(who, max_count) WHERE 'paused_queue' = ANY (wanted) AND only_job IS NULL
+    UNION ALL
+    SELECT * FROM recurring._find_late_agents(who, at) WHERE 'late_agent' = ANY (wanted) AND only_job IS NULL
+    UNION ALL
+    SELECT * FROM recurring._find_stale(who, at, only_job, max_count) WHERE 'clock' = ANY (wanted)
+    UNION ALL
+    SELECT * FROM recurring._owner_finding('clock', 'warning', format('The test clock is on for %I.', who),
+        format('Outside tests, SELECT recurring.configure(''test_clock'', ''off'', %L).', who))
+    WHERE 'clock' = ANY (wanted) AND settings.test_clock AND only_job IS NULL
+    UNION ALL
+    SELECT * FROM recurring._find_large_history(who, 1024 * 1024 * 1024) f
+    WHERE 'large_history' = ANY (wanted) AND (only_job IS NULL OR f.job = only_job);
+END $$;
+
+-- An owner's findings, the worst first. Where a check found more than it listed, one more row stands for the rest.
+-- In what this returns, "total" is the number of findings that the row stands for.
+CREATE FUNCTION recurring._owner_health(who name, at timestamptz, wanted text[], only_job text, max_count bigint)
+RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    WITH found AS (SELECT * FROM recurring._findings(who, at, wanted, only_job, max_count) WITH ORDINALITY)
+    SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, f.total
+    FROM (SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, 1::bigint AS total,
+                 f.ordinality
+          FROM found f
+          UNION ALL
+          SELECT f.problem, f.severity, NULL,
+                 format('And %s more like these.', recurring._count_text(max(f.total) - max_count)),
+                 format('SELECT * FROM recurring.problems(%L, max_jobs => NULL) lists them all.', f.problem),
+                 NULL, NULL, 'the rest', max(f.total) - max_count, NULL
+          FROM found f WHERE f.total > max_count GROUP BY f.problem, f.severity) f
+    ORDER BY f.severity, array_position(recurring._problem_names(), f.problem), f.ordinality;
 END $$;

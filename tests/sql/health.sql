@@ -9,7 +9,7 @@ SELECT recurring.register('a', queues => '{default}', handlers => '{known}', ali
 SELECT is(t.health(), '', 'an agent cures it');
 SELECT recurring.schedule('h', '@yearly', handler => 'unknown'), recurring.schedule('q', '@yearly', 'SELECT 1', queue => 'q'),
        recurring.enqueue(handler => 'stray') AS stray \gset
-SELECT is(t.health(), 'unserved h, unserved q, unserved', 'a handler or queue that no agent has');
+SELECT is(t.health(), 'unserved, unserved h, unserved q', 'a handler or queue that no agent has');
 SELECT matches((SELECT waiting_for FROM recurring.runs), 'no live one', 'the run says so too');
 UPDATE recurring.jobs SET handler = 'known' WHERE name = 'h';
 SELECT recurring.pause('q'), recurring.cancel(:stray) \gset
@@ -29,7 +29,7 @@ SELECT is((t.tick('02:10'), t.health())::text, (1, 'failed j')::text, 'the last 
 SELECT is((t.drain(), t.health())::text, ('j 02:00', '')::text, 'a success cures it');
 UPDATE recurring.jobs SET missed = 'all' WHERE name = 'j';
 SELECT t.tick('04:00'), t.drain('%'), t.tick('05:00'), t.drain() \gset
-SELECT is(t.health(), 'failed j, failed j', 'under "all" every failure counts');
+SELECT is((t.health(), (SELECT run_count FROM recurring.problems('failed')))::text, ('failed j', 2)::text, 'under "all" every failure counts');
 SELECT recurring.retry(run_id) FROM recurring.runs WHERE scheduled_for = t.at('03:00') \gset
 SELECT recurring.cancel(run_id) FROM recurring.runs WHERE scheduled_for = t.at('04:00') \gset
 SELECT is((t.drain(), t.health())::text, ('j 03:00', '')::text, 'until it is retried or cancelled');
@@ -40,7 +40,7 @@ SELECT recurring.resume_all(), t.drain() \gset
 SELECT count(recurring.schedule('n' || n, '0 * * * *', 'SELECT 1')) FROM generate_series(1, 200) n \gset
 SELECT is((t.tick('10:00:30'), t.health())::text, (201, '')::text, 'a burst raises no alarm');
 CALL t.go('12:00');
-SELECT is((SELECT count(*) FROM recurring.health WHERE problem = 'overdue'), 21::bigint, 'a flood is cut short');
+SELECT is((SELECT count(*) FROM recurring.problems('overdue', max_jobs => 20) WHERE severity = 'error'), 21::bigint, 'a flood is cut short');
 SELECT is_empty($$SELECT FROM recurring.health WHERE coalesce(hint, '') = '' OR coalesce(detail, '') = ''$$, 'each row says what to do');
 
 -- Changed zone rules are played by moving a stored job to another zone behind its cursor's back.
@@ -72,7 +72,7 @@ CALL t.complete();
 SELECT recurring.enqueue('SELECT 1', max_attempts => 2), t.drain('%'), t.tick('01:30') \gset
 CALL t.go('02:00');
 SELECT is(t.drain('j%'), '2028-01-01 00:00, j 02:00', 'records from the future hold up neither a retry nor a job');
-SELECT is(t.health(), 'failed j, no_agent', 'and hide no problem');
+SELECT is(t.health(), 'no_agent, failed j', 'and hide no problem');
 
 SELECT * FROM finish();
 ROLLBACK;

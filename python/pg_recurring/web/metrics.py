@@ -22,10 +22,16 @@ WINDOWS = ("5m", "1h")
 QUANTILES = (0.5, 0.95, 1.0)
 LIVE_STATES = ("queued", "retrying", "running")
 FINAL_STATES = ("succeeded", "failed", "cancelled")
-PROBLEMS = ("no_agent", "unserved", "overdue", "blocked", "failed", "tick_error", "orphaned", "paused_all", "clock")
+PROBLEMS = (
+    *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "unserved", "paused_by_failure", "failed"),
+    *("stuck_join", "missed", "overdue", "blocked", "paused_queue", "late_agent", "clock", "large_history"),
+)
 
 JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"
-HEALTH = "SELECT problem, severity, count(*) FROM recurring.health GROUP BY problem, severity"
+HEALTH = """
+    SELECT problem, severity, sum(problem_count)::bigint AS count FROM recurring.problems(max_jobs => 1)
+    GROUP BY problem, severity
+"""
 OVERDUE = """
     SELECT count(*) FROM recurring.jobs
     WHERE state = 'active' AND next_run_at < %(now)s - interval '2 minutes'  -- alone, this needs no definition
@@ -57,19 +63,22 @@ LAST_SUCCESS = """
     SELECT extract(epoch FROM finished_at)::float8 AS at FROM recurring.runs r
     WHERE {} AND r.state = 'succeeded' AND finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1
 """
-# Not last_state, which would end an alert each time that the failing job runs again.
-LAST_RESULT = """
-    SELECT r.state FROM recurring.runs r
-    WHERE r.job = j.name AND r.owner = j.owner AND r.finished_at IS NOT NULL AND r.state <> 'cancelled'
-    ORDER BY r.finished_at DESC, r.run_id DESC LIMIT 1
-"""
-# The oldest jobs, so that the chosen ones stay the same from scrape to scrape.
+# Jobs that health reports as failed come first. Then the oldest, so that the choice is the same from scrape to scrape.
 EACH_JOB = f"""
-    SELECT owner, name, coalesce(({LAST_RESULT}) = 'failed', false) AS failed,
+    WITH failed AS (
+        SELECT (SELECT job_id FROM recurring.jobs j WHERE j.name = p.job AND j.owner = p.owner)
+        FROM recurring.problems('failed', max_jobs => NULL) p WHERE p.job IS NOT NULL
+    ), chosen AS (
+        SELECT job_id, bool_or(failed) AS failed
+        FROM (SELECT job_id, true AS failed FROM failed
+              UNION ALL
+              (SELECT job_id, false FROM recurring.jobs ORDER BY job_id LIMIT {MAX_JOBS})) candidate
+        GROUP BY job_id ORDER BY 2 DESC, job_id LIMIT {MAX_JOBS}
+    )
+    SELECT owner, name, chosen.failed,
            ({LAST_SUCCESS.format("r.job = j.name AND r.owner = j.owner")}) AS success,
            CASE WHEN state = 'active' THEN extract(epoch FROM next_run_at)::float8 END AS next
-    FROM recurring.jobs j
-    WHERE job_id = ANY (ARRAY(SELECT job_id FROM recurring.jobs ORDER BY job_id LIMIT {MAX_JOBS}))
+    FROM chosen JOIN recurring.jobs j USING (job_id)
     ORDER BY job_id
 """
 
@@ -89,7 +98,7 @@ class _Scrape(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         db = self._db
         yield _gauge("info", "The installed version.", ["version"], {(db.context["version"],): 1})
-        yield _single("agents_alive", "Agents that were seen lately.", db.row(AGENTS)["count"])
+        yield _single("agents_alive", "Agents that check in on time.", db.row(AGENTS)["count"])
         for part in (_health, _queues, _outcomes, _jobs):
             yield from part(db)
 
@@ -109,7 +118,7 @@ def _single(name: str, meaning: str, sample: float | None) -> GaugeMetricFamily:
 def _health(db: Session) -> Iterator[GaugeMetricFamily]:
     counts: dict[tuple[str, ...], int] = {(kind, level): 0 for kind in PROBLEMS for level in ("error", "warning")}
     counts |= {(row["problem"], row["severity"]): row["count"] for row in db.rows(HEALTH)}
-    yield _gauge("health_problems", "Rows of recurring.health.", ["problem", "severity"], counts)
+    yield _gauge("health_problems", "Problems in recurring.health.", ["problem", "severity"], counts)
     yield _single("jobs_overdue", "Active jobs that are over two minutes behind.", db.row(OVERDUE)["count"])
 
 
@@ -153,7 +162,7 @@ def _jobs(db: Session) -> Iterator[GaugeMetricFamily]:
     for name, column, meaning in (
         ("job_last_success_timestamp_seconds", "success", "When the job last succeeded."),
         ("job_next_run_timestamp_seconds", "next", "The active job's next occurrence."),
-        ("job_last_run_failed", "failed", "1 if the job's last run failed."),
+        ("job_last_run_failed", "failed", "1 while health lists the job as failed."),
     ):
         # Not "job": Prometheus keeps that label for the target.
         yield _gauge(name, meaning, ["owner", "name"], {(job["owner"], job["name"]): job[column] for job in jobs})

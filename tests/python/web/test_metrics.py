@@ -1,34 +1,20 @@
 """/metrics, and the example alert rules."""
 
+import json
 import re
-import shutil
 import subprocess
 from datetime import timedelta
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
-from pg_recurring.web.metrics import MAX_JOBS, MAX_QUEUES
+from pg_recurring.web.metrics import MAX_JOBS, MAX_QUEUES, PROBLEMS
+from support import value
 from tools.cluster import PROJECT
-from web.scenes import NOW
+from web.scenes import NOW, http_client, samples, scrape
 
 RULES = PROJECT / "examples" / "prometheus-alerts.yml"
 ODD_NAME = 'say "hi" \\ {now}'
-
-
-def samples(client):
-    response = client.get("/metrics")
-    assert response.status_code == 200
-    return [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
-
-
-def scrape(client):
-    """(name without the prefix, label values in the order of their names) -> value"""
-    return {
-        (name.removeprefix("pg_recurring_"), *(labels[key] for key in sorted(labels))): value
-        for name, labels, value, *_ in samples(client)
-    }
 
 
 @pytest.fixture
@@ -106,7 +92,7 @@ def test_the_number_of_series_is_bounded(scene, reader):
     for n in range(MAX_QUEUES + 20):
         scene.enqueue("SELECT 1", queue=f"queue-{n}")
     found = scrape(reader)
-    depths = [value for key, value in found.items() if key[0] == "queue_depth"]
+    depths = [depth for key, depth in found.items() if key[0] == "queue_depth"]
     assert (len(depths), sum(depths)) == (MAX_QUEUES + 1, MAX_QUEUES + 20)
     assert sum(key[0] == "job_last_run_failed" for key in found) == MAX_JOBS
     assert found["jobs_without_series",] == 7
@@ -123,11 +109,90 @@ def test_the_rules_select_series_that_exist(eventful, reader):
 
 
 def test_the_docs_list_every_metric(eventful, reader):
-    documented = re.findall(r"^\| `(pg_recurring_\w+)", (PROJECT / "docs" / "dashboard.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| `(pg_recurring_\w+)", (PROJECT / "docs" / "monitoring.md").read_text(), re.MULTILINE)
     assert set(documented) == {sample.name for sample in samples(reader)}
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool, of the package prometheus, is not on PATH")
 def test_promtool_accepts_the_rules_and_the_metrics(eventful, reader):
     subprocess.run(["promtool", "check", "rules", "--lint-fatal", RULES], check=True)
     subprocess.run(["promtool", "check", "metrics"], input=reader.get("/metrics").content, check=True)
+    subprocess.run(["promtool", "test", "rules", "alerts_test.yml"], cwd=PROJECT / "tests/python/web", check=True)
+
+
+def test_every_problem_has_a_series_and_is_documented(db):
+    documented = re.findall(r"^\| `(\w+)` \| (?:error|warning)", (PROJECT / "docs" / "monitoring.md").read_text(), re.M)
+    assert value(db, "SELECT recurring._problem_names()") == list(PROBLEMS) == list(dict.fromkeys(documented))
+
+
+def test_failing_jobs_come_first_for_series(scene, reader):
+    scene.many_jobs(MAX_JOBS)
+    names = {f"newest-{n}" for n in range(30)}
+    scene.apply("newest", {name: {"sql": "SELECT 1"} for name in names})
+    scene.tick()
+    for run in scene.claim("worker", 100):
+        scene.fail(run.run_id, run.token, "no")
+    found = scrape(reader)
+    assert {key[1] for key, failed in found.items() if key[0] == "job_last_run_failed" and failed} == names
+    assert found["health_problems", "failed", "error"] == found["jobs_without_series",] == 30
+
+
+def assert_firing(client, alerts, folder):
+    """These alerts, and no others, fire after an hour of scrapes like this one."""
+    series = [{"series": 'up{job="pg_recurring"}', "values": "1x60"}]
+    for name, labels, number, *_ in samples(client):
+        # promtool's clock starts in 1970.
+        number -= NOW.timestamp() if name.endswith("_timestamp_seconds") else 0
+        selector = ", ".join(f"{key}={json.dumps(text)}" for key, text in {**labels, "job": "pg_recurring"}.items())
+        series.append({"series": f"{name}{{{selector}}}", "values": f"{number:f}x60"})
+    expected = [{"labels": f'{{alertname="Recurring{alert}"}}', "value": 1} for alert in alerts]
+    query = {"expr": 'group by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "1h", "exp_samples": expected}
+    test = {
+        "rule_files": [str(RULES)],
+        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [query]}],
+    }
+    (folder / "test.yml").write_text(yaml.safe_dump(test))
+    done = subprocess.run(["promtool", "test", "rules", folder / "test.yml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_alerts_fire_on_what_is_served(scene, reader, tmp_path):
+    always = ["NeedsALook"]  # the test clock is on
+    scene.register("worker", alive_for="1 year")
+    scene.enqueue("SELECT 1")
+    enqueued = scene.finish(error="no")
+    assert_firing(reader, [*always, "OtherRunsFailed", "BackupIsOld"], tmp_path)
+
+    scene.cancel(enqueued)
+    scene.schedule("nightly-backup", "@daily", "SELECT 1")
+    scene.run_now("nightly-backup")
+    scene.finish(error="no")
+    assert_firing(reader, [*always, "JobFailed", "BackupIsOld"], tmp_path)
+
+    scene.run_now("nightly-backup")
+    scene.finish()
+    scene.configure("test_clock", "off")
+    assert_firing(reader, [], tmp_path)
+
+    scene.configure("test_clock", "on")
+    scene.go(hours=-1)
+    scene.schedule("late", "* * * * *", "SELECT 1")
+    for _ in range(6):
+        scene.enqueue("SELECT 1", queue="failing")
+    for run in scene.claim("worker", 6, queues=["failing"]):
+        scene.go(minutes=-50)
+        scene.fail(run.run_id, run.token, "no")
+    scene.go(minutes=-40)
+    scene.tick()
+    scene.go(minutes=-30)
+    [late] = scene.claim("worker")
+    scene.complete(late.run_id, late.token)
+    scene.enqueue("SELECT 1")
+    behind = ["WorkIsNotDone", "OtherRunsFailed", "RunsAreFailing", "JobsAreBehind", "QueueIsSlow", "RunsStartLate"]
+    assert_firing(reader, [*always, *behind], tmp_path)
+
+
+def test_a_role_that_sees_nothing_sets_off_an_alert(scene, admin, cluster, dbname, tmp_path):
+    scene.schedule("report", "@daily", "SELECT 1")
+    admin.execute(f"CREATE ROLE blind_{dbname} LOGIN")
+    scene.grant_access(f"blind_{dbname}")
+    assert_firing(http_client(cluster.dsn(dbname, f"blind_{dbname}")), ["SeesNothing", "BackupIsOld"], tmp_path)

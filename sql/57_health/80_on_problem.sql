@@ -1,0 +1,76 @@
+-- configure('on_problem', job): telling a job which problems have appeared and cleared since it was last told.
+
+-- An owner's problems as a JSON object. A problem keeps its key while it lasts, whatever becomes of its detail, so a
+-- job that fails every second is one problem. The reporter's own are left out, or each report could cause the next.
+CREATE FUNCTION recurring._open_problems(who name, reporter text, at timestamptz) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(
+                   jsonb_build_array(f.problem, f.severity, f.job, f.subject)::text,
+                   jsonb_build_object('problem', f.problem, 'severity', f.severity, 'job', f.job, 'detail', f.detail,
+                                      'hint', f.hint, 'run_id', f.run_id, 'run_count', f.run_count,
+                                      'problem_count', f.total)), '{}')
+        FROM recurring._owner_health(who, at, recurring._problem_names(), NULL, 1000) f
+        WHERE f.job IS DISTINCT FROM reporter);
+END $$;
+
+-- The problems that are in one such object and not in another: the worst hundred, and how many there are.
+CREATE FUNCTION recurring._problems_not_in(these jsonb, others jsonb, OUT listed jsonb, OUT total bigint)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT coalesce(jsonb_agg(p.value ORDER BY p.place) FILTER (WHERE p.place <= 100), '[]'),
+           coalesce(sum((p.value ->> 'problem_count')::bigint), 0)::bigint
+    FROM (SELECT p.value, row_number() OVER (
+                     ORDER BY p.value ->> 'severity', array_position(recurring._problem_names(), p.value ->> 'problem'),
+                              p.key) AS place
+          FROM jsonb_each(these) p WHERE NOT others ? p.key) p;
+END;
+
+-- Gives the owner's on_problem job a run if there is news. The caller holds the lock of the owner's sweep, so however
+-- many agents tick, health is read at most once a minute.
+CREATE FUNCTION recurring._report_problems(who name, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    reporter recurring._jobs;
+    report recurring._reports;
+    failed_at timestamptz;
+    open jsonb;
+    known jsonb;
+    appeared record;
+    cleared record;
+BEGIN
+    SELECT * INTO reporter FROM recurring._jobs j
+    WHERE j.owner = who AND j.name = (SELECT o.on_problem FROM recurring._owners o WHERE o.owner = who);
+    IF NOT FOUND THEN
+        DELETE FROM recurring._reports r WHERE r.owner = who;
+        RETURN;
+    END IF;
+    INSERT INTO recurring._reports (owner, checked_at) VALUES (who, '-infinity') ON CONFLICT DO NOTHING;
+    UPDATE recurring._reports r SET checked_at = at
+    WHERE r.owner = who AND (r.checked_at <= at - interval '1 minute' OR r.checked_at > at + interval '1 minute')
+    RETURNING * INTO report;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    -- A report whose run failed has told nobody. It is made again with the next news, or after a quarter of an hour.
+    SELECT h.finished_at INTO failed_at FROM recurring._history h
+    WHERE h.run_id = report.run_id AND h.owner = who AND h.state = 'failed' AND h.retried_as IS NULL;
+    known := CASE WHEN FOUND THEN report.earlier ELSE report.reported END;
+    open := recurring._open_problems(who, reporter.name, at);
+    appeared := recurring._problems_not_in(open, known);
+    cleared := recurring._problems_not_in(known, open);
+    IF appeared.total + cleared.total = 0
+       OR failed_at > at - interval '15 minutes'
+          AND ARRAY(SELECT jsonb_object_keys(open)) = ARRAY(SELECT jsonb_object_keys(report.reported)) THEN
+        RETURN;
+    END IF;
+
+    report.run_id := recurring._add_run(
+        reporter, 'on_problem', at, at, without_followups => true,
+        run_args => jsonb_build_object('appeared', appeared.listed, 'cleared', cleared.listed,
+                                       'appeared_count', appeared.total, 'cleared_count', cleared.total,
+                                       'open_count', (recurring._problems_not_in(open, '{}')).total));
+    UPDATE recurring._reports r SET run_id = report.run_id, reported = open, earlier = known WHERE r.owner = who;
+END $$;

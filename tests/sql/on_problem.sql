@@ -1,0 +1,67 @@
+-- configure('on_problem', job): one message when problems appear, and one when they clear.
+\ir steps.psql
+
+CREATE PROCEDURE t.watched() LANGUAGE plpgsql AS $$
+BEGIN
+    CALL t.afresh();
+    PERFORM recurring.register('a', alive_for => '10 years'), recurring.schedule('tell', '@manual', 'SELECT 1');
+    PERFORM recurring.configure('on_problem', 'tell');
+    PERFORM t.drain();  -- it is told of the test clock
+END $$;
+CREATE FUNCTION t.listed(problems jsonb) RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(concat_ws(' ', p ->> 'problem', p ->> 'job'), ', ') FROM jsonb_array_elements(problems) p);
+-- Each message after the first, as "time +appeared -cleared".
+CREATE FUNCTION t.told() RETURNS text LANGUAGE sql AS $$
+    SELECT coalesce(string_agg(concat_ws(' ', t.short(scheduled_for), '+' || t.listed(args -> 'appeared'),
+                                         '-' || t.listed(args -> 'cleared')), '; ' ORDER BY run_id), '')
+    FROM recurring.runs WHERE origin = 'on_problem' AND scheduled_for > t.at('00:30')
+$$;
+-- Works through some time in steps, failing the runs that match a pattern.
+CREATE PROCEDURE t.live(since text, until text, step interval, failing text DEFAULT '') LANGUAGE plpgsql AS $$
+DECLARE
+    instant timestamptz;
+BEGIN
+    FOR instant IN SELECT generate_series(t.at(since), t.at(until), step) LOOP
+        PERFORM set_config('recurring.now', instant::text, false);
+        PERFORM t.drain(failing);
+    END LOOP;
+END $$;
+
+CALL t.watched();
+SELECT recurring.schedule('j', '1 second', 'SELECT 1', missed => 'all') \gset
+CALL t.live('00:30:01', '00:33', '1 second', 'j %');
+UPDATE recurring.jobs SET missed = 'latest' WHERE name = 'j';
+CALL t.live('00:33:01', '00:35:30', '1 second');
+SELECT is(t.told(), '00:31 +failed j; 00:34 -failed j', 'a job that fails every second gives two messages');
+SELECT results_eq(
+    $$SELECT args - 'appeared', args #>> '{appeared,0,detail}' LIKE '%failed: boom', args #> '{appeared,0}' ?& '{severity,hint,run_id}'
+      FROM recurring.runs WHERE origin = 'on_problem' AND scheduled_for = t.at('00:31')$$,
+    $$VALUES ('{"cleared": [], "appeared_count": 1, "cleared_count": 0, "open_count": 2}'::jsonb, true, true)$$,
+    'with both lists, and the rows of health in them');
+
+CALL t.watched();
+SELECT recurring.schedule('j', '@manual', 'SELECT 1'), recurring.run_now('j'), t.drain('j %') \gset
+CALL t.live('00:31', '00:50', '1 minute', 'tell 00:31');
+SELECT is(t.told(), '00:31 +failed j; 00:46 +failed j', 'a message that failed is sent again, and causes none about itself');
+
+CALL t.watched();
+SELECT recurring.schedule('j', '@manual', 'SELECT 1'), recurring.run_now('j'), t.drain('j %') \gset
+CALL t.live('00:31', '00:33', '1 minute', 'tell %');
+SELECT recurring.enqueue('SELECT 1'), t.drain('%') \gset
+CALL t.live('00:34', '00:36', '1 minute');
+SELECT is(t.told(), '00:31 +failed j; 00:34 +failed j, failed', 'or sooner, with the next news');
+
+CALL t.watched();
+SELECT count(recurring.schedule('n' || n, '@yearly', handler => 'h')) FROM generate_series(1, 150) n \gset
+SELECT recurring.register('a', handlers => '{}', alive_for => '10 years'), t.tick('00:31') \gset
+SELECT results_eq($$SELECT jsonb_array_length(args -> 'appeared'), (args ->> 'appeared_count')::int FROM recurring.runs WHERE state = 'queued'$$,
+                  $$VALUES (100, 150)$$, 'a flood is one message of bounded size');
+SELECT recurring.configure('on_problem', NULL), recurring.register('a', alive_for => '10 years'), t.tick('00:40') \gset
+SELECT is((SELECT count(*) FROM recurring.runs WHERE state = 'queued'), 1::bigint, 'switched off, it says no more');
+
+CALL t.watched();
+SELECT t.tick('2028-01-01 00:00'), t.tick('00:40'), recurring.enqueue('SELECT 1'), t.drain('00:40'), t.tick('00:42') \gset
+SELECT is(t.told(), '00:42 +failed', 'a clock that was ahead does not silence it');
+
+SELECT * FROM finish();
+ROLLBACK;
