@@ -23,6 +23,19 @@ class Dashboard:
     log: Path
     process: subprocess.Popen[bytes]
 
+    @property
+    def sign_in_link(self) -> str:
+        """The link that it prints when it was started with no token."""
+        return _wait_for_line(self.process, self.log, r"open (http://\S+)\n")
+
+
+def _wait_for_line(process: subprocess.Popen[bytes], log: Path, pattern: str) -> str:
+    while not (found := re.search(pattern, log.read_text())):
+        if process.poll() is not None:
+            raise RuntimeError(f"the dashboard did not start:\n{log.read_text()}")
+        time.sleep(0.02)
+    return found[1]
+
 
 @contextmanager
 def dashboard(dsn: str, *arguments: str, token: str = "") -> Iterator[Dashboard]:
@@ -31,11 +44,7 @@ def dashboard(dsn: str, *arguments: str, token: str = "") -> Iterator[Dashboard]
         log = Path(output.name)
         process = subprocess.Popen(command, env={**os.environ, "PG_RECURRING_WEB_TOKEN": token}, stderr=output)
         try:
-            while not (address := re.search(r" at (http://\S+)/\n", log.read_text())):
-                if process.poll() is not None:
-                    raise RuntimeError(f"the dashboard did not start:\n{log.read_text()}")
-                time.sleep(0.02)
-            yield Dashboard(address[1], log, process)
+            yield Dashboard(_wait_for_line(process, log, r" at (http://\S+)/\n"), log, process)
         finally:
             process.terminate()
             process.wait()

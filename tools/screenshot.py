@@ -77,7 +77,7 @@ def main() -> None:
         stopped = make_conninfo(dsn, options=f"-c recurring.now={NOW.isoformat()}")
         with dashboard(stopped) as served, chromium() as browser:
             page = browser.new_page(viewport={"width": 1280, "height": 600}, timezone_id="Europe/Berlin")
-            page.goto(served.url)
+            page.goto(served.sign_in_link)
             page.screenshot(path=PROJECT / "docs" / "dashboard.png", full_page=True)
 
 

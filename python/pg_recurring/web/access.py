@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import ipaddress
 import re
+import secrets
 import time
 from collections.abc import Iterable
 
@@ -20,10 +21,17 @@ SESSION = re.compile(r"(?P<expires>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
 
 
 class Access:
-    """The rules of one server. It is `public` if it listens beyond loopback, or answers to a proxy's name."""
+    """The rules of one server. It is `public` if it listens beyond loopback, or answers to a proxy's name.
 
-    def __init__(self, token: str = "", host: str = "127.0.0.1", allowed_hosts: Iterable[str] = ()) -> None:
-        self._token = token.strip()
+    The token that it is given lets its holder read and act. With none, it makes one that only lets them read.
+    """
+
+    def __init__(
+        self, token: str = "", host: str = "127.0.0.1", allowed_hosts: Iterable[str] = (), *, open_reading: bool = False
+    ) -> None:
+        self.allows_actions = bool(token.strip())
+        self.open_reading = open_reading
+        self._token = token.strip() or secrets.token_urlsafe(24)
         proxied = {_allowed_name(name) for name in allowed_hosts}
         self._names = {"localhost", host.lower(), *proxied}
         self.public = bool(proxied) or not _is_loopback(host)
@@ -32,19 +40,25 @@ class Access:
                 f"{TOKEN_VARIABLE} has a character that an HTTP header cannot carry",
                 "Use printable ASCII, such as the output of: openssl rand -hex 24",
             )
-        if self.public and not self._token:
+        # A token that changes with each start would lock out the scraper of /metrics.
+        if self.public and not (self.allows_actions or open_reading):
             raise RecurringError(
                 f"serving beyond this machine needs a token, and {TOKEN_VARIABLE} is not set",
                 f"export {TOKEN_VARIABLE}=$(openssl rand -hex 24)",
             )
 
     @property
-    def has_token(self) -> bool:
-        return bool(self._token)
+    def sign_in_link(self) -> str | None:
+        """The path that signs a browser in. Addresses end up in logs, so a token that can act never goes into one."""
+        return None if self.allows_actions else f"/sign-in?token={self._token}"
 
     @property
     def token_is_short(self) -> bool:
         return len(self._token) < 16
+
+    def lets_anyone_read(self, path: str) -> bool:
+        """The metrics hold no SQL, arguments or output, so a scraper on this machine needs no token."""
+        return self.open_reading or (path == "/metrics" and not self.public)
 
     def knows_host(self, header: str) -> bool:
         """DNS rebinding needs a name, so a public server takes any bare address: a scraper knows it by no other."""
@@ -55,7 +69,7 @@ class Access:
 
     def is_token(self, offered: str) -> bool:
         """Digests are compared, so that the time taken shows neither the token nor its length."""
-        return self.has_token and hmac.compare_digest(self._sign(offered.strip()), self._sign(self._token))
+        return hmac.compare_digest(self._sign(offered.strip()), self._sign(self._token))
 
     def new_session(self) -> str:
         """A cookie's value. It does not hold the token, outlives a restart, and ends when the token changes."""
@@ -63,6 +77,7 @@ class Access:
         return f"{expires}.{self._sign(f'session {expires}')}"
 
     def admits(self, request: Request) -> bool:
+        """Whether the request carries the token, or the cookie of a browser that has signed in."""
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self.is_token(offered):
             return True
@@ -73,8 +88,7 @@ class Access:
     def _is_session(self, cookie: str) -> bool:
         parts = SESSION.fullmatch(cookie)
         return (
-            self.has_token
-            and parts is not None
+            parts is not None
             and hmac.compare_digest(parts["signature"], self._sign(f"session {parts['expires']}"))
             and int(parts["expires"]) > time.time()
         )

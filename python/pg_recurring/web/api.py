@@ -38,6 +38,16 @@ def runs(request: Request, db: Session) -> Response:
     return _page(request, listings.runs(request, db, f"run_id, ({RUN})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
 
 
+def skips(request: Request, db: Session) -> Response:
+    parameters.only(request, listings.RECORD_PARAMETERS)
+    return _page(request, listings.skips(request, db, "to_json(r)::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+
+
+def changes(request: Request, db: Session) -> Response:
+    parameters.only(request, listings.RECORD_PARAMETERS)
+    return _page(request, listings.changes(request, db, "to_json(r)::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+
+
 def job(request: Request, db: Session) -> Response:
     return _json(listings.job(request, db, f"({JOB})::text AS json")["json"])
 
@@ -48,6 +58,10 @@ def run(request: Request, db: Session) -> Response:
 
 def agents(request: Request, db: Session) -> Response:
     return _array(db.rows("SELECT to_json(a)::text AS json FROM recurring.agents a ORDER BY alive DESC, agent"))
+
+
+def queues(request: Request, db: Session) -> Response:
+    return _array(db.rows("SELECT to_json(q)::text AS json FROM recurring.queues q ORDER BY name, owner"))
 
 
 def health(request: Request, db: Session) -> Response:
@@ -75,6 +89,9 @@ ROUTES = [
     route("/api/jobs/{id}", job),
     route("/api/runs", runs),
     route("/api/runs/{id}", run),
+    route("/api/skips", skips),
+    route("/api/changes", changes),
+    route("/api/queues", queues),
     route("/api/agents", agents),
     route("/api/health", health),
 ]

@@ -5,27 +5,21 @@ from __future__ import annotations
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from pg_recurring.web import actions, api, signing_in
 from pg_recurring.web.access import Access
-from pg_recurring.web.database import Database, Session
+from pg_recurring.web.database import Database
 from pg_recurring.web.endpoints import route
+from pg_recurring.web.errors import RequestError, explain
 from pg_recurring.web.guard import Guard
 from pg_recurring.web.job_page import job_page
 from pg_recurring.web.metrics import metrics
 from pg_recurring.web.overview import overview
 from pg_recurring.web.preview import preview
-from pg_recurring.web.problems import Problem, explain
-from pg_recurring.web.rendering import render
+from pg_recurring.web.record_pages import agents_page, changes_page, queues_page, skips_page
 from pg_recurring.web.run_pages import run_page, runs_page
-
-
-def agents_page(request: Request, db: Session) -> Response:
-    return render(request, "agents", agents=db.agents())
 
 
 def create_app(dsn: str | None, access: Access) -> Starlette:
@@ -35,6 +29,9 @@ def create_app(dsn: str | None, access: Access) -> Starlette:
             route("/jobs/{id}", job_page),
             route("/runs", runs_page),
             route("/runs/{id}", run_page),
+            route("/skips", skips_page),
+            route("/changes", changes_page),
+            route("/queues", queues_page),
             route("/agents", agents_page),
             route("/try", preview),
             route("/metrics", metrics),
@@ -44,7 +41,7 @@ def create_app(dsn: str | None, access: Access) -> Starlette:
             Mount("/static", StaticFiles(packages=[("pg_recurring.web", "static")])),
         ],
         middleware=[Middleware(Guard)],
-        exception_handlers={Problem: explain, HTTPException: explain},
+        exception_handlers={RequestError: explain, HTTPException: explain},
     )
     app.state.access = access
     app.state.database = Database(dsn)

@@ -15,7 +15,7 @@ from pg_recurring.base.connection import connect
 from pg_recurring.base.refusals import refusals
 from pg_recurring.client import Client
 from pg_recurring.install import check_version
-from pg_recurring.web.problems import Problem
+from pg_recurring.web.errors import RequestError
 
 Row = dict[str, Any]
 
@@ -90,21 +90,21 @@ class Database:
     def session(self, *, writing: bool) -> Iterator[Session]:
         """A reader sees one snapshot, so that the numbers on a page agree."""
         if not self._free.acquire(timeout=TIMEOUT_SECONDS):
-            raise Problem(503, TOO_SLOW, "All of the dashboard's connections are in use.")
+            raise RequestError(503, TOO_SLOW, "All of the dashboard's connections are in use.")
         try:
             with refusals(), connect(self._dsn, autocommit=False, **KEEPALIVES) as conn:
                 levels = psycopg.IsolationLevel
                 conn.isolation_level = levels.READ_COMMITTED if writing else levels.REPEATABLE_READ
                 conn.read_only = None if writing else True
                 yield Session(conn)
-        except Problem:
+        except RequestError:
             raise
         except errors.ConnectionFailed as error:
-            raise Problem(503, UNREACHABLE, error.message) from error
+            raise RequestError(503, UNREACHABLE, error.message) from error
         except errors.RecurringError as error:
-            raise Problem(STATUS_OF.get(type(error), 503), error.message, error.hint) from error
+            raise RequestError(STATUS_OF.get(type(error), 503), error.message, error.hint) from error
         except psycopg.Error as error:
-            raise Problem(503, _failure(error), error.diag.message_primary or str(error)) from error
+            raise RequestError(503, _failure(error), error.diag.message_primary or str(error)) from error
         finally:
             self._free.release()
 

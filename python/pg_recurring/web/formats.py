@@ -1,19 +1,21 @@
-"""Numbers, durations and instants as people read them."""
+"""Numbers, durations, instants and programs' output as people read them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from pg_recurring.base.text import counted
+from markupsafe import Markup
+
+from pg_recurring.base.text import counted, visible
 from pg_recurring.base.times import duration, moment, setting_text
 
-# dashboard.js has formats of the same names, for the reader's own zone.
-_PATTERNS = {
-    "hour": "{0:%H:%M}",
-    "minute": "{0.day} {0:%b, %H:%M}",
-    "second": "{0.day} {0:%b %Y, %H:%M:%S}",
-}
+# The database keeps the last 64 KiB of a text, less the part of a character that the cut would split.
+_SHORTEST_CUT = 64 * 1024 - 3
+# A terminal's colours and cursor moves, its titles and links, and its choice of character set.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-~]|[78=>])")
+_INSTANT = re.compile(r"\b(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(?:Z|\+00:00)")
 
 
 def relative(instant: datetime, now: datetime) -> str:
@@ -26,12 +28,53 @@ def relative(instant: datetime, now: datetime) -> str:
     return f"in {distance}" if instant > now else f"{distance} ago"
 
 
-def absolute(instant: datetime, precision: str) -> str:
-    return _PATTERNS[precision].format(instant)
+def absolute(instant: datetime, style: str, now: datetime) -> str:
+    """An instant in UTC. dashboard.js has styles of the same names, and writes it again in the reader's zone."""
+    if style == "hour":
+        return f"{instant:%H:%M}"
+    weekday = f"{instant:%a}, " if style == "weekday" else ""
+    year = f" {instant.year}" if style == "full" or instant.year != now.year else ""
+    seconds = f":{instant:%S}" if style == "full" or instant.second else ""
+    return f"{weekday}{instant.day} {instant:%b}{year}, {instant:%H:%M}{seconds}"
 
 
 def iso(instant: datetime) -> str:
     return instant.isoformat(timespec="seconds")
+
+
+def time_tag(instant: datetime, now: datetime, style: str = "short") -> Markup:
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        iso(instant), style, absolute(instant, style, now)
+    )
+
+
+def with_times(text: str, now: datetime) -> Markup:
+    """A text from the database, escaped, with the instants that it names shown like any other."""
+    parts: list[str] = []
+    position = 0
+    for found in _INSTANT.finditer(text):
+        try:
+            instant = datetime.fromisoformat(f"{found[1]}+00:00")
+        except ValueError:
+            continue
+        parts += [text[position : found.start()], time_tag(instant, now)]
+        position = found.end()
+    return Markup().join([*parts, text[position:]])
+
+
+def plain(output: str) -> str:
+    """What a terminal would leave on the screen, without colours. Of a progress bar, only its last state stays."""
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in _ESCAPES.sub("", output).split("\n"))
+    return visible("\n".join(lines), multiline=True)
+
+
+def was_cut(output: str) -> bool:
+    return len(output.encode()) >= _SHORTEST_CUT
+
+
+def shortened(name: str, most: int) -> str:
+    """Long names tend to differ at the end, so the middle goes."""
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
 
 
 def words(identifier: str) -> str:
@@ -44,5 +87,6 @@ def sentence(text: str) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     "number": "{:,}".format,
-    **{f.__name__: f for f in (duration, relative, absolute, iso, moment, setting_text, counted, words, sentence)},
+    **{f.__name__: f for f in (duration, relative, absolute, iso, time_tag, with_times, moment, setting_text)},
+    **{f.__name__: f for f in (plain, was_cut, shortened, counted, words, sentence)},
 }

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from pg_recurring.web.access import TOKEN_VARIABLE, Access, is_cross_site
-from pg_recurring.web.problems import Problem, explain
+from pg_recurring.web.errors import RequestError, explain
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -34,19 +34,21 @@ class Guard(BaseHTTPMiddleware):
         return response
 
 
-def _refusal(request: Request, access: Access) -> Problem | None:
+def _refusal(request: Request, access: Access) -> RequestError | None:
     reading = request.method in ("GET", "HEAD")
     if not reading and is_cross_site(request):
-        return Problem(403, "This request came from another site's page")
-    if request.state.admitted or request.scope["path"] in ("/sign-in", "/sign-out"):
+        return RequestError(403, "This request came from another site's page")
+    path = request.scope["path"]
+    if path in ("/sign-in", "/sign-out"):
         return None
     if reading:
-        return (
-            Problem(401, "Reading needs the token", BEARER_HINT) if access.public and not _is_asset(request) else None
+        may_read = request.state.admitted or _is_asset(request) or access.lets_anyone_read(path)
+        return None if may_read else RequestError(401, "Reading needs the token", BEARER_HINT)
+    if not access.allows_actions:
+        return RequestError(
+            403, "This dashboard is read-only", f"To allow actions, start it with {TOKEN_VARIABLE} set."
         )
-    if access.has_token:
-        return Problem(403, "Acting needs the token", BEARER_HINT)
-    return Problem(403, "This dashboard is read-only", f"To allow actions, start it with {TOKEN_VARIABLE} set.")
+    return None if request.state.admitted else RequestError(403, "Acting needs the token", BEARER_HINT)
 
 
 def _is_asset(request: Request) -> bool:

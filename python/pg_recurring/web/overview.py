@@ -16,9 +16,8 @@ PAGE, MAX_PAGE = 25, 100
 STRIP = 14
 
 HEALTH = """
-    SELECT problem, severity, job, detail, hint,
-           (SELECT job_id FROM recurring.jobs j WHERE j.name = h.job AND j.owner = h.owner) AS job_id
-    FROM recurring.health h
+    SELECT *, (SELECT job_id FROM recurring.jobs j WHERE j.name = h.job AND j.owner = h.owner) AS job_id
+    FROM recurring.problems(max_jobs => 20) h
 """
 TOTALS = """
     SELECT * FROM
@@ -40,11 +39,11 @@ STRIPS = f"""
     ) r
     ORDER BY r.finished_at, r.run_id
 """
-JOB_COLUMNS = "job_id, name, owner, state, left(description, 300) AS description, next_run_at"
+JOB_COLUMNS = "job_id, name, owner, state, left(description, 300) AS description, next_run_at, paused_until"
 
 
 def overview(request: Request, db: Session) -> Response:
-    jobs = listings.jobs(request, db, JOB_COLUMNS, PAGE, MAX_PAGE)
+    jobs = listings.jobs(request, db, JOB_COLUMNS, PAGE, MAX_PAGE, counting=True)
     return render(
         request,
         "overview",
@@ -54,6 +53,7 @@ def overview(request: Request, db: Session) -> Response:
         jobs=jobs,
         timeline=Timeline(db, jobs.rows),
         strips=_strips(db, jobs.rows),
+        exact_filters=listings.EXACT_JOB_FILTERS,
         job_states=listings.JOB_STATES,
         run_states=("succeeded", "failed", "cancelled"),
     )

@@ -36,6 +36,7 @@ def render(request: Request, page: str, status: int = 200, /, **context: object)
         reading=request.method != "POST",
         access=request.app.state.access,
         admitted=request.state.admitted,
+        can_act=request.state.admitted and request.app.state.access.allows_actions,
         **getattr(request.state, "context", {}),
         **context,
     )

@@ -22,12 +22,9 @@ def serve(dsn: str | None, access: Access, host: str, port: int) -> None:
     with _listen(host, port) as listener:
         # Connections inherit this. Without it, a response's body waits 40 ms for its headers to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        log.info("serving %s at %s", database, url)
-        if not access.has_token:
-            log.info("read-only: set %s to allow actions", TOKEN_VARIABLE)
-        elif access.token_is_short:
-            log.warning("%s is short enough to be guessed: try openssl rand -hex 24", TOKEN_VARIABLE)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        log.info("serving %s at %s/", database, url)
+        _explain_access(access, url)
         # No access log: an address may hold whatever someone pasted into it.
         config = uvicorn.Config(
             create_app(dsn, access),
@@ -39,6 +36,17 @@ def serve(dsn: str | None, access: Access, host: str, port: int) -> None:
             timeout_graceful_shutdown=5,
         )
         uvicorn.Server(config).run([listener])
+
+
+def _explain_access(access: Access, url: str) -> None:
+    if access.open_reading:
+        log.warning("--open: anyone who can reach this address may read jobs' SQL, arguments and output")
+    elif access.sign_in_link:
+        log.info("to sign in, open %s%s", url, access.sign_in_link)
+    if not access.allows_actions:
+        log.info("read-only: set %s to allow actions", TOKEN_VARIABLE)
+    elif access.token_is_short:
+        log.warning("%s is short enough to be guessed: try openssl rand -hex 24", TOKEN_VARIABLE)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,4 +1,4 @@
-"""A browser gives the token once and gets a session cookie."""
+"""A browser gives the token once, in a form or by the link that was printed at start, and gets a session cookie."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ OWN_PAGE = re.compile(r"/(?!sign-)(\w[\w/]*)?(\?[!-~]*)?", re.ASCII)
 
 
 async def sign_in(request: Request) -> Response:
-    if request.method != "POST":
-        return render(request, "sign_in")
     access: Access = request.app.state.access
-    form = dict(parse_qsl(await parameters.body(request, most=16 * 1024)))
-    if not access.is_token(form.get("token", "")):
+    if request.method == "POST":
+        given = dict(parse_qsl(await parameters.body(request, most=16 * 1024)))
+    elif "token" in request.query_params and access.sign_in_link:
+        given = dict(request.query_params)
+    else:
+        return render(request, "sign_in")
+    if not access.is_token(given.get("token", "")):
         return render(request, "sign_in", 403, refused=True)
     destination = request.query_params.get("next", "")
     response = RedirectResponse(destination if OWN_PAGE.fullmatch(destination) else "/", 303)
@@ -31,7 +34,7 @@ async def sign_in(request: Request) -> Response:
         access.new_session(),
         max_age=SESSION_SECONDS,
         httponly=True,
-        samesite="lax",  # a link in an alert must open signed in; no GET changes anything
+        samesite="lax",  # a link in an alert must open signed in; no GET changes a job or a run
         secure=request.headers.get("origin", "").startswith("https:"),  # the browser knows of a proxy's TLS
     )
     return response

@@ -25,11 +25,11 @@ SLOTS = f"""
          WHERE job = j.name AND owner = j.owner AND finished_at BETWEEN %(now)s - %(reach)s AND %(now)s
          ORDER BY finished_at DESC LIMIT {MAX_PAST})
         UNION ALL
-        (SELECT 'live', state, CASE state WHEN 'running' THEN started_at ELSE %(now)s END, %(now)s FROM recurring.runs
-         WHERE job = j.name AND owner = j.owner AND finished_at IS NULL LIMIT {MAX_PAST})
+        (SELECT 'running', state, started_at, %(now)s FROM recurring.runs
+         WHERE job = j.name AND owner = j.owner AND finished_at IS NULL AND state = 'running' LIMIT {MAX_PAST})
         UNION ALL
-        SELECT 'coming', 'coming', scheduled_for, scheduled_for
-        FROM recurring.upcoming(%(reach)s, {MAX_COMING}, j.name, owner => j.owner)
+        SELECT 'coming', coalesce(state, 'coming'), starts_at, starts_at
+        FROM recurring.forecast(j.name, %(reach)s, {MAX_COMING}, j.owner)
     ) AS e (part, state, began, ended)
     GROUP BY j.job_id, e.part, e.state, slot
 """

@@ -10,12 +10,10 @@ def scene(db, dsn):
 
 @pytest.fixture
 def reader(scene):
-    """A visitor without the token, on a server that has one."""
-    return http_client(scene.dsn, TOKEN)
+    """A visitor without the token, on a server that has one and lets anyone read."""
+    return http_client(scene.dsn, TOKEN, open_reading=True)
 
 
 @pytest.fixture
 def actor(scene):
-    client = http_client(scene.dsn, TOKEN)
-    client.headers["Authorization"] = f"Bearer {TOKEN}"
-    return client
+    return http_client(scene.dsn, TOKEN, signed_in=True)

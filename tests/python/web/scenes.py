@@ -4,6 +4,7 @@ import html
 import re
 from datetime import timedelta
 
+from prometheus_client.parser import text_string_to_metric_families
 from psycopg.conninfo import make_conninfo
 from starlette.testclient import TestClient
 
@@ -45,13 +46,29 @@ class Scene(Client):
         self.apply("many", {f"job-{n:03}": {"schedule": "@daily", "sql": "SELECT 1"} for n in range(count)})
 
 
-def http_client(dsn, token="", **access):
+def http_client(dsn, token="", *, signed_in=False, **access):
     """The application in this process: no socket is opened."""
     app = create_app(dsn, Access(token, **access))
-    return TestClient(app, base_url="http://127.0.0.1:8432", follow_redirects=False)
+    headers = {"Authorization": f"Bearer {token}"} if signed_in else {}
+    return TestClient(app, base_url="http://127.0.0.1:8432", headers=headers, follow_redirects=False)
 
 
 def words(response, status=200):
     """What a page says."""
-    assert response.status_code == status, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+    said = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+    assert response.status_code == status, said
+    return said
+
+
+def samples(client):
+    response = client.get("/metrics")
+    assert response.status_code == 200
+    return [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
+
+
+def scrape(client):
+    """(name without the prefix, label values in the order of their names) -> value"""
+    return {
+        (name.removeprefix("pg_recurring_"), *(labels[key] for key in sorted(labels))): value
+        for name, labels, value, *_ in samples(client)
+    }

@@ -10,7 +10,8 @@ from pg_recurring.web.actions import ROUTES
 from web.scenes import OWN_PAGE, TOKEN, http_client, words
 
 ACTIONS = [route.path.format(id=1) for route in ROUTES]
-READS = ["/", "/jobs/1", "/runs", "/runs/1", "/agents", "/try", "/metrics", "/api/jobs", "/api/runs/1", "/api/health"]
+READS = ["/", "/jobs/1", "/runs", "/runs/1", "/agents", "/try", "/metrics", "/skips", "/changes", "/queues"]
+READS += ["/api/jobs", "/api/runs/1", "/api/health", "/api/skips", "/api/changes", "/api/queues", "/api/agents"]
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
@@ -106,6 +107,44 @@ def test_signing_in_leads_back():
     assert sign_in(http_client("", TOKEN), next="/runs?state=failed").headers["location"] == "/runs?state=failed"
 
 
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_on_this_machine_only_the_metrics_need_no_token(busy, token):
+    """A proxy that rewrites Host looks just like this visitor."""
+    client = http_client(busy.dsn, token)
+    assert [path for path in READS if client.get(path).status_code != 401] == ["/metrics"]
+    assert not any("SELECT 1" in client.get(path).text for path in READS)
+    assert {client.head(path).status_code for path in ("/", "/api/jobs", "/metrics/../api/jobs")} == {401}
+
+
+def test_the_token_that_is_made_at_start_only_reads(busy):
+    before, client = state(busy), http_client(busy.dsn)
+    link = client.app.state.access.sign_in_link
+    assert link != Access().sign_in_link
+    assert client.get(f"{link}x").status_code == 403
+    assert client.get(link).headers["location"] == "/"
+    assert {client.get(path).status_code for path in READS} == {200}
+    headers = {"Authorization": f"Bearer {link.partition('=')[2]}", **OWN_PAGE}
+    assert {client.post(path, headers=headers).status_code for path in ACTIONS} == {403}
+    assert state(busy) == before
+    client.cookies.clear()
+    assert client.get("/api/jobs", headers=headers).status_code == 200
+
+
+def test_a_token_that_acts_is_never_taken_from_an_address():
+    client = http_client("", TOKEN)
+    assert client.app.state.access.sign_in_link is None
+    answer = client.get("/sign-in", params={"token": TOKEN})
+    assert "set-cookie" not in answer.headers
+    assert TOKEN not in answer.text
+
+
+@pytest.mark.parametrize("where", [{}, {"host": "0.0.0.0"}])
+def test_open_lets_anyone_read_and_nobody_act(busy, where):
+    client = http_client(busy.dsn, open_reading=True, **where)
+    assert {client.get(path).status_code for path in READS} == {200}
+    assert {client.post(path, headers=OWN_PAGE).status_code for path in ACTIONS} == {403}
+
+
 @pytest.mark.parametrize("public", [{"host": "0.0.0.0"}, {"allowed_hosts": ["jobs.example.com"]}])
 def test_beyond_loopback_reading_needs_the_token(busy, public):
     client = http_client(busy.dsn, TOKEN, **public)
@@ -168,17 +207,18 @@ def test_every_answer_carries_the_policy(reader):
 def test_it_has_the_rights_of_its_role(busy, db, admin, cluster, dbname):
     role = f"guest_{dbname}"
     admin.execute(f"CREATE ROLE {role} LOGIN")
-    guest = http_client(cluster.dsn(dbname, role), TOKEN)
+    guest = http_client(cluster.dsn(dbname, role), TOKEN, signed_in=True)
     assert "grant_access" in words(guest.get("/"), 403)
     busy.grant_access(role)
     assert guest.get("/api/jobs").json() == guest.get("/api/runs").json() == []
     assert "report" not in guest.get("/metrics").text
+    assert "Health is unknown" in words(guest.get("/"))
     assert {guest.post(path, headers=BEARER).status_code for path in ACTIONS} == {404}
 
 
 def test_an_action_reaches_the_job_with_that_id_among_namesakes(busy, admin, cluster, dbname):
     admin.execute("SELECT recurring.schedule('report', '@daily', 'SELECT 2')")
-    client = http_client(cluster.dsn(dbname), TOKEN)
+    client = http_client(cluster.dsn(dbname), TOKEN, signed_in=True)
     assert client.post("/api/jobs/1/pause", headers=BEARER).status_code == 200
     assert [(job["owner"], job["paused"]) for job in client.get("/api/jobs").json()] == [
         ("app", True),

@@ -24,9 +24,10 @@ def test_it_starts_while_the_database_is_down_and_recovers(dsn, dbname, cluster)
     with psycopg.connect(cluster.dsn(), autocommit=True) as conn:
         conn.execute(f"ALTER DATABASE {dbname} ALLOW_CONNECTIONS false")
         with dashboard(f"{dsn} password={PASSWORD}", token=TOKEN) as served, httpx2.Client(trust_env=False) as http:
+            http.headers["Authorization"] = f"Bearer {TOKEN}"
             assert served.url.startswith("http://127.0.0.1:")
             down = [http.get(f"{served.url}{path}?q={TOKEN}") for path in ("/", "/api/jobs", "/metrics")]
-            down.append(http.post(f"{served.url}/api/jobs/1/run", headers={"Authorization": f"Bearer {TOKEN}"}))
+            down.append(http.post(f"{served.url}/api/jobs/1/run"))
             for response in down:
                 assert "The database cannot be reached" in words(response, 503)
                 assert PASSWORD not in response.text
@@ -41,8 +42,8 @@ def test_it_starts_while_the_database_is_down_and_recovers(dsn, dbname, cluster)
 def test_through_pgbouncer(db, cluster, dbname):
     db.execute("SELECT recurring.schedule('report', '@daily', 'SELECT 1')")
     with PgBouncer(cluster, pool_size=1) as pooler:
-        client = http_client(pooler.dsn(dbname), TOKEN)
-        assert client.post("/api/jobs/1/run", headers={"Authorization": f"Bearer {TOKEN}"}).json() == {"run_id": 1}
+        client = http_client(pooler.dsn(dbname), TOKEN, signed_in=True)
+        assert client.post("/api/jobs/1/run").json() == {"run_id": 1}
         assert {client.get(path).status_code for path in ("/", "/jobs/1", "/runs/1", "/metrics")} == {200}
         with pooler.connect(dbname) as next_client:
             assert value(next_client, "SHOW statement_timeout") == "0"
@@ -56,7 +57,8 @@ def test_a_read_only_database_is_shown_and_refuses_actions(scene, actor, db, dbn
 
 
 def test_a_database_without_the_extension(cluster):
-    assert "pg-recurring install" in words(http_client(cluster.dsn("postgres", "app")).get("/"), 503)
+    client = http_client(cluster.dsn("postgres", "app"), open_reading=True)
+    assert "pg-recurring install" in words(client.get("/"), 503)
 
 
 def test_a_database_that_does_not_answer_in_time(scene, actor, dsn, monkeypatch):

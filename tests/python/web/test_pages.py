@@ -18,9 +18,10 @@ def marks(page):
 
 
 def test_an_empty_database_says_what_to_do(dsn):
-    client = http_client(dsn)
+    client = http_client(dsn, open_reading=True)
     assert re.search("Read-only All is well .* No jobs yet", words(client.get("/")))
     assert "Nothing has run yet" in words(client.get("/runs"))
+    assert "set_queue" in words(client.get("/queues"))
     assert "pg-recurring agent" in words(client.get("/agents"))
 
 
@@ -35,7 +36,7 @@ def test_the_overview(scene, reader):
     assert said.index("Something is wrong") < said.index("disk full") < said.index("At 12:00 and 13:00")
     assert "Jobs 1 Running 0 Waiting 0 Succeeded, 24 h 1 Failed, 24 h 1 Live agents 0" in said
     assert "in 21 h 53 min" in said
-    strip = re.findall(r'<a class="(\w+)" href="/runs/(\d+)"', page.text)
+    strip = re.findall(r'<a class="(\w+)" href="/runs/(\d+)" tabindex', page.text)
     assert strip == [("succeeded", str(first)), ("failed", str(second))]
     assert marks(page) == [
         ("coming", 21.9, 22.2),
@@ -60,7 +61,7 @@ def test_paging_keeps_the_search(scene, reader):
     assert re.findall(r"job-\d+", words(first)) == [f"job-{n:03}" for n in range(25)]
     assert 'href="/?q=job&amp;page=2">Next' in first.text
     second = reader.get("/?q=job&page=2")
-    assert "Jobs 26 to 30" in words(second)
+    assert "Jobs 26 to 30 of 30" in words(second)
     assert ("Previous" in second.text, 'rel="next"' in second.text) == (True, False)
     assert "No job matches" in words(reader.get("/?q=other"))
 
@@ -76,17 +77,17 @@ def test_a_jobs_page(scene, reader):
     said = words(reader.get(f"/jobs/{job_id}"))
     for part in (
         "SQL SELECT load()",
-        "Next occurrences Wed 2027-03-10 20:00 UTC+05:30 in 23 min",
+        "Next occurrences Wed, 10 Mar, 14:30 Wed 2027-03-10 20:00 UTC+05:30 in 23 min",
         "median 1 min 30 s",
         "succeeded 10 Mar, 12:30 1 min 30 s 7 rows",
-        "Skipped 10 Mar 2027, 10:30:00 to 10 Mar 2027, 11:30:00 missed",
+        "Skipped All skips 10 Mar 2027, 10:30:00 to 10 Mar 2027, 11:30:00 missed",
         "Updated by app",
         "priority 100 → 5",
         "If it fails alarm",
-        "Followed by publish",
+        "publish, after load",
     ):
         assert part in said
-    assert "Runs after load succeeded" in words(reader.get(f"/jobs/{follower}"))
+    assert "Pipeline load load succeeded" in words(reader.get(f"/jobs/{follower}"))
 
 
 def test_a_runs_page_outlives_its_job(scene, reader):
@@ -100,6 +101,135 @@ def test_a_runs_page_outlives_its_job(scene, reader):
     assert "which was unscheduled" in said
     assert '{"a": 1}' in said
     assert "/jobs/" not in reader.get("/runs").text
+
+
+def test_the_timeline_marks_where_work_will_start(scene, reader):
+    def coming(name):
+        return [(state, start) for state, start, _ in marks(reader.get(f"/?q={name}")) if start > -0.2]
+
+    scene.go(hours=-23)
+    scene.schedule("first", "0 16 * * *", "SELECT 1")
+    scene.schedule("then", after="first", sql="SELECT 1")
+    scene.go(hours=-22)
+    scene.finish(hours=-19)
+    scene.finish(hours=-18)
+    scene.go()
+    scene.schedule("again", sql="SELECT 1", max_attempts=2, retry_delay="6 hours")
+    scene.finish(error="no")
+    scene.schedule("spread", "0 15 * * *", "SELECT 1", jitter="20 hours")
+    [(starts_at,)] = scene.conn.execute("SELECT starts_at FROM recurring.forecast('spread')")
+    assert (coming("first"), coming("then"), coming("again")) == (
+        [("coming", 1.9)],
+        [("coming", 4.9)],
+        [("retrying", 5.9)],
+    )
+    assert coming("spread")[0][1] == pytest.approx((starts_at - NOW) / timedelta(hours=1) - 0.25, abs=0.3)
+    assert starts_at - NOW > timedelta(hours=2)
+    scene.pause_all()
+    assert coming("") == []
+
+
+def test_a_page_past_the_end_shows_the_last(scene, reader):
+    scene.many_jobs(30)
+    page = reader.get("/?q=job&page=7")
+    assert "Jobs 26 to 30 of 30" in words(page)
+    assert 'href="/?q=job&amp;page=1">Previous' in page.text
+    assert reader.get("/api/jobs?page=7").json() == []
+
+
+def test_all_history_can_be_reached(scene, reader):
+    scene.go(hours=-3)
+    for priority in range(55):
+        job_id = scene.schedule("report", "@hourly", "SELECT 1", priority=priority)
+    scene.go()
+    scene.finish()
+    assert 'href="/changes?job=report&amp;owner=app">All changes' in reader.get(f"/jobs/{job_id}").text
+    scene.unschedule("report")
+
+    assert 'href="/changes?job=report&amp;owner=app"' in reader.get("/runs").text
+    newest = reader.get("/changes?job=report")
+    assert "report · Removed by app" in words(newest)
+    assert 'href="/skips?job=report"' in newest.text
+    assert 'href="/changes?job=report&amp;page=2">Older' in newest.text
+    assert "report · Created by app" in words(reader.get("/changes?job=report&page=2"))
+    assert "report · 10 Mar 2027, 12:00:00 to 10 Mar 2027, 13:00:00 missed" in words(reader.get("/skips?job=report"))
+    assert len(reader.get("/api/changes?job=report").json()) == 56
+    assert [skip["reason"] for skip in reader.get("/api/skips").json()] == ["missed"]
+
+
+def test_a_pipeline_with_a_join_that_waits(scene, reader):
+    scene.schedule("load", "@manual", "SELECT 1")
+    left = scene.schedule("left", after="load", sql="SELECT 1")
+    scene.schedule("right", after="load", sql="SELECT 1", queue="elsewhere")
+    scene.schedule("both", after_all=["left", "right"], sql="SELECT 1")
+    scene.schedule("unrelated", "@manual", "SELECT 1")
+    scene.run_now("load")
+    scene.finish()
+    [run] = scene.claim("worker", queues=["default"])
+    scene.complete(run.run_id, run.token)
+
+    page = reader.get(f"/jobs/{left}")
+    boxes = re.findall(r'transform="translate\((\d+) [\d.]+\)".*?class="label".*?>(\w+)<', page.text, re.S)
+    assert boxes == [("0", "load"), ("208", "left"), ("208", "right"), ("416", "both")]
+    assert page.text.count("<path ") == 4
+    assert "both for 10 Mar, 14:07 waits for right waiting" in words(page)
+    scene.cancel(scene.runs("right")[0].run_id)
+    assert "waits for right stuck" in words(reader.get(f"/jobs/{left}"))
+    assert [job["name"] for job in reader.get("/api/jobs?after=left").json()] == ["both"]
+
+
+def test_a_long_pipeline_is_drawn_in_part(scene, reader):
+    chain = {f"step-{n}": {"after": f"step-{n - 1}", "sql": "SELECT 1"} for n in range(1, 50)}
+    scene.apply("chain", {"step-0": {"schedule": "@daily", "sql": "SELECT 1"}, **chain})
+    assert "The nearest 30 jobs" in words(reader.get(f"/jobs/{scene.job('step-49').job_id}"))
+
+
+def test_queues_pauses_and_results(scene, reader):
+    job_id = scene.schedule("heavy", "@manual", handler="h", queue="big", overlap="allow")
+    scene.set_queue("big", max_running=1)
+    for _ in range(3):
+        scene.run_now("heavy")
+    run = scene.start()
+    assert "big full 1 1 2" in words(reader.get("/queues"))
+    scene.complete(run.run_id, run.token, result={"rows": 7})
+    assert 'Result {"rows": 7}' in words(reader.get(f"/runs/{run.run_id}"))
+    scene.pause("heavy", until=NOW + timedelta(days=400))
+    said = words(reader.get(f"/jobs/{job_id}"))
+    assert "It resumes by itself on Thu, 13 Apr 2028, 14:07" in said
+    assert "queue big (1 at a time)" in said
+    assert "paused ends in 400 d" in words(reader.get("/"))
+
+
+def test_failed_means_what_health_says(scene, reader):
+    def failing():
+        listed = [job["name"] for job in reader.get("/api/jobs?last_state=failed").json()]
+        assert listed == [found.job for found in scene.problems("failed")]
+        return listed
+
+    job_id = scene.schedule("report", "@manual", "SELECT 1")
+    scene.run_now("report")
+    failed = scene.finish(error="\x1b[31mno\x1b[0m")
+    for path in ("/", f"/jobs/{job_id}"):
+        assert f'failed: no\n<a class="whole" href="/runs/{failed}">' in reader.get(path).text
+    scene.run_now("report")
+    scene.start()
+    assert failing() == ["report"]
+    assert [run["run_id"] for run in reader.get("/api/runs?state=unresolved").json()] == [failed]
+    scene.cancel(failed)
+    assert failing() == []
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("\x1b[1;32mok\x1b[0m\x1b(B\r\n", "ok\n"),
+        ("10%\r55%\r\x1b[K100%\ndone", "100%\ndone"),
+        ("\x1b]8;;https://example.com\x1b\\link\x1b]8;;\x07", "link"),
+        ("bell\x07\tand a tab", "bell\\x07\tand a tab"),
+    ],
+)
+def test_output_is_shown_as_a_terminal_would_leave_it(printed, shown):
+    assert formats.plain(printed) == shown
 
 
 def test_values_at_the_limits(scene, reader):
@@ -133,9 +263,13 @@ def test_trying_a_schedule(reader):
     def tried(status=200, **query):
         return words(reader.get("/try", params=query), status)
 
-    across_the_gap = "Sat 2027-03-27 02:30 CET in 16 d Sun 2027-03-28 03:00 CEST 23 h 30 min later"
+    across_the_gap = "2027-03-27 02:30 CET in 16 d Sun, 28 Mar, 01:00 Sun 2027-03-28 03:00 CEST 23 h 30 min later"
     assert across_the_gap in tried(schedule="30 2 * * *", time_zone="Europe/Berlin", after="2027-03-27")
     assert across_the_gap in tried(schedule="30 2 * * * europe/berlin\r\n", after="2027-03-27")
+    at_once = "Wed 2027-03-10 14:07 UTC now Sat, 10 Apr, 14:07"
+    assert at_once in tried(schedule="1 month")
+    assert at_once in tried(schedule="1 month", after=" Now")
+    assert "Thu, 11 Mar, 09:00" in tried(schedule="DTSTART:20270308T090000Z\r\nRRULE:FREQ=WEEKLY;BYDAY=MO,TH")
     assert "names no instant" in tried(schedule="@manual")
     assert "minute field" in tried(400, schedule="61 * * * *")
     assert "Mars/Olympus" in tried(400, schedule="@daily", time_zone="Mars/Olympus")

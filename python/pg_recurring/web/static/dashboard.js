@@ -1,82 +1,101 @@
-// Pages work without this file. It shows times in the reader's zone, keeps pages fresh and searches while they type.
+// Pages work without this script. It keeps them fresh, says so when it cannot, and searches while the reader types.
 
-const REFRESH_MS = 10_000;
-const PATIENCE_MS = 60_000;
+import { localise } from "./times.js";
+
+const SLOW_MS = 10_000;
+const GIVE_UP_MS = 60_000;
 const TYPING_MS = 250;
-const format = (parts) => new Intl.DateTimeFormat("en-GB", { hour: "2-digit", minute: "2-digit", ...parts });
-const FORMATS = {
-  hour: format({}),
-  minute: format({ month: "short", day: "numeric" }),
-  second: format({ year: "numeric", month: "short", day: "numeric", second: "2-digit" }),
-};
-const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-function localise(root) {
-  for (const element of root.querySelectorAll("[data-format]")) {
-    const instant = new Date(element.getAttribute("datetime") ?? element.dataset.at);
-    if (!isNaN(instant)) element.textContent = FORMATS[element.dataset.format].format(instant);
-  }
-  for (const element of root.querySelectorAll("[data-zone]")) element.textContent = ZONE;
+const main = () => document.querySelector("main");
+let title = document.title;
+
+// A page that cannot be brought up to date must not pass for a current one. With no reason, it is current again.
+function markStale(reason) {
+  const notice = document.getElementById("stale");
+  notice.hidden = !reason;
+  notice.textContent = reason ? `This page is out of date. ${reason}` : "";
+  document.title = reason ? `Out of date · ${title}` : title;
 }
 
-// A refresh would take away a selection or an open question, so it waits. The footer's time then stands still too.
-function inUse() {
-  return !getSelection().isCollapsed || document.querySelector(":popover-open");
+// Replacing an element would take away a selection or an open question in it.
+function inUse(element) {
+  const selection = getSelection();
+  const selected = !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(element);
+  return selected || element.querySelector(":popover-open") !== null;
 }
 
-// The fresh region is put as the reader had the old one: unfolded, scrolled and focused.
-function swap(region, fresh) {
+// Puts in a fresh region as the reader had the old one: unfolded, scrolled and focused. Returns false if it must wait.
+function swap(region, fresh, force) {
   const counterparts = (selector) =>
-    [...region.querySelectorAll(selector)].map((old, n) => [old, fresh.querySelectorAll(selector)[n]]);
+    [...region.querySelectorAll(selector)].map((old, n) => [
+      old,
+      old.id ? fresh.querySelector(`#${old.id}`) : fresh.querySelectorAll(selector)[n],
+    ]);
   for (const [old, twin] of counterparts("details")) twin?.toggleAttribute("open", old.open);
-  if (region.isEqualNode(fresh)) return;
-  const scrolled = counterparts("pre, .scroll").map(([old, twin]) => [twin, old.scrollLeft, old.scrollTop]);
+  if (region.isEqualNode(fresh)) return true;
+  if (inUse(region) && !force) return false;
+  const scrolled = counterparts("pre, .scroll, .output").map(([old, twin]) => {
+    // Output follows its end, where scrollTop is 0. Scrolled back, it keeps its distance from the start instead.
+    const fromStart = old.matches(".output") && old.scrollTop < -1;
+    return [twin, old.scrollLeft, old.scrollTop, fromStart ? old.scrollHeight : null];
+  });
   const focused = region.querySelector(":focus");
   region.replaceWith(fresh);
-  for (const [twin, left, top] of scrolled) twin?.scrollTo(left, top);
+  for (const [twin, left, top, height] of scrolled) twin?.scrollTo(left, height ? top + height - twin.scrollHeight : top);
   const controls = [...fresh.querySelectorAll("a, button, summary")];
   controls.find((twin) => twin.isEqualNode(focused))?.focus({ preventScroll: true });
+  return true;
 }
 
-function show(page) {
+// Shows a fetched page. Returns why the one on the screen is still out of date, if it is.
+function show(page, force) {
   localise(page);
-  const main = document.querySelector("main");
-  const freshMain = page.querySelector("main");
-  const fits = [...freshMain.querySelectorAll("[data-live]")].every(({ id }) => document.getElementById(id));
-  if (!fits || main.dataset.page !== freshMain.dataset.page) main.replaceWith(freshMain); // as in an outage
-  for (const fresh of page.querySelectorAll("[data-live]")) swap(document.getElementById(fresh.id), fresh);
-  document.title = page.title;
+  title = page.title;
+  const fresh = page.querySelector("main");
+  const fits = [...fresh.querySelectorAll("[data-live]")].every(({ id }) => document.getElementById(id));
+  if (!fits || main().dataset.page !== fresh.dataset.page) {
+    // Another page has come in its place, as in an outage.
+    if (inUse(main()) && !force) return `${fresh.querySelector("h1").textContent}.`;
+    main().replaceWith(fresh);
+  }
+  main().dataset.refresh = fresh.dataset.refresh;
+  const regions = [...page.querySelectorAll("[data-live]")];
+  const swapped = regions.map((region) => swap(document.getElementById(region.id), region, force));
+  return swapped.includes(false) ? "A part of it stands still while text is selected or a question is open." : "";
 }
 
 let loading;
 let timer;
 
-async function load(asked) {
+async function load(searching) {
   clearTimeout(timer);
   loading?.abort();
   const mine = (loading = new AbortController());
+  const slow = setTimeout(markStale, SLOW_MS, "The dashboard's server is slow to answer.");
   try {
-    const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const response = await fetch(location.href, { signal, headers: asked ? { "X-Searching": "1" } : {} });
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (asked || !inUse()) show(page);
-    document.getElementById("offline").hidden = true;
+    const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(GIVE_UP_MS)]);
+    const response = await fetch(location.href, { signal, headers: searching ? { "X-Searching": "1" } : {} });
+    markStale(show(new DOMParser().parseFromString(await response.text(), "text/html"), searching));
   } catch {
     if (mine.signal.aborted) return;
-    document.getElementById("offline").hidden = false;
+    markStale("The dashboard's server does not answer.");
+  } finally {
+    clearTimeout(slow);
   }
   refreshLater();
 }
 
+// Each page says after how many seconds it wants to be fetched again, or 0 for never.
 function refreshLater() {
-  timer = setTimeout(refresh, REFRESH_MS);
+  if (main().dataset.refresh > 0) timer = setTimeout(refresh, main().dataset.refresh * 1000);
 }
 
 function refresh() {
-  if (!document.hidden && document.querySelector("main").hasAttribute("data-refresh")) load(false);
+  if (document.hidden) markStale("It is not refreshed while it is hidden.");
+  else load(false);
 }
 
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", () => !document.hidden && main().dataset.refresh > 0 && refresh());
 
 document.addEventListener("input", ({ target }) => {
   if (!target.form?.hasAttribute("data-instant")) return;
@@ -85,6 +104,18 @@ document.addEventListener("input", ({ target }) => {
   loading?.abort();
   clearTimeout(timer);
   timer = setTimeout(load, TYPING_MS, true);
+});
+
+document.addEventListener("click", (event) => {
+  // The second click of a double click may land on whatever button the next page has in the same place.
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+
+  // A filter's own link was written before the reader's latest typing, so the address is made anew.
+  const chip = event.target.closest("a[data-filter]");
+  if (!chip) return;
+  const query = new URLSearchParams(location.search);
+  for (const name of [chip.dataset.filter, "page", "before", "done"]) query.delete(name);
+  chip.search = query;
 });
 
 document.addEventListener("keydown", (event) => {

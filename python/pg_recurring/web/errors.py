@@ -10,7 +10,7 @@ from pg_recurring.base.errors import RecurringError
 from pg_recurring.web.rendering import render
 
 
-class Problem(RecurringError):
+class RequestError(RecurringError):
     def __init__(self, status: int, message: str, hint: str | None = None) -> None:
         super().__init__(message, hint)
         self.status = status
@@ -20,8 +20,8 @@ def explain(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     if isinstance(error, HTTPException):
         headers.update(error.headers or {})
-        error = Problem(error.status_code, error.detail)
-    assert isinstance(error, Problem)
+        error = RequestError(error.status_code, error.detail)
+    assert isinstance(error, RequestError)
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     response = _response(request, error)
@@ -29,12 +29,12 @@ def explain(request: Request, error: Exception) -> Response:
     return response
 
 
-def _response(request: Request, problem: Problem) -> Response:
+def _response(request: Request, error: RequestError) -> Response:
     path = request.scope["path"]
     if path.startswith("/api/"):
-        return JSONResponse({"error": problem.message, "hint": problem.hint}, problem.status)
+        return JSONResponse({"error": error.message, "hint": error.hint}, error.status)
     if path == "/metrics":
-        return PlainTextResponse(f"{problem.message}\n{problem.hint or ''}\n", problem.status)
-    if problem.status == 401:
-        return render(request, "sign_in", problem.status)
-    return render(request, "problem", problem.status, problem=problem)
+        return PlainTextResponse(f"{error.message}\n{error.hint or ''}\n", error.status)
+    if error.status == 401:
+        return render(request, "sign_in", error.status)
+    return render(request, "error", error.status, error=error)
