@@ -73,6 +73,8 @@ from django.conf import settings
 from psycopg.conninfo import conninfo_to_dict
 
 where = conninfo_to_dict(sys.argv[1])
+if sys.argv[2] == "psycopg2":
+    sys.modules["psycopg"] = None  # Django then cannot import it.
 database = {"ENGINE": "django.db.backends.postgresql", "NAME": where.pop("dbname"), "OPTIONS": where}
 settings.configure(DATABASES={"default": database})
 django.setup()
@@ -91,14 +93,15 @@ with transaction.atomic():
     except NotFound as error:
         print(error.field)
 connection.close()
-print(Client(connections["default"]).runs())
+print(Client(connections["default"]).runs(), connection.Database.__name__)
 """
 
 
-def test_catching_a_refusal_inside_atomic_keeps_the_other_writes(db, dsn):
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_catching_a_refusal_inside_atomic_keeps_the_other_writes(db, dsn, driver):
     db.execute("CREATE TABLE orders (id int)")
-    printed = subprocess.check_output([sys.executable, "-c", DJANGO, dsn], text=True)
-    assert printed.split() == ["name", "committed", "[]"]
+    printed = subprocess.check_output([sys.executable, "-c", DJANGO, dsn, driver], text=True)
+    assert printed.split() == ["name", "committed", "[]", driver]
     assert rows(db, "SELECT id FROM orders") == [(1,)]
 
 
