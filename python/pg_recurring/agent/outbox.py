@@ -12,12 +12,13 @@ from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.db.calls import BATCH, Call, Refusal, Status, outcome_call
 from pg_recurring.agent.db.connection import QueryError
 from pg_recurring.agent.log import Log
-from pg_recurring.agent.output import storable
+from pg_recurring.agent.output import Tail, storable
 from pg_recurring.agent.settings import Settings
 
 _FIRST_PAUSE = 0.02
 _WARN_AFTER = 0.5
-_DATA_EXCEPTION, _LIMIT_EXCEEDED = "22", "54"
+# The classes of SQLSTATE for invalid data, and for data past a limit.
+_BAD_VALUE = ("22", "54")
 
 
 @dataclass(slots=True)
@@ -81,7 +82,7 @@ class Outbox:
             if refusal is None:
                 self.discard(attempt)
             elif refusal.status is Status.REFUSED:
-                self._try_later(entry, refusal.error)
+                self._try_later(entry, refusal.error, at_fault=True)
             elif refusal.status is Status.LEFT:
                 self._leave_to_recovery(attempt)
             elif refusal.status is not Status.POSTPONED:
@@ -90,7 +91,8 @@ class Outbox:
     def failed(self, batch: list[Entry], error: Exception) -> None:
         """The whole call failed. If it took effect after all, the database will say so when these are sent again."""
         for entry in self._unchanged(batch):
-            self._try_later(entry, error)
+            # A first try may have failed because of the tick or the claim that it went with.
+            self._try_later(entry, error, at_fault=entry.first_failed_at is not None)
 
     def _unchanged(self, batch: list[Entry]) -> Iterator[Entry]:
         """An attempt that was being handed back may have turned out to be running, and have a new outcome by now."""
@@ -109,18 +111,18 @@ class Outbox:
             how = " as a success" if succeeded else ""
             self._log.info(f"{attempt.title} had already been settled in the database{how}", run_id=attempt.run_id)
 
-    def _try_later(self, entry: Entry, error: Exception) -> None:
+    def _try_later(self, entry: Entry, error: Exception, *, at_fault: bool) -> None:
         attempt, now = entry.attempt, time.monotonic()
         entry.first_failed_at = entry.first_failed_at or now
         failing_for = now - entry.first_failed_at
         entry.retry_at = now + min(max(_FIRST_PAUSE, failing_for), self._settings.heartbeat)
         self.discard(attempt)
         self._retries[attempt.token] = entry
-        if not isinstance(error, QueryError):
+        if not (at_fault and isinstance(error, QueryError)):
             return
-        if error.sqlstate.startswith((_DATA_EXCEPTION, _LIMIT_EXCEEDED)):
-            entry.outcome = _plainer(entry.outcome, error)
-        if not error.passing and failing_for > self._settings.lease:
+        if error.sqlstate.startswith(_BAD_VALUE) and (plainer := _plainer(entry.outcome, error)) != entry.outcome:
+            entry.outcome = plainer
+        elif not error.passing and failing_for > self._settings.lease:
             self._leave_to_recovery(attempt)
             self._log.error(f"cannot record {attempt.title}, so it counts as lost: {error}", run_id=attempt.run_id)
         elif failing_for > _WARN_AFTER and not entry.warned:
@@ -135,8 +137,10 @@ class Outbox:
 def _plainer(outcome: Outcome, error: QueryError) -> Outcome:
     """The outcome without a part that the database may be unable to store. How the attempt ended matters most."""
     if outcome.result is not None:
-        output = storable(f"{outcome.output or ''}the result was not stored: {error}\n")
-        return replace(outcome, result=None, output=output)
+        output = Tail()
+        output.add((outcome.output or "").encode())
+        output.add_line(f"the result was not stored: {error}")
+        return replace(outcome, result=None, output=output.text())
     if outcome.retry_after is not None:
         return replace(outcome, retry_after=None)
     return replace(outcome, output=outcome.output and _ascii(outcome.output), error=_ascii(outcome.error))

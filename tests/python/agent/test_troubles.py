@@ -123,12 +123,14 @@ def test_so_are_those_of_a_claim_that_commits_after_the_agent_has_hung_up(agents
     assert value(db, "SELECT last_value FROM claims") == 2
 
 
-def test_a_large_backfill(agents, db):
+def test_a_large_backfill_is_let_go_a_little_at_a_time(agents, db):
     start_pulse(db)
-    agents.start()
     db.execute("""
-        SELECT recurring.schedule('bulk', '1 second', 'SELECT 1', overlap => 'allow',
-                                  start_at => now() - interval '1 day');
-        SELECT recurring.backfill('bulk', now() - interval '20000 seconds', now())""")
+        SELECT recurring.schedule('bulk', '1 second', 'SELECT pg_sleep(0.05)', overlap => 'allow',
+                                  start_at => now() - interval '1 day', end_at => now());
+        SELECT recurring.backfill('bulk', now() - interval '30000 seconds', now() - interval '1 minute')""")
+    agents.start()
     pulse_goes_on(db)
-    assert value(db, "SELECT count(*) FROM recurring.runs WHERE state = 'failed'") == 0
+    ready = "SELECT count(ready_at), count(*) FILTER (WHERE state = 'failed') FROM recurring.runs WHERE job = 'bulk'"
+    [(let_go, failed)] = rows(db, ready)
+    assert (0 < let_go < 20000, failed) == (True, 0)
