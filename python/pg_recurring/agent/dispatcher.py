@@ -22,7 +22,6 @@ from pg_recurring.agent.poll_timer import PollTimer
 from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.sql.runner import SqlRunner
 
-_LOOK_FOR_ROOM_EVERY = 1
 _NOTHING = Wanted(0, 0, (), take_sql=False)
 _UNREADABLE = "its arguments hold a byte that is not valid text in the database's encoding"
 
@@ -183,9 +182,7 @@ class Dispatcher:
         """Asks when to tick next. This is a round trip of its own, so that it does not delay the start of the work."""
         await asyncio.sleep(0)
         next_wake = await control.next_wake()
-        if held_back:
-            found_work, next_wake = True, min(next_wake, _LOOK_FOR_ROOM_EVERY)
-        self._timer.ticked(found_work=found_work, next_wake=next_wake)
+        self._timer.ticked(found_work=found_work, next_wake=next_wake, held_back=held_back)
         if not self._settings.once:
             self.sql.ticked(next_wake)
         elif found_work and not held_back and not self.active:

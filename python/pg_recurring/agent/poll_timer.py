@@ -7,6 +7,7 @@ import time
 
 # The least time between ticks while runs wait for a free slot. More ticking would only lengthen the queue.
 _BUSY_TICK_GAP = 0.25
+_LOOK_FOR_ROOM_EVERY = 1
 _FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
 # A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
 _GATHER_FOR, _GATHER_SHARE = 0.005, 0.75
@@ -60,7 +61,10 @@ class PollTimer:
         self._due_at = time.monotonic() + min(1, self._poll)
         self.backlog = tick
 
-    def ticked(self, *, found_work: bool, next_wake: float) -> None:
+    def ticked(self, *, found_work: bool, next_wake: float, held_back: bool) -> None:
+        """`held_back`: the claim had to leave out a kind of work, so some may be waiting."""
+        if held_back:
+            next_wake = min(next_wake, _LOOK_FOR_ROOM_EVERY)
         if next_wake > 0 or found_work:
             self._back_off = 0
         else:
@@ -68,4 +72,4 @@ class PollTimer:
             self._back_off = min(max(2 * self._back_off, _FIRST_BACK_OFF), _LAST_BACK_OFF, self._poll)
         self._due_at = time.monotonic() + max(next_wake, self._back_off)
         settled = next_wake > 0 or self._back_off == min(_LAST_BACK_OFF, self._poll)
-        self.drained = settled and not (found_work or self._work_expected)
+        self.drained = settled and not (found_work or held_back or self._work_expected)

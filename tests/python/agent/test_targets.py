@@ -107,6 +107,16 @@ def test_a_role_that_cannot_log_in_is_served(agents, cluster, admin, dbname, own
     assert outcomes(admin, run)[0] == "lost"
 
 
+def test_so_is_it_from_inside_an_application(cluster, admin, dbname, owner):
+    role, login = owner
+    app = App("shop")
+    app.start(cluster.dsn(dbname, login), role=role)
+    try:
+        assert finished(admin, enqueue(admin, "SELECT 1")).state == "succeeded"
+    finally:
+        app.stop()
+
+
 def test_a_role_that_cannot_be_taken_is_refused(agents, cluster, dbname, owner):
     role, login = owner
     with PgBouncer(cluster, users=[login]) as strict, PgBouncer(cluster, users=[login], ignored="options") as lax:
