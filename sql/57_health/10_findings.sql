@@ -48,4 +48,4 @@ CREATE FUNCTION recurring._call_text(function_name text, who name, first_argumen
 RETURNS text
 LANGUAGE sql STABLE
 RETURN format('recurring.%s(%s)', function_name, concat_ws(
-    ', ', quote_literal(first_argument), more, CASE WHEN who <> current_user THEN 'owner => ' || quote_literal(who) END));
+    ', ', quote_literal(first_argument), more, 'owner => ' || quote_literal(nullif(who, current_user))));

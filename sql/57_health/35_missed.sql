@@ -33,7 +33,8 @@ BEGIN
     WHERE r.ctid = ANY (ARRAY(
         SELECT s.skip_row
         FROM (SELECT s.ctid AS skip_row, s AS skip FROM recurring._skips s
-              WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who LIMIT batch FOR UPDATE SKIP LOCKED) s
+              WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who
+              LIMIT batch FOR UPDATE SKIP LOCKED) s
         WHERE NOT recurring._still_missed(s.skip)));
     GET DIAGNOSTICS resolved = ROW_COUNT;
     RETURN resolved > batch / 2;
@@ -63,7 +64,8 @@ BEGIN
         SELECT DISTINCT ON (s.job) s.job, s.last_occurrence, recurring._missing_since(s) AS since,
                (SELECT r.run_id FROM recurring._runs_at(who, s.job, '{ready,waiting}', '{false}') r LIMIT 1) AS run_id
         FROM recurring._skips s
-        WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who AND (only_job IS NULL OR s.job = only_job)
+        WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who
+          AND (only_job IS NULL OR s.job = only_job)
           AND (SELECT NOT j.paused FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
           AND recurring._still_missed(s)
     )

@@ -48,7 +48,8 @@ BEGIN
                 ELSE format('Mend the cause, then SELECT recurring.retry(run_id) FROM recurring.runs WHERE unresolved '
                             'AND owner = %L AND %s; or dismiss them with recurring.cancel(run_id).', who,
                             coalesce('job = ' || quote_literal(f.job),
-                                     'job IS NULL AND handler ' || coalesce('= ' || quote_literal(f.handler), 'IS NULL')))
+                                     'job IS NULL AND handler = ' || quote_literal(f.handler),
+                                     'job IS NULL AND handler IS NULL'))
            END,
            f.last_run, f.run_count, f.handler, f.total
     FROM (SELECT f.*, count(*) OVER () AS total FROM recurring._open_failures(who, only_job) f
@@ -88,7 +89,8 @@ BEGIN
                                        format('%1$L, %1$L', recurring._instant_text(s.scheduled_for)))),
            NULL::bigint, s.stuck, NULL, s.total
     FROM (SELECT s.*, count(*) OVER () AS total
-          FROM (SELECT DISTINCT ON (s.job) s.job, s.scheduled_for, s.missing, count(*) OVER (PARTITION BY s.job) AS stuck
+          FROM (SELECT DISTINCT ON (s.job) s.job, s.scheduled_for, s.missing,
+                       count(*) OVER (PARTITION BY s.job) AS stuck
                 FROM recurring._stuck_joins(who) s WHERE only_job IS NULL OR s.job = only_job
                 ORDER BY s.job, s.scheduled_for DESC) s
           ORDER BY s.job LIMIT max_count) s;

@@ -20,7 +20,8 @@ BEGIN
     FROM recurring._jobs j,
          LATERAL (SELECT d.rule, d.start_at FROM recurring._definitions d
                   WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
-    WHERE j.owner = who AND j.job_id = ANY (ARRAY(SELECT s.job_id FROM sample s WHERE only_job IS NULL OR s.name = only_job))
+    WHERE j.owner = who
+      AND j.job_id = ANY (ARRAY(SELECT s.job_id FROM sample s WHERE only_job IS NULL OR s.name = only_job))
       AND recurring._is_stale(j, d.rule, d.start_at, at)
     ORDER BY j.name LIMIT max_count;
 END $$;

@@ -22,7 +22,7 @@ BEGIN
                  bytes_per_run + coalesce(pg_column_size(h.output), 0) + coalesce(pg_column_size(h.error), 0)
                  + coalesce(pg_column_size(h.args), 0) + coalesce(pg_column_size(h.result), 0)
                  + CASE WHEN h.attempt = 1 AND h.state = 'succeeded' THEN 0 ELSE (
-                       SELECT coalesce(sum(coalesce(pg_column_size(a.output), 0) + coalesce(pg_column_size(a.error), 0)), 0)
+                       SELECT coalesce(sum(pg_column_size(a.output)), 0) + coalesce(sum(pg_column_size(a.error)), 0)
                        FROM recurring._attempts a WHERE a.run_id = h.run_id AND a.owner = who) END AS bytes
           FROM recurring._history h TABLESAMPLE SYSTEM (100 / one_page_in) REPEATABLE (0)
           WHERE h.owner = who) s

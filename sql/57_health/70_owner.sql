@@ -8,7 +8,8 @@ DECLARE
     hint CONSTANT text := recurring._orphan_hint(who);
 BEGIN
     RETURN QUERY
-    SELECT 'orphaned', 'error', o.job, CASE WHEN o.job IS NULL THEN 'An enqueued run cannot go on. ' ELSE '' END || detail,
+    SELECT 'orphaned', 'error', o.job,
+           concat(CASE WHEN o.job IS NULL THEN 'An enqueued run cannot go on. ' END, detail),
            hint, o.run_id, NULL::bigint, NULL, count(*) OVER ()
     FROM (SELECT d.name AS job, NULL::bigint AS run_id FROM recurring._definitions d WHERE d.in_force AND d.owner = who
           UNION ALL

@@ -21,7 +21,8 @@ BEGIN
         backlog := recurring._advance_over(
             rule, policy, job.next_run_at, free_at - rule.shift, free_at, wanted, holidays);
     END IF;
-    RETURN (backlog.runs || recurring._starting_with(rule, backlog.following, until - rule.shift, wanted, holidays))[:wanted];
+    RETURN (backlog.runs
+            || recurring._starting_with(rule, backlog.following, until - rule.shift, wanted, holidays))[:wanted];
 EXCEPTION WHEN data_exception THEN
     RETURN '{}'::timestamptz[];  -- health reports a schedule that cannot be evaluated
 END $$;
@@ -34,7 +35,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     d CONSTANT recurring._definitions := recurring._definition(target);
     leaders CONSTANT text[] := recurring._leaders(target);
-    resumes_at CONSTANT timestamptz := CASE WHEN target.paused THEN coalesce(target.paused_until, 'infinity') ELSE at END;
+    resumes_at CONSTANT timestamptz :=
+        CASE WHEN target.paused THEN coalesce(target.paused_until, 'infinity') ELSE at END;
     -- A run that waits to be tried again holds the others back.
     retry_at CONSTANT timestamptz := (
         SELECT r.due_at FROM recurring._runs_at(target.owner, target.name, '{retrying}') r
@@ -103,7 +105,8 @@ BEGIN
     LOOP
         IF target.name = forecast.name THEN
             RETURN QUERY
-            SELECT s.scheduled_for, s.happens_at, s.state FROM recurring._expected_starts(target, ends, at, until, max_count) s;
+            SELECT s.scheduled_for, s.happens_at, s.state
+            FROM recurring._expected_starts(target, ends, at, until, max_count) s;
             RETURN;
         END IF;
         -- A run is taken to last as long as the median of the job's recent successes.
@@ -113,7 +116,8 @@ BEGIN
         WHERE h.state = 'succeeded';
         ends := ends || ARRAY(
             SELECT ROW(target.name, s.scheduled_for, s.happens_at + takes, NULL)::recurring._expected
-            FROM (SELECT s.scheduled_for, s.happens_at FROM recurring._expected_starts(target, ends, at, until, max_count) s
+            FROM (SELECT s.scheduled_for, s.happens_at
+                  FROM recurring._expected_starts(target, ends, at, until, max_count) s
                   UNION ALL
                   SELECT r.scheduled_for, r.started_at FROM recurring._runs_at(who, target.name, '{running}') r) s);
     END LOOP;

@@ -7,8 +7,8 @@ LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT * FROM recurring._owner_finding('no_access', 'warning',
         format('%I sees no owner''s jobs or runs, so their health is unknown.', current_user),
-        format('Connect as their owner, or have the installer run: SELECT recurring.grant_access(%L, read_only => true).',
-               current_user))
+        format('Connect as their owner, or have the installer run: '
+               'SELECT recurring.grant_access(%L, read_only => true).', current_user))
     WHERE NOT recurring._sees_all() AND (SELECT s.is_called FROM recurring._change_ids s)
       AND NOT EXISTS (SELECT FROM recurring._roles r WHERE r.name = ANY (visible_owners));
 END;
@@ -19,7 +19,8 @@ RETURNS TABLE (problem text, severity text, job text, detail text, hint text, ow
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._now();
-    wanted CONSTANT text[] := CASE WHEN only_problem IS NULL THEN recurring._problem_names() ELSE ARRAY[only_problem] END;
+    wanted CONSTANT text[] :=
+        CASE WHEN only_problem IS NULL THEN recurring._problem_names() ELSE ARRAY[only_problem] END;
     owners CONSTANT name[] := recurring._visible_owners();
 BEGIN
     PERFORM recurring._check_at_least('max_jobs', max_jobs, 1) WHERE max_jobs IS NOT NULL;

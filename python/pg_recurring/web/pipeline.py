@@ -9,8 +9,8 @@ from statistics import fmean
 from pg_recurring.web.database import Row, Session
 
 MAX_JOBS = 30
-WIDTH, HEIGHT = 172, 48
-COLUMN, ROW = WIDTH + 36, HEIGHT + 16
+WIDTH, HEIGHT = 164, 48
+COLUMN, ROW = WIDTH + 34, HEIGHT + 16
 
 JOBS = f"""
     SELECT job_id, name, state, last_state, array_remove(coalesce(after_all, ARRAY[after]), NULL) AS leaders,
@@ -52,7 +52,7 @@ def draw(db: Session, job: Row) -> Pipeline | None:
         names.sort(key=lambda name: (fmean([boxes[leader].y for leader in leaders[name]] or [0]), name))
         for place, name in enumerate(names):
             boxes[name] = Box(number * COLUMN, (place + (tallest - len(names)) / 2) * ROW, jobs[name])
-    arrows = [_arrow(boxes[leader], boxes[name]) for name in jobs for leader in leaders[name]]
+    arrows = [_arrow(boxes[leader], boxes[name], tallest * ROW - 6) for name in jobs for leader in leaders[name]]
     return Pipeline(list(boxes.values()), arrows, (len(columns) - 1) * COLUMN + WIDTH, tallest * ROW, is_partial)
 
 
@@ -80,14 +80,14 @@ def _columns(leaders: dict[str, list[str]]) -> list[list[str]]:
     return columns
 
 
-def _arrow(source: Box, target: Box) -> str:
-    """One that passes a column runs in the gap below a row of boxes, where it cannot be hidden behind one."""
+def _arrow(source: Box, target: Box, bottom: float) -> str:
+    """One that passes a column runs below all the boxes, where it cannot be hidden behind one."""
     x1, y1, x2, y2 = source.x + WIDTH, source.y + HEIGHT / 2, target.x, target.y + HEIGHT / 2
     gap = COLUMN - WIDTH
     path = f"M{x1:g} {y1:g}"
     if x2 - x1 > gap:
-        path += f"{_curve(x1, y1, y1 + ROW / 2)}H{x2 - gap:g}"
-        y1 += ROW / 2
+        path += f"{_curve(x1, y1, bottom)}H{x2 - gap:g}"
+        y1 = bottom
     return f"{path}{_curve(x2 - gap, y1, y2)}m-6 -4l6 4l-6 4"
 
 

@@ -170,7 +170,7 @@ def test_a_pipeline_with_a_join_that_waits(scene, reader):
 
     page = reader.get(f"/jobs/{left}")
     boxes = re.findall(r'transform="translate\((\d+) [\d.]+\)".*?class="label".*?>(\w+)<', page.text, re.S)
-    assert boxes == [("0", "load"), ("208", "left"), ("208", "right"), ("416", "both")]
+    assert boxes == [("0", "load"), ("198", "left"), ("198", "right"), ("396", "both")]
     assert page.text.count("<path ") == 4
     assert "both for 10 Mar, 14:07 waits for right waiting" in words(page)
     scene.cancel(scene.runs("right")[0].run_id)
