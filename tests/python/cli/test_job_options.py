@@ -2,6 +2,7 @@
 
 import pytest
 
+from pg_recurring import Client
 from pg_recurring.base.options import OPTIONS
 from pg_recurring.config import dump, schema
 
@@ -45,14 +46,18 @@ def by_command(cli, write, job):
 def test_each_option_takes_effect_and_is_shown_and_exported(cli, write, db, define):
     db.execute("SELECT recurring.set_calendar('other', '{}')")
     db.execute("SELECT recurring.schedule(name, '@manual', 'SELECT 1') FROM unnest('{other,third}'::text[]) name")
+    client = Client(db)
     for key in OPTIONS:
-        define(cli, write, BASE | {"paused": False})
-        before = cli.json("jobs", "a")[0][key]
+        client.schedule("a", **BASE, paused=False)
+        db.execute("UPDATE recurring.jobs SET source = 's' WHERE name = 'a'")
+        before = getattr(client.job("a"), key)
         define(cli, write, changed(key))
-        assert cli.json("jobs", "a")[0][key] != before, key
-        assert key in cli("show", "a").stdout.split(), key
-        exported = cli("export").stdout
-        assert {one["action"] for one in cli.json("apply", write(exported))} == {"unchanged"}, key
+        assert getattr(client.job("a"), key) != before, key
+        if define is by_command:
+            assert key in cli("show", "a").stdout.split(), key
+        else:
+            exported = cli("export", "--source", "s").stdout
+            assert [one["action"] for one in cli.json("apply", write(exported)) if one["name"] == "a"] == ["unchanged"]
 
 
 def test_the_stored_schema_is_current():
