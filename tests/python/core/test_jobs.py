@@ -1,9 +1,12 @@
 """What takes other roles, notices or real transactions to see about jobs."""
 
+import re
+
 import psycopg
 import pytest
 
 from support import rows, value
+from tools.cluster import PROJECT
 
 
 def test_resume_says_what_it_skipped_and_how_to_run_it(db):
@@ -48,3 +51,22 @@ def test_a_job_may_purge_itself(db):
     db.execute("SELECT recurring.schedule('last', NULL, $$SELECT recurring.unschedule('last', purge => true)$$)")
     db.execute("CALL recurring.work()")
     assert rows(db, "SELECT action FROM recurring.changes UNION ALL SELECT state FROM recurring.runs") == [("purged",)]
+
+
+def test_the_examples_of_the_page_on_pipelines(db):
+    db.execute("SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2027-01-04Z'")
+    db.execute("CREATE TABLE sales (sold_at timestamptz, amount integer)")
+    db.execute("INSERT INTO sales VALUES ('2027-01-03 03:00Z', 5), ('2027-01-03 01:00Z', 7)")
+    db.execute("CREATE TABLE daily_sales (day timestamptz, amount integer)")
+    for block in re.findall(r"^```sql\n(.*?)^```", (PROJECT / "docs/pipelines.md").read_text(), re.M | re.S):
+        db.execute(block)
+    db.execute("SET recurring.now = '2027-01-04 02:00Z'; SELECT recurring.tick()")
+    step = """
+        SELECT CASE WHEN sql IS NULL THEN recurring.complete(run_id, token) ELSE recurring.execute(run_id, token) END
+        FROM recurring.claim('test')"""
+    while rows(db, step):
+        pass
+    assert value(db, "SELECT string_agg(job, ' ' ORDER BY job) FROM recurring.runs WHERE state = 'succeeded'") == (
+        "by_product by_region extract report rollup transform"
+    )
+    assert rows(db, "SELECT amount FROM daily_sales") == [(5,)]
