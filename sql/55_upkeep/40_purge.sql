@@ -7,6 +7,11 @@ LANGUAGE sql IMMUTABLE
 RETURN run_args ->> 'job' = job_name
     OR jsonb_path_exists(run_args, '$.*[*] ? (@.job == $name)', jsonb_build_object('name', job_name));
 
+-- The problems in a list of _reports that are not about a job.
+CREATE FUNCTION recurring._without_job(problems jsonb, job_name text) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN problems - ARRAY(SELECT p.key FROM jsonb_each(problems) p WHERE p.value ->> 'job' = job_name);
+
 CREATE FUNCTION recurring._erase_runs(who name, run_ids bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -39,6 +44,9 @@ BEGIN
     DELETE FROM recurring._skips s WHERE s.job = job_name AND s.owner = who;
     DELETE FROM recurring._changes c WHERE c.job = job_name AND c.owner = who;
     DELETE FROM recurring._prune_marks m WHERE m.job = job_name AND m.owner = who;
+    UPDATE recurring._reports r
+    SET reported = recurring._without_job(r.reported, job_name), earlier = recurring._without_job(r.earlier, job_name)
+    WHERE r.owner = who;
     -- Without a name, the definition of a running attempt is no longer part of "changes".
     UPDATE recurring._definitions d SET name = NULL
     WHERE d.definition_id = ANY (ARRAY(SELECT r.definition_id FROM unnest(unfinished) r WHERE r.job = job_name))

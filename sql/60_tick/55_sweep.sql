@@ -74,6 +74,9 @@ BEGIN
         WHERE c.owner = who AND (SELECT true FROM recurring._runs r WHERE r.run_id = c.run_id AND r.owner = who) IS NULL
         FOR UPDATE SKIP LOCKED));
 
+    more := recurring._resolve_skips(who, batch) OR more;
+    PERFORM recurring._report_problems(who, at);
+
     UPDATE recurring._sweeps s
     SET swept_at = at, reviewed_job_id = sweep.reviewed_job_id, pruned_job_id = sweep.pruned_job_id,
         pass_started_at = sweep.pass_started_at, passed_at = sweep.passed_at, passed_run_id = sweep.passed_run_id,

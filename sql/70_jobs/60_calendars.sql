@@ -1,8 +1,8 @@
 -- Calendars: named sets of dates on which jobs do not run.
 
--- Sets a locked job's cursor after its calendar has changed. For the last or first business day of a month (LW, FW),
--- a change moves that month's occurrence to another day, and must neither add nor remove one. So an occurrence that
--- has moved into the past is due, and one that has already run does not run again on its new day.
+-- Sets a locked job's cursor after its calendar has changed. For a business day of the month (LW, FW, 15W), a change
+-- moves that month's occurrence to another day, and must neither add nor remove one. So an occurrence that has moved
+-- into the past is due, and one that has already run does not run again on its new day.
 CREATE FUNCTION recurring._follow_calendar(locked recurring._jobs, old date[], holidays date[], at timestamptz)
 RETURNS void
 LANGUAGE plpgsql AS $$
@@ -11,7 +11,7 @@ DECLARE
     job recurring._jobs := recurring._set_cursor(locked, d.rule, d.start_at, false, holidays, at);
     moved timestamptz[];
 BEGIN
-    IF d.schedule ~* '[^[:alpha:]][LF]W[^[:alpha:]]' THEN
+    IF ((d.rule).timing).kind = 'cron' AND d.schedule ~* '[^[:alpha:]][LF]?W[^[:alpha:]]' THEN
         IF NOT recurring._is_occurrence(d.rule, locked.next_run_at, holidays) THEN
             job := recurring._set_cursor(locked, d.rule, d.start_at, false, holidays, locked.since);
         END IF;

@@ -58,7 +58,8 @@ CREATE FUNCTION t.traces(secret text) RETURNS text LANGUAGE sql RETURN (
       AND strpos(query_to_xml(format('SELECT t::text FROM %s t', oid::regclass), false, false, '')::text, secret) > 0);
 SELECT recurring.schedule('alarm', '@manual', 'SELECT 1'), recurring.schedule('other', '0 1 * * *', 'SELECT 1', on_failure => 'alarm'),
        recurring.schedule('user-7', '0 * * * *', handler => 'h', args => '"old secret"', on_failure => 'alarm'),
-       t.hours(1, 1, '%r% 01:00'), recurring.unschedule('user-7'),
+       t.hours(1, 1, '%r% 01:00'), recurring.configure('on_problem', 'alarm'), t.hours(2, 2, 'user%'), t.tick('02:10'),
+       t.drain(), recurring.unschedule('user-7'),
        recurring.schedule('user-7', '0 * * * *', handler => 'h', args => '"new secret"', max_attempts => 2),
        recurring.run_now('user-7', '"a secret"'), t.hours(3, 3), t.tick('04:00'), recurring.run_now('user-7'), t.claim() \gset
 SELECT ok(recurring.unschedule('user-7', purge => true), 'purge removes a job');
@@ -68,10 +69,10 @@ SELECT is((SELECT count(*) FROM recurring.heartbeat('tester', ARRAY(SELECT t.tok
 SELECT recurring.fail(id, t.token(id), 'a secret error', 'secret output') FROM t.running() id \gset
 SELECT t.tick('04:00') \gset
 SELECT is((t.traces('secret'), t.traces('user-7'))::text, ('', '_changes')::text, 'once it has, nothing is left');
-SELECT is((SELECT string_agg(concat(job, args ->> 'job'), ' ' ORDER BY job) FROM recurring.runs), 'alarmother other', 'other jobs keep their runs');
+SELECT is((SELECT string_agg(concat(job, args ->> 'job'), ' ' ORDER BY job) FROM recurring.runs WHERE origin <> 'on_problem'),
+          'alarmother other', 'other jobs keep their runs');
 SELECT ok(recurring.unschedule('other') AND recurring.unschedule('other', purge => true) AND NOT recurring.unschedule('other', purge => true),
           'a job that was removed earlier can be purged too');
-SELECT recurring.configure('on_problem', 'alarm') \gset
 SELECT is(t.refusal($$SELECT recurring.unschedule('alarm', purge => true)$$), '2BP01 name', 'a job that on_problem names stays');
 SELECT is(t.refusal($$SELECT recurring.configure('on_problem', 'none')$$), '42704 on_problem', 'which must name one');
 SELECT recurring.configure('on_problem', NULL) \gset

@@ -62,5 +62,12 @@ SELECT recurring.schedule('f', after => 'j', sql => 'SELECT 1', paused => true),
        recurring.resume('f', catch_up => false) \gset
 SELECT is(t.drain(), '', 'resuming a follower with no catch-up cancels what has gathered');
 
+SELECT recurring.schedule('mid', '0 9 17W * *', 'SELECT 1', except_calendar => 'bank') \gset
+CALL t.go('2027-02-16 12:00');
+SELECT recurring.set_calendar('bank', '{2027-02-17, 2027-02-18}') \gset
+SELECT is(t.drain(), 'mid 2027-02-16 09:00', 'the business day nearest to a date moves in the same way');
+SELECT recurring.set_calendar('bank', '{}') \gset
+SELECT is(t.next('mid'), '2027-03-17 09:00', 'and runs only once');
+
 SELECT * FROM finish();
 ROLLBACK;
