@@ -62,6 +62,9 @@ class Control:
         self._agent = literal(agent)
         self._queues = _array(settings.queues or None)
         self._lease = _interval(settings.lease)
+        # A failed call can leave its cursor behind, even in a pooler's session. The next claim then fails, and the loop
+        # connects again and gets a new name. A new name for each claim would fill pg_stat_statements.
+        self._cursor = f"claimed_{os.urandom(6).hex()}"
         # One stored byte that has no equivalent in UTF-8 would make the server refuse a whole result, with every run
         # that was claimed in it. So text is fetched as it is stored, and decoded here.
         stored = conn.info.parameter_status("server_encoding") or "UTF8"
@@ -162,10 +165,9 @@ class Control:
         """
         work = f"{self._queues}, {_array(wanted.handlers)}, {wanted.take_sql}"
         claim = f"recurring.claim({self._agent}, {wanted.count}, {work}, {self._lease}, {wanted.spare})"
-        cursor = f"claimed_{os.urandom(6).hex()}"
         return (
-            f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR SELECT {_CLAIMED} FROM {claim};"
-            f"BEGIN; COMMIT; {self._unconverted} FETCH ALL {cursor}; CLOSE {cursor}"
+            f"DECLARE {self._cursor} NO SCROLL CURSOR WITH HOLD FOR SELECT {_CLAIMED} FROM {claim};"
+            f"BEGIN; COMMIT; {self._unconverted} FETCH ALL {self._cursor}; CLOSE {self._cursor}"
         )
 
     def _read_attempts(self, result: PGresult, work_until: float, answer: Answer) -> None:
