@@ -1,7 +1,6 @@
 -- How PL/pgSQL must run one statement:
 --   'rows'   It returns rows, so it is opened as a cursor.
 --   'into'   It is SELECT ... INTO a table, which EXECUTE refuses.
---   'code'   It is DO, CALL or SET, which may make the transaction read-only.
 --   'plain'  It is anything else.
 CREATE FUNCTION recurring._shape(statement text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
@@ -24,7 +23,6 @@ BEGIN
     FROM recurring._split(statement) s;
     RETURN CASE
         WHEN main ~ '^(insert|update|delete|merge) ' AND strpos(main, ' returning ') > 0 THEN 'rows'
-        WHEN main ~ '^(do|call|set) ' THEN 'code'
         WHEN main !~ '^(select|values|table|[(][)]) ' THEN 'plain'
         WHEN strpos(main, ' into ') > 0
             OR strpos(replace(replace(words, ' insert into ', ' '), ' merge into ', ' '), ' into ') > 0 THEN 'into'

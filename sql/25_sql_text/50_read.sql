@@ -9,7 +9,8 @@ RETURN outline ~ '^(re)?set (local |session )?(statement_timeout|transaction_(ti
     OR outline ~ '^(select|set) ' AND statement COLLATE "C" ~* '(set_config *[(] *''|")(statement|transaction)_timeout';
 
 -- All that a definition keeps about its SQL.
---   shape           That of the only statement. NULL if an agent sends the SQL statement by statement.
+--   shape           That of the only statement, or NULL if an agent sends the SQL statement by statement. Only INSERT,
+--                   UPDATE and DELETE stay 'plain': any 'other' may try to commit, or make the transaction read-only.
 --   in_transaction  Whether it commits with its success record. "transactional" is the user's word on that, if any.
 --   needs_agent     work() cannot run it as psql would, and leaves it alone.
 CREATE FUNCTION recurring._read_sql(
@@ -30,7 +31,7 @@ BEGIN
     IF statements = 0 THEN
         PERFORM recurring._refuse('sql', sql, 'it holds no statement', 'Give the SQL to run.');
     END IF;
-    shape := CASE WHEN statements = 1 AND NOT needs_agent THEN recurring._shape(sql) END;
+    shape := CASE WHEN statements = 1 AND NOT needs_agent THEN replace(recurring._shape(sql), 'plain', 'other') END;
     in_transaction := coalesce(transactional, recurring._transactional(sql));
     needs_agent := needs_agent OR NOT in_transaction;
 END $$;

@@ -72,13 +72,14 @@ BEGIN
     END LOOP;
 END $$;
 
--- For the rest of the transaction, does what 90_plans does for a function with a SET clause. The planner inlines this.
-CREATE FUNCTION recurring._pin_plans() RETURNS text
+-- Settings for our own statements around a job, for the rest of the transaction. The plans are pinned as in 90_plans,
+-- and the role's lock_timeout does not fail a job that only waits for upkeep of our tables. The planner inlines this.
+CREATE FUNCTION recurring._use_our_settings() RETURNS text
 LANGUAGE sql
 RETURN set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapscan', 'off', true)
-    || set_config('plan_cache_mode', 'force_generic_plan', true);
+    || set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('lock_timeout', '0', true);
 
--- Marks this backend as one that runs jobs, for run_id(). Even RESET ALL leaves a custom setting empty rather than NULL.
+-- Marks this backend as one that runs jobs, for run_id(). RESET ALL leaves a custom setting empty, but not NULL.
 CREATE FUNCTION recurring._mark_worker_session() RETURNS text
 LANGUAGE sql
 RETURN set_config('recurring.worker', '', true);

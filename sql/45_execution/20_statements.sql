@@ -9,6 +9,7 @@ END;
 CREATE FUNCTION recurring._run_sql(job_sql text, job_shape text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
+    ignored CONSTANT pg_catalog.text := 'a change of statement_timeout holds only under an agent';
     steps pg_catalog.text[] := ARRAY[ARRAY[job_sql, job_shape]];
     step pg_catalog.text[];
     time_limit pg_catalog.text := pg_catalog.current_setting('statement_timeout');
@@ -23,8 +24,8 @@ BEGIN
     FOREACH step SLICE 1 IN ARRAY steps LOOP
         IF pg_catalog.current_setting('statement_timeout') <> time_limit THEN
             time_limit := pg_catalog.current_setting('statement_timeout');
-            output := pg_catalog.array_append(output, 'WARNING: a change of statement_timeout holds only under an agent');
-            RAISE WARNING 'a change of statement_timeout holds only under an agent';
+            output := pg_catalog.array_append(output, 'WARNING: ' || ignored);
+            RAISE WARNING '%', ignored;
         END IF;
         IF step[2] = 'rows' THEN
             -- EXECUTE would gather all the rows in memory.

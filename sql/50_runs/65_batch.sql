@@ -63,10 +63,11 @@ BEGIN
         END IF;
 
         -- Take the attempt's lock, and then look at its run. Rolling this block back gives up the locks on our tables,
-        -- which would otherwise hold up VACUUM FULL, and every tick behind it, for as long as the job runs.
+        -- which would otherwise hold up VACUUM FULL, and every tick behind it, for as long as the job runs. RC000 is a
+        -- code of our own, and variables keep their values.
         unlocked := pg_catalog.pg_try_advisory_xact_lock(recurring._attempt_key(tokens[i]));
         BEGIN
-            done := recurring._pin_plans();
+            done := recurring._use_our_settings();
             SELECT s.sql, s.shape, s.attempt, NOT (unlocked AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL)
             INTO job_sql, job_shape, job_attempt, refused
             FROM recurring._sql_to_run(who, run_ids[i], tokens[i]) s;
@@ -92,6 +93,7 @@ BEGIN
 
             -- Leave nothing in the session, but commit as durably as the job asked.
             durability := pg_catalog.current_setting('synchronous_commit');
+            -- The first branch is _reset_session for the usual case.
             IF keeps_nothing AND current_user = who AND session_user = login THEN
                 RESET ALL;
                 DISCARD SEQUENCES;
@@ -106,7 +108,7 @@ BEGIN
                         pg_catalog.set_config('role', role_setting, false);
                 PERFORM recurring._reset_session(keep);
             END IF;
-            done := pg_catalog.set_config('synchronous_commit', durability, true) || recurring._pin_plans();
+            done := pg_catalog.set_config('synchronous_commit', durability, true) || recurring._use_our_settings();
 
             -- This is _finish for a success with no followers.
             DELETE FROM recurring._runs r
@@ -136,7 +138,8 @@ BEGIN
             END IF;
             GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
             error_code := SQLSTATE;
-            error := pg_catalog.concat_ws(E'\n', SQLERRM, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, ''));
+            error := pg_catalog.concat_ws(
+                E'\n', SQLERRM, 'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, ''));
             failed_after := recurring._now() - began;
             EXIT;
         END;

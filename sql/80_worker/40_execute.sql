@@ -1,5 +1,5 @@
--- Running a claimed attempt's SQL: in one call, in a batch, or statement by statement. See 45_execution for why some
--- of these have no SET clause.
+-- Running a claimed attempt's SQL in one call, alone or in a batch. 45_execution says why some of these functions have
+-- no SET clause.
 
 -- Takes the attempt's lock for this transaction, and returns what to run. It keeps no lock on a table: see _run_batch.
 CREATE FUNCTION recurring._lock_sql(
@@ -105,7 +105,8 @@ BEGIN
         COMMIT;
     END IF;
     CALL recurring._run_batch(
-        run_ids, tokens, recurring._bare_session(), false, next_size, begun, refused, unused_text, unused_text, unused_time);
+        run_ids, tokens, recurring._bare_session(), false, next_size, begun, refused,
+        unused_text, unused_text, unused_time);
     IF NOT refused OR run_ids[begun + 1] IS NULL THEN
         RETURN;
     END IF;
@@ -125,68 +126,3 @@ COMMENT ON PROCEDURE recurring.execute_each IS
     'execute with clean_up for several attempts in turn, with a commit for each. Before each but the first it sends '
     'the token as an INFO message. It stops at an error and after 40 ms: the rest are still the caller''s. A run that '
     'was cancelled or paused is handed back, and raises 55000. next_size is how many to give the next call.';
-
-CREATE FUNCTION recurring.begin_sql(run_id bigint, token uuid) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    job CONSTANT record := recurring._lock_sql(run_id, token);
-    statements text[];
-    control text;
-BEGIN
-    IF job.may_begin IS NOT TRUE THEN
-        RETURN NULL;
-    ELSIF job.sql IS NULL THEN
-        PERFORM recurring._refuse('run_id', run_id::text, 'it is not a SQL job', 'Run its handler.');
-    END IF;
-    SELECT array_agg(s.statement), min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
-    INTO statements, control FROM recurring._split(job.sql) s;
-    IF job.in_transaction AND control IS NOT NULL THEN
-        PERFORM recurring._refuse_commit('2D000', format('a transactional job cannot run %s', recurring._shown(control)));
-    END IF;
-    -- Both outlast this transaction. Recovery finds the backend by either.
-    PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
-            pg_advisory_lock(recurring._attempt_key(token));
-    RETURN statements;
-END $$;
-COMMENT ON FUNCTION recurring.begin_sql IS
-    'Makes this session an attempt''s own, and returns its statements, for a worker that sends them one by one. '
-    'NULL means that it must not begin: release it. Commit before the first statement.';
-
-CREATE FUNCTION recurring.end_sql(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM recurring._clean_up(recurring._bare_session(NULL));
-    PERFORM recurring._complete(run_id, token, output, NULL);
-END $$;
-COMMENT ON FUNCTION recurring.end_sql IS
-    'After the last statement of a transactional job, and in its transaction: resets the session and completes the '
-    'attempt. A stale token raises 55000.';
-
-CREATE FUNCTION recurring.upcoming_sql(within interval, queues text[] DEFAULT NULL, OUT due_in interval, OUT runs integer)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    looked_at CONSTANT integer := 100;
-    who CONSTANT name := current_user;
-    at CONSTANT timestamptz := recurring._now();
-    until CONSTANT timestamptz := at + recurring._duration('within', within, true);
-BEGIN
-    WITH coming AS (
-        SELECT c.due_at FROM (
-            (SELECT j.due_at, j.definition_id FROM recurring._jobs j
-             WHERE j.owner = who AND j.due_at BETWEEN at AND until
-               AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
-             ORDER BY j.due_at LIMIT looked_at)
-            UNION ALL
-            (SELECT w.wake_at, (SELECT r.definition_id FROM recurring._runs r WHERE r.run_id = w.run_id AND r.owner = who)
-             FROM recurring._wakeups w WHERE w.owner = who AND w.wake_at BETWEEN at AND until
-             ORDER BY w.wake_at LIMIT looked_at)) c
-        WHERE (SELECT d.sql IS NOT NULL AND (queues IS NULL OR d.queue = ANY (queues))
-               FROM recurring._definitions d WHERE d.definition_id = c.definition_id AND d.owner = who)
-          AND (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
-    )
-    SELECT min(c.due_at) - at, count(*) INTO due_in, runs
-    FROM coming c WHERE c.due_at < (SELECT min(f.due_at) FROM coming f) + interval '1 second';
-END $$;
-COMMENT ON FUNCTION recurring.upcoming_sql IS
-    'How long until the current role''s next SQL job or run falls due, and about how many do so in that second, so '
-    'that a worker can connect in time. It looks at the next hundred only. due_in is NULL if it finds none.';

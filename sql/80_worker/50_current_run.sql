@@ -42,7 +42,8 @@ BEGIN
     PERFORM set_config('recurring.run_id', current_id::text, true),
             set_config('recurring.run_for', recurring._instant_text(run.scheduled_for), true),
             set_config('recurring.run_args', coalesce(run.args, ''), true),
-            set_config('recurring.run_local', to_jsonb(recurring._run_local(run.scheduled_for, run.zone)) #>> '{}', true);
+            set_config('recurring.run_local',
+                       to_jsonb(recurring._run_local(run.scheduled_for, run.zone)) #>> '{}', true);
     RETURN nullif(current_setting(setting), '');
 END $$;
 

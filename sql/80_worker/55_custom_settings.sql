@@ -7,23 +7,25 @@
 CREATE FUNCTION recurring._setting_names(code text) RETURNS SETOF text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 BEGIN ATOMIC
-    SELECT lower(found[1]) FROM regexp_matches(code, '''([[:alpha:]_][[:alnum:]_$]*(?:[.][[:alnum:]_$]+)+)''', 'g') found
+    SELECT lower(found[1])
+    FROM regexp_matches(code, '''([[:alpha:]_][[:alnum:]_$]*(?:[.][[:alnum:]_$]+)+)''', 'g') found
     WHERE strpos(code, '.') > 0 AND NOT starts_with(lower(found[1]), 'recurring.');
 END;
 
 -- The string constants with a dot in a stored expression, quoted. They are stored as lists of bytes after a header of
--- four. pg_get_expr would be plainer, but it waits for a lock on the table.
+-- four, and 46 is the dot. pg_get_expr would be plainer, but it waits for a lock on the table.
 CREATE FUNCTION recurring._dotted_constants(expression text) RETURNS SETOF text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 BEGIN ATOMIC
     SELECT (SELECT '''' || string_agg(chr(byte::integer), '') || '''' FROM string_to_table(found[1], ' ') byte)
     FROM regexp_matches(expression COLLATE "C",
-        '[[] (?:-?[0-9]+ ){4}((?:(?:[3-9]|1[01])[0-9] |12[0-2] )+46(?: (?:[3-9]|1[01])[0-9]| 12[0-2])+) []]', 'g') found;
+        '[[] (?:-?[0-9]+ ){4}((?:(?:[3-9]|1[01])[0-9] |12[0-2] )+46(?: (?:[3-9]|1[01])[0-9]| 12[0-2])+) []]',
+        'g') found;
 END;
 
 -- The names in users' functions, policies, defaults, checks and views, and in this role's jobs and runs.
 CREATE FUNCTION recurring._settings_in_use() RETURNS text[]
-LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     first_user_oid CONSTANT oid := 16384;
     looked_at CONSTANT integer := 10000;
@@ -44,7 +46,8 @@ BEGIN
             UNION ALL
             SELECT recurring._dotted_constants(e.expression) FROM expressions e
             UNION ALL
-            SELECT (SELECT d.sql FROM recurring._definitions d WHERE d.definition_id = w.definition_id AND d.owner = who)
+            SELECT (SELECT d.sql FROM recurring._definitions d
+                    WHERE d.definition_id = w.definition_id AND d.owner = who)
             FROM ((SELECT j.definition_id FROM recurring._jobs j WHERE j.owner = who LIMIT looked_at)
                   UNION
                   (SELECT r.definition_id FROM recurring._runs r WHERE r.owner = who LIMIT looked_at)) w
@@ -62,7 +65,8 @@ BEGIN
         SELECT r.run_id, setting
         FROM recurring._runs r,
              LATERAL (SELECT d.sql FROM recurring._definitions d
-                      WHERE d.definition_id = r.definition_id AND d.owner = r.owner AND strpos(d.sql, '.') > 0 OFFSET 0) d,
+                      WHERE d.definition_id = r.definition_id AND d.owner = r.owner
+                        AND strpos(d.sql, '.') > 0 OFFSET 0) d,
              recurring._setting_names(d.sql) setting
         WHERE r.running_id = ANY (run_ids) AND r.owner = current_user
           AND setting <> ALL (carried) AND current_setting(setting, true) = ''

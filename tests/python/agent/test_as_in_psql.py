@@ -139,6 +139,10 @@ def test_transaction_timeout_is_one_failed_attempt(agents, db, admin, dbname):
     admin.execute(f"ALTER ROLE app IN DATABASE {dbname} SET transaction_timeout = '1s'")
     sleep = "SELECT pg_sleep(60)"
     runs = [enqueue(db, sleep), enqueue(db, f"SELECT 1; {sleep}"), enqueue(db, sleep, transactional=False)]
+    # Much of this one's time passes between its statements.
+    runs.append(
+        enqueue(db, "SET LOCAL transaction_timeout = 0; SET LOCAL transaction_timeout = 20;" + "SELECT;" * 5000)
+    )
     agents.once()
-    assert [outcomes(db, run) for run in runs] == [["failed"]] * 3
+    assert [outcomes(db, run) for run in runs] == [["failed"]] * 4
     assert all("transaction timeout" in run_row(db, run).error for run in runs)

@@ -183,3 +183,18 @@ def test_the_agents_role_survives_each_reset(agents, cluster, db, admin, dbname,
     agents.once("--concurrency=1", dsn=cluster.dsn(dbname, login) + options)
     assert effects() == ["app"] * 4
     assert rows(db, "SELECT DISTINCT state FROM recurring.runs") == [("succeeded",)]
+
+def test_a_roles_lock_timeout_does_not_fail_a_job_that_waits_for_our_tables(agents, db, dsn, admin, dbname):
+    admin.execute(f"ALTER ROLE app IN DATABASE {dbname} SET lock_timeout = '50ms'")
+    gate = f"SELECT set_config('lock_timeout', '0', true), {WAIT_FOR_GATE}"
+    db.execute("SELECT pg_advisory_lock(1)")
+    runs = [enqueue(db, gate), enqueue(db, f"SELECT 1; {gate}")]
+    agents.start()
+    backends = wait_for(lambda: len(pids := value(db, AT_THE_GATE) or []) == 2 and pids)
+    with psycopg.connect(dsn) as upkeep:
+        upkeep.execute("SET lock_timeout = 0; LOCK recurring._history")
+        db.execute("SELECT pg_advisory_unlock(1)")
+        waited = """SELECT count(*) FROM pg_locks
+                    WHERE pid = ANY (%s) AND relation IS NOT NULL AND waitstart < now() - interval '200 ms'"""
+        wait_for(lambda: value(db, waited, backends) == 2, timeout=20)
+    assert [outcomes(db, finished(db, run).run_id) for run in runs] == [["succeeded"]] * 2

@@ -236,8 +236,11 @@ class Connection:
     def _notice(self, result: PGresult) -> None:
         if self.takes_message and self.takes_message(result.error_field(_MESSAGE) or b""):
             return
-        if self.on_notice:
-            notice = self._diagnosis(result)
+        notice = self._diagnosis(result)
+        if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
+            # Between two requests, the error that ends a session comes as a notice.
+            self._error = notice
+        elif self.on_notice:
             notice.remarks.pop("CONTEXT", None)
             self.on_notice(f"{self._field(result, DiagnosticField.SEVERITY)}: {notice.in_full()}")
 

@@ -15,6 +15,8 @@ from pg_recurring.agent.sql.work import Services, SqlWork
 # In seconds, and well beyond the 40 ms after which `execute_each` starts no more attempts.
 _BATCH_OVER = 0.1
 _NOT_IN_THIS_STATE = "55000"
+# The tokens come first, because the backend is found by the first one, and pg_stat_activity cuts a query short.
+_OPENING = "CALL recurring.execute_each(tokens => '{"
 
 
 class SqlBatch(SqlWork):
@@ -27,6 +29,7 @@ class SqlBatch(SqlWork):
     def __init__(self, attempt: Attempt, services: Services, prefetch: Prefetch) -> None:
         super().__init__(attempt, services)
         self._prefetch = prefetch
+        self._first_token = attempt.token
         self._to_come: dict[bytes, Attempt] = {}
         """By token. One that was handed back stays here, since the server may get to it first."""
         self._stall_timer: asyncio.TimerHandle | None = None
@@ -51,12 +54,7 @@ class SqlBatch(SqlWork):
     def _call(self, attempts: Sequence[Attempt]) -> str:
         tokens = ",".join([attempt.token for attempt in attempts])
         ids = ",".join([str(attempt.run_id) for attempt in attempts])
-        # The first token comes early, because pg_stat_activity shows only the start of a query.
-        self._opening = f"CALL recurring.execute_each(tokens => '{{{attempts[0].token}"
-        return (
-            f"CALL recurring.execute_each(tokens => '{{{tokens}}}', run_ids => '{{{ids}}}',"
-            f" next_size => {self._prefetch.batch_size})"
-        )
+        return f"{_OPENING}{tokens}}}', run_ids => '{{{ids}}}', next_size => {self._prefetch.batch_size})"
 
     def _send(self, rest: Sequence[Attempt]) -> None:
         if rest:
@@ -105,9 +103,8 @@ class SqlBatch(SqlWork):
         if _was_refused(error):
             outcome = Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
         else:
-            outcome = await self._after_error(
-                error, f"starts_with(query, {literal(self._opening)}) AND state = 'active'"
-            )
+            backend = f"state = 'active' AND starts_with(query, {literal(_OPENING + self._first_token)})"
+            outcome = await self._after_error(error, backend)
             if self._cancel_sent and not self._attempt.stopped:
                 outcome = Outcome(Ending.LOST, outcome.output, "it met the cancel request for the run before it")
         self._services.pool.give_back(self._conn)

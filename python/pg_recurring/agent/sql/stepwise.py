@@ -31,6 +31,9 @@ class StepwiseWork(SqlWork):
             self._detach()
             outcome = await self._after_error(error, self._backend, started=self._started)
         await self._clean_up(session)
+        if outcome.ending is Ending.UNSTARTED and self._conn.closed:
+            # Until its backend is gone, the database takes the attempt for one that has begun.
+            await self._end_backend(self._backend)
         self._services.pool.give_back(self._conn)
         return outcome
 
@@ -60,7 +63,8 @@ class StepwiseWork(SqlWork):
     async def _begin(self) -> list[str]:
         """Take the attempt, and leave a new transaction open, so that a pooler does not give the session away."""
         *_, statements, _, identity, _, _ = await self._conn.query(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET client_encoding = 'UTF8';"
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
+            "SET client_encoding = 'UTF8';"
             f"SELECT pg_catalog.unnest(recurring.begin_sql({self._attempt.run_id}, '{self._attempt.token}'));"
             f"SET LOCAL ROLE NONE; {_IDENTITY}; COMMIT; BEGIN"
         )

@@ -68,7 +68,6 @@ class SqlWork:
             asyncio.get_running_loop().call_later(kill_delay, self._conn.close)
 
     async def _after_error(self, error: QueryError | Disconnected, backend: str, *, started: bool = True) -> Outcome:
-        """`backend` is a condition on pg_stat_activity that finds the backend even if the job has renamed it."""
         attempt = self._attempt
         output = attempt.output.text()
         if not attempt.may_work():
@@ -81,5 +80,9 @@ class SqlWork:
             # The job may have committed. Then `release` is refused, so nothing has to be guessed.
             outcome = Outcome(Ending.LOST if started else Ending.UNSTARTED, output, f"its connection broke: {error}")
         if isinstance(error, Disconnected):
-            await self._services.backends.end(f"application_name = '{attempt.application_name}' OR {backend}")
+            await self._end_backend(backend)
         return outcome
+
+    async def _end_backend(self, backend: str) -> None:
+        """`backend` is a condition on pg_stat_activity that finds the backend even if the job has renamed it."""
+        await self._services.backends.end(f"application_name = '{self._attempt.application_name}' OR {backend}")

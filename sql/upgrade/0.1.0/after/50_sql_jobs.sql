@@ -5,7 +5,8 @@ WITH changed AS (
         SELECT read.shape, read.in_transaction, new_lane,
                CASE WHEN d.route IS NOT NULL THEN concat(new_lane, length(d.queue), ':', d.queue) END
         FROM recurring._read_sql(d.sql, d.transactional) read,
-             LATERAL (SELECT CASE WHEN read.needs_agent OR d.timeout IS NOT NULL THEN 'sql' ELSE 'inline' END) l(new_lane))
+             LATERAL (
+                 SELECT CASE WHEN read.needs_agent OR d.timeout IS NOT NULL THEN 'sql' ELSE 'inline' END) l(new_lane))
     WHERE NOT recurring._is_one_query(d.sql)
       AND (d.in_force OR d.definition_id IN (SELECT r.definition_id FROM recurring._runs r))
     RETURNING d.definition_id, d.owner, d.lane

@@ -1,0 +1,38 @@
+-- For a worker that sends a job's statements one by one, as psql would.
+
+CREATE FUNCTION recurring.begin_sql(run_id bigint, token uuid) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job CONSTANT record := recurring._lock_sql(run_id, token);
+    statements text[];
+    control text;
+BEGIN
+    IF job.may_begin IS NOT TRUE THEN
+        RETURN NULL;
+    ELSIF job.sql IS NULL THEN
+        PERFORM recurring._refuse('run_id', run_id::text, 'it is not a SQL job', 'Run its handler.');
+    END IF;
+    SELECT array_agg(s.statement), min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
+    INTO statements, control FROM recurring._split(job.sql) s;
+    IF job.in_transaction AND control IS NOT NULL THEN
+        PERFORM recurring._refuse_commit(
+            '2D000', format('a transactional job cannot run %s', recurring._shown(control)));
+    END IF;
+    -- Both outlast this transaction. Recovery finds the backend by either.
+    PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
+            pg_advisory_lock(recurring._attempt_key(token));
+    RETURN statements;
+END $$;
+COMMENT ON FUNCTION recurring.begin_sql IS
+    'Makes this session an attempt''s own, and returns its statements, for a worker that sends them one by one. '
+    'NULL means that it must not begin: release it. Commit before the first statement.';
+
+CREATE FUNCTION recurring.end_sql(run_id bigint, token uuid, output text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM recurring._clean_up(recurring._bare_session(NULL)), recurring._use_our_settings();
+    PERFORM recurring._complete(run_id, token, output, NULL);
+END $$;
+COMMENT ON FUNCTION recurring.end_sql IS
+    'After the last statement of a transactional job, and in its transaction: resets the session and completes the '
+    'attempt. A stale token raises 55000.';
