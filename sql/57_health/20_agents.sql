@@ -2,7 +2,8 @@
 
 -- Jobs and ready runs that no live agent would take. Jobs are looked at by route, which stands for one queue and one
 -- handler, so a million jobs that are served alike cost one index probe.
-CREATE FUNCTION recurring._unserved(who name, at timestamptz) RETURNS TABLE (job text, queue text, handler text)
+CREATE FUNCTION recurring._unserved(who name, at timestamptz, only_job text)
+RETURNS TABLE (job text, queue text, handler text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     WITH RECURSIVE route(key, queue, lane, handler) AS (
@@ -15,7 +16,7 @@ BEGIN ATOMIC
     SELECT d.name, r.queue, r.handler
     FROM route r, LATERAL (
         SELECT d.name FROM recurring._definitions d
-        WHERE d.in_force AND d.owner = who AND d.route = r.key
+        WHERE d.in_force AND d.owner = who AND d.route = r.key AND (only_job IS NULL OR d.name = only_job)
           AND (SELECT NOT j.paused AND j.run_count < j.max_runs AND (j.passive OR j.next_run_at IS NOT NULL)
                FROM recurring._jobs j WHERE j.job_id = d.job_id AND j.owner = who)
         OFFSET 0) d
@@ -26,7 +27,7 @@ BEGIN ATOMIC
         SELECT r.job FROM recurring._runs r
         WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane AND r.handler = l.handler
         ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 10000) r
-    WHERE NOT recurring._served(who, l.queue, l.lane, l.handler, at);
+    WHERE NOT recurring._served(who, l.queue, l.lane, l.handler, at) AND (only_job IS NULL OR r.job = only_job);
 END;
 
 CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, only_job text, max_count bigint)
@@ -44,7 +45,7 @@ BEGIN
            recurring._agent_hint(who, u.queue, u.handler), NULL::bigint, NULL::bigint,
            CASE WHEN u.job IS NULL THEN ROW(u.queue, u.handler)::text END, u.total
     FROM (SELECT u.*, count(*) OVER () AS total
-          FROM (SELECT DISTINCT * FROM recurring._unserved(who, at) u WHERE only_job IS NULL OR u.job = only_job) u
+          FROM (SELECT DISTINCT * FROM recurring._unserved(who, at, only_job)) u
           ORDER BY u.job NULLS FIRST, u.queue, u.handler LIMIT max_count) u;
 END $$;
 
@@ -58,7 +59,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF recurring._has_agent(who, at) THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM recurring._unserved(who, at))
+    ELSIF EXISTS (SELECT FROM recurring._unserved(who, at, NULL))
           OR EXISTS (SELECT FROM recurring._wakeups w
                      WHERE w.owner = who
                        AND (SELECT true FROM recurring._runs r WHERE r.run_id = w.run_id AND r.owner = who))

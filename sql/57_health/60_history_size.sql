@@ -8,11 +8,12 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- What a run takes apart from its texts: its row, its index entries and the record of its tick.
     bytes_per_run CONSTANT integer := 600;
+    file_bytes CONSTANT bigint := pg_total_relation_size('recurring._history')
+        + pg_total_relation_size('recurring._attempts') + pg_total_relation_size('recurring._ticks');
     one_page_in float8;
     largest record;
 BEGIN
-    IF pg_total_relation_size('recurring._history') + pg_total_relation_size('recurring._attempts')
-       + pg_total_relation_size('recurring._ticks') <= max_bytes THEN
+    IF file_bytes <= max_bytes THEN
         RETURN;
     END IF;
     one_page_in := 2 ^ floor(log(2, greatest(pg_relation_size('recurring._history') / 8192 / 128, 1)));
@@ -32,7 +33,8 @@ BEGIN
         RETURN NEXT ROW(
             'large_history', 'warning', largest.job,
             format('The history of %I takes about %s, and %s%% of it comes from %s.', who,
-                   pg_size_pretty(largest.all_bytes::bigint), round(100 * largest.bytes / largest.all_bytes),
+                   pg_size_pretty(least(largest.all_bytes::bigint, file_bytes)),
+                   round(100 * largest.bytes / largest.all_bytes),
                    coalesce('the job ' || nullif(recurring._shown(largest.job), 'NULL'), 'enqueued runs')),
             CASE WHEN largest.job IS NULL
                  THEN format('Keep runs for less long: SELECT %s.',

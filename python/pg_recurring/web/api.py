@@ -16,14 +16,14 @@ from pg_recurring.web.endpoints import route
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
 
 
-def _in_seconds(alias: str, *intervals: str) -> str:
+def _in_seconds(*intervals: str) -> str:
     """A view's row, with intervals as numbers of seconds, as the command line prints them."""
-    pairs = ", ".join(f"'{column}', extract(epoch FROM {alias}.{column})::float8" for column in intervals)
-    return f"to_jsonb({alias}) || jsonb_build_object({pairs})"
+    pairs = ", ".join(f"'{column}', extract(epoch FROM r.{column})::float8" for column in intervals)
+    return f"to_jsonb(r) || jsonb_build_object({pairs})"
 
 
-JOB = _in_seconds("j", *(name for name, option in OPTIONS.items() if option.kind == "interval"))
-RUN = _in_seconds("r", "duration")
+JOB = _in_seconds(*(name for name, option in OPTIONS.items() if option.kind == "interval"))
+RUN = _in_seconds("duration")
 ATTEMPTS = """jsonb_build_object('attempts', ARRAY(
     SELECT to_jsonb(a) FROM recurring.attempts a WHERE a.run_id = r.run_id ORDER BY a.attempt))"""
 

@@ -1,4 +1,7 @@
-"""Which rows a request asks for. Pages and the API share the filters, and choose their own columns."""
+"""Which rows a request asks for. Pages and the API share the filters, and choose their own columns.
+
+Those columns may name the view's row as `r`.
+"""
 
 from __future__ import annotations
 
@@ -66,45 +69,49 @@ def jobs(
     }
     order = JOB_ORDERS[parameters.choice(request, "sort", JOB_ORDERS) or "name"]
     limit, page = _paging(request, default_limit, max_limit)
-    matching = f"recurring.jobs WHERE {_where(filters)}"
-    total = db.row(f"SELECT count(*) FROM {matching}", **filters)["count"] if counting else None
+    where = _where(filters)
+    total = db.row(f"SELECT count(*) FROM recurring.jobs WHERE {where}", **filters)["count"] if counting else None
     if total is not None:
         page = min(page, max(1, math.ceil(total / limit)))
-    # The page is chosen first, so that descriptions and last runs are not worked out for the rows before it.
-    found = db.rows(
-        f"""
-        SELECT {columns} FROM recurring.jobs j
-        WHERE job_id = ANY (ARRAY(
-            SELECT job_id FROM {matching} ORDER BY {order} LIMIT {limit + 1} OFFSET {(page - 1) * limit}))
-        ORDER BY {order}
-        """,
-        **filters,
-    )
-    return _numbered(found, limit, page, total)
+    query = _page_query("jobs", "job_id", columns, where, order, limit + 1, (page - 1) * limit)
+    return _numbered(db.rows(query, **filters), limit, page, total)
 
 
 def skips(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
-    order = "last_occurrence DESC, job, owner, first_occurrence"
-    return _records(request, db, "skips", order, columns, *_paging(request, default_limit, max_limit))
-
-
-def changes(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
-    return _records(request, db, "changes", "change_id DESC", columns, *_paging(request, default_limit, max_limit))
-
-
-def _records(request: Request, db: Session, view: str, order: str, columns: str, limit: int, page: int) -> Listing:
-    """They are found by the job's name, and so also after the job was unscheduled."""
-    filters = {name: parameters.text(request, name) for name in ("job", "owner")}
+    limit, page = _paging(request, default_limit, max_limit)
+    filters = _by_job(request)
     found = db.rows(
         f"""
-        SELECT {columns}
-        FROM (SELECT * FROM recurring.{view} WHERE {_where(filters)}
-              ORDER BY {order} LIMIT {limit + 1} OFFSET {(page - 1) * limit}) r
-        ORDER BY {order}
+        SELECT {columns} FROM recurring.skips r WHERE {_where(filters)}
+        ORDER BY last_occurrence DESC, job, owner, first_occurrence LIMIT {limit + 1} OFFSET {(page - 1) * limit}
         """,
         **filters,
     )
     return _numbered(found, limit, page)
+
+
+def changes(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
+    limit, page = _paging(request, default_limit, max_limit)
+    filters = _by_job(request)
+    query = _page_query(
+        "changes", "change_id", columns, _where(filters), "change_id DESC", limit + 1, (page - 1) * limit
+    )
+    return _numbered(db.rows(query, **filters), limit, page)
+
+
+def _by_job(request: Request) -> dict[str, str | None]:
+    """Records are found by the job's name, and so also after the job was unscheduled."""
+    return {name: parameters.text(request, name) for name in ("job", "owner")}
+
+
+def _page_query(view: str, key: str, columns: str, where: str, order: str, limit: int, offset: int = 0) -> str:
+    """It picks the keys first. The view would otherwise work out its costly columns for every row that matches."""
+    return f"""
+        SELECT {columns} FROM recurring.{view} r
+        WHERE {key} = ANY (ARRAY(
+            SELECT {key} FROM recurring.{view} WHERE {where} ORDER BY {order} LIMIT {limit} OFFSET {offset}))
+        ORDER BY {order}
+    """
 
 
 def _paging(request: Request, default_limit: int, max_limit: int) -> tuple[int, int]:
@@ -135,18 +142,13 @@ def runs(request: Request, db: Session, columns: str, default_limit: int, max_li
 
 
 def first_runs(columns: str, where: str, order: str, limit: int) -> str:
-    """A query that picks the ids first. The view would otherwise work out waiting_for for each run of a backlog."""
-    return f"""
-        SELECT {columns} FROM recurring.runs r
-        WHERE run_id = ANY (ARRAY(SELECT run_id FROM recurring.runs WHERE {where} ORDER BY {order} LIMIT {limit}))
-        ORDER BY {order}
-    """
+    return _page_query("runs", "run_id", columns, where, order, limit)
 
 
 def job(request: Request, db: Session, columns: str) -> Row:
     """The job whose id is in the path."""
     job_id = parameters.path_id(request)
-    for found in db.rows(f"SELECT {columns} FROM recurring.jobs j WHERE job_id = %(id)s", id=job_id):
+    for found in db.rows(f"SELECT {columns} FROM recurring.jobs r WHERE job_id = %(id)s", id=job_id):
         return found
     raise RequestError(
         404,
