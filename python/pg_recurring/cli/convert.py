@@ -52,7 +52,7 @@ def _shared_options(zone_help: str) -> Callable[[Callable[..., None]], Any]:
         click.option("--time-zone", metavar="ZONE", callback=_zone, help=zone_help),
         click.option("--paused", is_flag=True, help="Pause every job, so that the old scheduler can be stopped first."),
         click.option("--source", metavar="NAME", help="The name of this set of jobs, for apply."),
-        click.option("--strict", is_flag=True, help="Print nothing and fail if an entry is left out."),
+        click.option("--strict", is_flag=True, help="Print nothing and fail if an entry is left out or differs."),
     )
 
     def decorate(command: Callable[..., None]) -> Any:
@@ -64,14 +64,17 @@ def _shared_options(zone_help: str) -> Callable[[Callable[..., None]], Any]:
 
 
 def _print(conversion: Conversion, source: str | None, strict: bool) -> None:
+    for remark in conversion.remarks:
+        complain(remark, label="note")
     for warning in conversion.warnings:
         complain(warning, label="warning")
     if not conversion.jobs:
         # An empty file would, when applied, remove the jobs of an earlier conversion.
         raise RecurringError("nothing could be converted" if conversion.left_out else "there are no jobs to convert")
     summary = f"{counted(len(conversion.jobs), 'job')} converted, {conversion.left_out:,} left out"
-    if strict and conversion.left_out:
-        raise RecurringError(summary, "Without --strict, the rest is printed.")
+    if strict and conversion.warnings:
+        warned = counted(len(conversion.warnings), "warning")
+        raise RecurringError(f"{summary}, {warned}", "Without --strict, the converted jobs are printed.")
     click.echo(conversion.text(source).encode(), nl=False)
     if conversion.left_out:
         click.echo(summary, err=True)
@@ -81,6 +84,12 @@ def _print(conversion: Conversion, source: str | None, strict: bool) -> None:
 @click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.Path(allow_dash=True, path_type=Path))
 @click.option("--from", "kind", callback=_kind, metavar="KIND", help=f"One of: {', '.join(KINDS)}.")
 @click.option("--to", type=click.Choice(["que"]), help="Make SQL jobs that insert into que_jobs, for Que's workers.")
+@click.option("--que-version", type=click.IntRange(1, 2), metavar="1|2", help="Default: as in Gemfile.lock, or 2.")
+@click.option(
+    "--active-job/--no-active-job",
+    default=None,
+    help="Whether the classes are ActiveJob's or Que::Job's, where the app's source does not show it.",
+)
 @click.option("--env", "environment", metavar="NAME", help="The Rails environment, where the file depends on one.")
 @click.option("--user", metavar="NAME", help="Take only this user's lines of a system crontab.")
 @click.option("--shared", is_flag=True, help="Leave this host's name out of a crontab's jobs: any one host runs each.")
@@ -89,6 +98,8 @@ def convert(
     files: tuple[Path, ...],
     kind: str | None,
     to: str | None,
+    que_version: int | None,
+    active_job: bool | None,
     environment: str | None,
     user: str | None,
     shared: bool,
@@ -97,22 +108,26 @@ def convert(
     source: str | None,
     strict: bool,
 ) -> None:
-    """Print a crontab, or a schedule of que-scheduler, resque-scheduler, sidekiq-cron or qbt-rules, as our file.
+    """Print a crontab, or another scheduler's file, as our file.
 
-    The kind is recognised. What cannot be carried over is named on standard error and at the top of the file.
-    No database is needed.
+    The kind is recognised; see --from. What cannot be carried over is named on standard error and at the top of
+    the file. No database is needed.
 
     \b
     Examples:
       crontab -l | pg-recurring convert - > recurring.yml
       pg-recurring convert /etc/crontab /etc/cron.d/* --user root
-      pg-recurring convert config/que_schedule.yml --to que --time-zone UTC
+      pg-recurring convert config/que_schedule.yml --to que --que-version 2 --time-zone UTC
       pg-recurring convert config/resque_schedule.yml --env production --time-zone America/New_York
     """
     from pg_recurring.convert.files import FileOptions, convert_files
+    from pg_recurring.convert.ruby import RubyOptions
 
+    if to is None and (que_version, active_job) != (None, None):
+        raise click.UsageError("--que-version and --active-job go with --to que.")
     conversion = Conversion(time_zone, paused)
-    convert_files(files, FileOptions(kind, environment, to == "que", user, shared), conversion)
+    ruby = RubyOptions(environment, to == "que", que_version, active_job)
+    convert_files(files, FileOptions(kind, ruby, user, shared), conversion)
     _print(conversion, source, strict)
 
 

@@ -28,6 +28,10 @@ _SHARED_KEYS = ("time_zone", "missed", "overlap", "rerun_lost")
 Note = Callable[[str], None]
 
 
+class Remark(str):
+    """A note about an entry that still does what it did. Any other note is a warning, and fails --strict."""
+
+
 class LeftOut(Exception):
     """This entry cannot be carried over, for the reason given. The others go on."""
 
@@ -52,13 +56,15 @@ class Conversion:
     sources: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What was left out or differs, each with its place."""
+    remarks: list[str] = field(default_factory=list)
+    """What may surprise a reader, though it is as it was."""
     advice: list[str] = field(default_factory=list)
     """What remains to be done, for the top of the file."""
     left_out: int = 0
     _repeats: Counter[str] = field(default_factory=Counter)
 
     def warn(self, place: str, message: str) -> None:
-        self.warnings.append(f"{place}: {message}")
+        (self.remarks if isinstance(message, Remark) else self.warnings).append(f"{place}: {message}")
 
     def leave_out(self, place: str, reason: str) -> None:
         self.left_out += 1
@@ -66,7 +72,7 @@ class Conversion:
 
     @contextmanager
     def entry(self, place: str) -> Iterator[Note]:
-        """Convert one entry: gives the function that adds a warning about it, and records a LeftOut."""
+        """Convert one entry: gives the function that adds a note about it, and records a LeftOut."""
         try:
             yield lambda message: self.warn(place, message)
         except LeftOut as reason:
@@ -116,11 +122,15 @@ class Conversion:
         return {key: part for key, part in parts.items() if part}
 
     def text(self, source: str | None = None) -> str:
-        """The file, with the advice and the warnings as comments, so that they outlive the terminal."""
+        """The file, with the advice and the notes as comments, so that they outlive the terminal."""
         advice = (
             self.advice + ["To start the jobs, set `paused: false` under `defaults` and apply again."] * self.paused
         )
-        comments = [*dict.fromkeys(advice), *(f"warning: {warning}" for warning in self.warnings)]
+        comments = [
+            *dict.fromkeys(advice),
+            *(f"note: {remark}" for remark in self.remarks),
+            *(f"warning: {warning}" for warning in self.warnings),
+        ]
         return "".join(f"# {_comment(comment)}\n" for comment in comments) + dump(self.document(source))
 
     def _defaults(self) -> dict[str, Any]:

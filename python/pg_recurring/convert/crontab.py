@@ -13,8 +13,9 @@ from typing import Any
 
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import crontab_command, vixie
-from pg_recurring.convert.conversion import LIKE_CRON, Conversion, LeftOut, Note, fingerprint, quote
+from pg_recurring.convert.conversion import LIKE_CRON, Conversion, LeftOut, Note, Remark, fingerprint, quote
 from pg_recurring.convert.crontab_lines import Line, has_user_field, home_of, lines_of
+from pg_recurring.convert.crontab_lookalikes import lookalikes
 from pg_recurring.convert.zones import find_zone, host_zone
 
 # At four bytes a character, the 128 KiB that Linux lets one argument have.
@@ -54,13 +55,17 @@ class Crontabs:
         if not self.cron_reads(path, origin):
             return
         lines = list(lines_of(text))
-        system = has_user_field(lines, path) if self.options.system is None else self.options.system
+        others = lookalikes(lines, path)
+        own = [line for line in lines if line not in others]
+        system = has_user_field(own, path) if self.options.system is None else self.options.system
         variables: dict[str, str] = {}
         for line in lines:
             place = f"{origin}:{line.number}"
             with self.conversion.entry(place) as note:
                 if "\0" in line.text:
                     raise LeftOut("the line holds a NUL character")
+                if line in others:
+                    raise LeftOut(f"{quote(line.text)}: {others[line]}")
                 if assignment := line.assignment():
                     _assign(variables, *assignment, note)
                 else:
@@ -150,13 +155,15 @@ def _with_account(variables: dict[str, str], user: str | None) -> dict[str, str]
 
 def _assign(variables: dict[str, str], name: str, written: str, note: Note) -> None:
     if name == "LOGNAME":
-        note("LOGNAME is not carried over: cron does not let a crontab set it")
+        note(Remark("LOGNAME is not carried over: cron does not let a crontab set it"))
         return
     value = variables[name] = crontab_command.unquote(name, written, note)
     if name == "MAILTO" and value:
         note("MAILTO sends no mail here: output is kept with each run, and on_failure names a job that can report it")
     elif name == "TZ":
-        note("TZ is the commands' zone only, as under cron; CRON_TZ or --time-zone sets the schedules'")
+        note(Remark("TZ is the commands' zone only, as under cron; CRON_TZ or --time-zone sets the schedules'"))
+    elif name in ("CRON_TZ", "RANDOM_DELAY") and value:
+        note(f"{name} is followed, as under cronie. Debian's cron ignores it: if that was yours, remove the line")
     elif name == "SHELL" and not value:
         variables[name] = crontab_command.DEFAULT_VARIABLES[name]
         note("SHELL is empty, so /bin/sh is used")

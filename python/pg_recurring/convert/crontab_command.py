@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pg_recurring.config.model import PLACEHOLDERS
-from pg_recurring.convert.conversion import Note, quote
+from pg_recurring.convert.conversion import Note, Remark, quote
 
 DEFAULT_VARIABLES = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
 # For what a handler's own keys cannot say. The texts travel as variables, where nothing is filled in or parsed.
@@ -51,9 +51,9 @@ def unquote(name: str, written: str, note: Note) -> str:
     quoted = len(written) > 1 and written[0] in "\"'" and written[-1] == written[0]
     value = written[1:-1] if quoted else written
     if not quoted and re.search(r"\s#", value):
-        note(f"the comment is part of {name}'s value, as under cron")
+        note(Remark(f"the comment is part of {name}'s value, as under cron"))
     if name in ("PATH", "HOME", "SHELL") and re.search(r"\$|^~", value):
-        note(f"{quote(value)} is taken as it stands, as under cron: nothing in it is expanded")
+        note(Remark(f"{quote(value)} is taken as it stands, as under cron: nothing in it is expanded"))
     return value
 
 

@@ -1,7 +1,8 @@
 """Takes the Ruby out of a YAML template, and never runs it. Line numbers stay as they were.
 
-Three forms are worked out: `if Rails.env.production?`, `<%= Rails.env %>` and an ENV lookup with a literal default.
-Any other value becomes UNKNOWN, and the lines that any other block governs are reported as uncertain.
+Four forms are worked out: `if Rails.env.production?`, `<%= Rails.env %>`, an ENV lookup with a literal default, and a
+random number in a cron field. Any other value becomes UNKNOWN, and the lines that any other block governs are
+reported as uncertain.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.yaml_reader import MAX_DEPTH
+from pg_recurring.convert.conversion import Remark
 
 UNKNOWN = "\ue000"
 
@@ -21,6 +23,8 @@ _DEFAULTS = [
     re.compile(rf"ENV\.fetch\( ?{_VARIABLE} ?\) ?\{{ ?{_LITERAL} ?\}}"),
     re.compile(rf"ENV\[{_VARIABLE}\](?:\.presence)? ?\|\| ?{_LITERAL}"),
 ]
+_RANDOM = re.compile(r"(?:(?:Secure)?Random\.|Kernel\.)?rand[( ] ?(?:([0-9]{1,2}) ?(\.\.\.?) ?)?([0-9]{1,2}) ?\)?")
+_RANDOM_ITEM = re.compile(rf"(?<![^\s,]){UNKNOWN}([0-9]+~[0-9]+){UNKNOWN}(?![^\s,])")
 _ENVIRONMENT_TEST = re.compile(r"""(if|unless) Rails\.env(?:\.(\w+)\?| ?== ?["'](\w+)["'])""")
 _OPENS = re.compile(r"(if|unless|case|while|until|for|begin)\b(?!.*\bend$)")
 _TAKES_BLOCK = re.compile(r"(\bdo|\{)( ?\|[^|]*\|)?$")
@@ -37,6 +41,11 @@ class Template:
 
 def strip_erb(text: str, origin: str, environment: str | None) -> Template:
     return _Stripper(origin, environment).strip(text) if "<%" in text else Template(text)
+
+
+def with_random_fields(cron: str) -> str:
+    """A cron expression with `0~59` where Ruby drew a whole field's value, or a list's item, from 0..59."""
+    return _RANDOM_ITEM.sub(r"\1", cron)
 
 
 class _Stripper:
@@ -81,6 +90,10 @@ class _Stripper:
     def output(self, code: str) -> str:
         if code == "Rails.env" and self.environment:
             return self.environment
+        if drawn := _RANDOM.fullmatch(code):
+            low, high = int(drawn[1] or 0), int(drawn[3]) - (drawn[2] != "..")
+            # Only a cron field can take it. Anywhere else, the marks make it as unknown as other Ruby.
+            return f"{UNKNOWN}{low}~{high}{UNKNOWN}"
         for pattern in _DEFAULTS:
             if (found := pattern.fullmatch(code)) and "\n" not in code:
                 default = found[2] or found[3] or found[4] or ""
@@ -100,7 +113,7 @@ class _Stripper:
             self.blocks[-1] = None
         elif (test := _ENVIRONMENT_TEST.fullmatch(code)) and self.environment and test[2] != "local":
             self.blocks.append((self.environment == (test[2] or test[3])) == (test[1] == "if"))
-            self.template.notes.append((self.line, f"`{code}` is followed as in {self.environment}"))
+            self.template.notes.append((self.line, Remark(f"`{code}` is followed as in {self.environment}")))
         elif _OPENS.match(code) or _TAKES_BLOCK.search(code[-200:]):
             self.blocks.append(None)
         if len(self.blocks) > MAX_DEPTH:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pg_recurring.base.errors import Problem, RecurringError
 from pg_recurring.config.yaml_reader import parse_yaml, read_text
 from pg_recurring.convert import CRONTAB_KINDS, KINDS, RUBY_KINDS
-from pg_recurring.convert.conversion import Conversion
+from pg_recurring.convert.conversion import Conversion, Remark
 from pg_recurring.convert.crontab import CrontabOptions, Crontabs
 from pg_recurring.convert.crontab_lines import is_crontab
 from pg_recurring.convert.erb import strip_erb
 from pg_recurring.convert.qbt import convert_qbt, is_qbt
-from pg_recurring.convert.ruby import RubyOptions, convert_ruby
+from pg_recurring.convert.ruby import RubyFile, RubyOptions
 from pg_recurring.convert.ruby_file import has_entries
 from pg_recurring.convert.ruby_yaml import ruby_scalar
 
@@ -24,8 +24,7 @@ from pg_recurring.convert.ruby_yaml import ruby_scalar
 @dataclass(frozen=True)
 class FileOptions:
     kind: str | None = None
-    environment: str | None = None
-    to_que: bool = False
+    ruby: RubyOptions = field(default_factory=RubyOptions)
     user: str | None = None
     shared: bool = False
 
@@ -49,20 +48,18 @@ def convert_files(paths: Sequence[Path], options: FileOptions, conversion: Conve
 
 
 def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conversion) -> None:
-    template = strip_erb(text, origin, options.environment)
+    template = strip_erb(text, origin, options.ruby.environment)
     repeats: list[Problem] = []
     document = parse_yaml(template.text, origin, repeats=repeats, scalar=ruby_scalar)
     for line, message in template.notes:
         conversion.warn(f"{origin}:{line}", message)
     for repeat in repeats:
-        conversion.warn(repeat.place, f"{repeat.message}; only the last counts, as before")
+        conversion.warn(repeat.place, Remark(f"{repeat.message}; only the last counts, as before"))
     if options.kind == "qbt-rules" or (options.kind is None and is_qbt(document)):
         _refuse_que(options, origin)
         convert_qbt(document, origin, conversion)
     elif options.kind or has_entries(document):
-        named_que = bool(re.match(r"que[\W_]", Path(origin).name)) or "schedule_type" in text
-        from_que = options.kind == "que-scheduler" if options.kind else options.to_que or named_que
-        convert_ruby(document, template, origin, RubyOptions(options.environment, options.to_que, from_que), conversion)
+        RubyFile(origin, options.kind, options.ruby, conversion).convert(document, template)
     elif document is None:
         conversion.warn(origin, "the file has no entries")
     else:
@@ -72,5 +69,5 @@ def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conv
 
 
 def _refuse_que(options: FileOptions, origin: str) -> None:
-    if options.to_que:
+    if options.ruby.to_que:
         raise RecurringError(f"{origin} names no Ruby classes", f"--to que is for {', '.join(RUBY_KINDS)}.")

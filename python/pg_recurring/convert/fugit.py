@@ -1,11 +1,11 @@
-"""Schedules as fugit reads them, for que-scheduler, resque-scheduler and sidekiq-cron."""
+"""Schedules as fugit reads them, for all the Ruby schedulers."""
 
 from __future__ import annotations
 
 import re
 from fractions import Fraction
 
-from pg_recurring.convert.conversion import LeftOut, Note, quote
+from pg_recurring.convert.conversion import LeftOut, Note, Remark, quote
 from pg_recurring.convert.cron import (
     HOUR,
     MONTH,
@@ -39,6 +39,36 @@ _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(?![0-9.]) *
 
 
 class Fugit(Dialect):
+    def __init__(self, note: Note) -> None:
+        self.note = note
+
+    def piece(self, field: Field, text: str) -> Piece:
+        piece = super().piece(field, text)
+        if field is WEEKDAY:
+            self.note_versions(text, piece)
+        return piece
+
+    def note_versions(self, text: str, piece: Piece) -> None:
+        """Two kinds of weekday have changed their meaning between versions of the gems."""
+        if cycle := re.fullmatch(r"(\w+)%([0-9]+)(?:\+([0-9]+))?", text):
+            weeks, shift = int(cycle[2]), int(cycle[3] or 0)
+            # Before et-orbi 1.4, every day but Monday was in a week with the next higher number.
+            earlier = int(piece.values != {1})
+            # Before fugit 1.7, the offset also counted the other way.
+            older = {(-shift - earlier) % weeks: "fugit before 1.7", (shift - earlier) % weeks: "et-orbi before 1.4"}
+            for old, gem in older.items():
+                if old != shift % weeks:
+                    self.note(
+                        f"{quote(text)} depends on the gem's version. It is kept as the newest reads it; "
+                        f'under {gem} it meant our "{cycle[1]}%{weeks}+{old}"'
+                    )
+        elif "/" in text and "~" not in text and (span := parse_span(WEEKDAY, text)).backward:
+            days = range(span.first or 0, (span.last or 0) + 8, span.step or 1)
+            self.note(
+                f"{quote(text)} depends on the gem's version. It is dropped, as by fugit before 1.12.3, so alone it "
+                f'means every day; for a newer one, write "{",".join(WEEKDAY.names[day % 7][:3] for day in days)}"'
+            )
+
     def values(self, field: Field, span: Span) -> list[int]:
         if field is WEEKDAY and span.step and span.first is not None:
             # A stepped weekday neither wraps nor runs on to the week's end: 1/2 is Monday alone.
@@ -95,8 +125,8 @@ def read_schedule(text: str, note: Note) -> tuple[str, str | None]:
     if len(words) == 6 and re.fullmatch(r"[A-Z]\w+/[A-Z].*|[A-Z]{1,2}[DS]T", words[-1]):
         raise LeftOut(f"{quote(words[-1])} is not a known time zone")
     if any("~" in word for word in words):
-        note("~ now picks its value from the job's name, so the time can differ from the one that fugit picked")
-    return rewrite(words, Fugit()), zone
+        note(Remark("~ picks its value from the job's name, so the time no longer changes with each restart"))
+    return rewrite(words, Fugit(note)), zone
 
 
 def read_duration(value: object) -> int:

@@ -11,7 +11,7 @@ from psycopg.rows import class_row
 
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import vixie
-from pg_recurring.convert.conversion import Conversion, LeftOut, Note, quote
+from pg_recurring.convert.conversion import Conversion, LeftOut, Note, Remark, quote
 from pg_recurring.convert.zones import find_zone
 
 # Through to_jsonb, because old versions lack the columns jobname and active.
@@ -52,6 +52,7 @@ def import_pg_cron(
         )
     database, role = database or here, role or me
     zone = conversion.time_zone or _zone(conn, conversion)
+    both_days = _match_both_days(conn, conversion)
     if conn.execute("SELECT row_security_active('cron.job')").fetchall()[0][0]:
         conversion.advice.append(f"pg_cron shows {me} only its own jobs; other roles may have more.")
     for row in conn.cursor(row_factory=class_row(_Row)).execute(_JOBS):
@@ -61,7 +62,8 @@ def import_pg_cron(
                 raise LeftOut(f"it needs --database {quote(row.database)} --role {quote(row.username)}")
             if not _LOCAL.fullmatch(row.nodename) or row.nodeport != port:
                 raise LeftOut(f"it runs on another server, {quote(row.nodename)} port {row.nodeport}")
-            job = {**_timing(row.schedule, conversion, note), "sql": row.command, "time_zone": zone, "missed": "skip"}
+            timing = _timing(row.schedule, both_days, conversion, note)
+            job = {**timing, "sql": row.command, "time_zone": zone, "missed": "skip"}
             if re.search(r'(?i)\bcron"?\.', row.command):
                 note("its command uses pg_cron's own schema, which goes when pg_cron is dropped")
             conversion.add(name, job if row.active else job | {"paused": True}, note)
@@ -69,20 +71,37 @@ def import_pg_cron(
     conversion.advice.append(f"Apply this file in the database {database}, as the role {role}.")
 
 
-def _zone(conn: psycopg.Connection[Any], conversion: Conversion) -> str:
-    try:
+def _setting(conn: psycopg.Connection[Any], name: str, conversion: Conversion) -> str | None:
+    """A setting of pg_cron's, if it is in force. Raises InsufficientPrivilege if the role may not read it."""
+    with conn.transaction():
         setting, ignored = conn.execute(
             """
-            SELECT current_setting('cron.timezone', true),
-                   -- Before 1.5, pg_cron has no such setting and runs in GMT, whatever postgresql.conf says.
-                   (SELECT bool_and(name <> 'cron.timezone') FROM pg_settings WHERE name LIKE 'cron.%')
-            """
+            SELECT current_setting(%(name)s, true),
+                   -- A pg_cron that is too old to have the setting ignores it, whatever postgresql.conf says.
+                   (SELECT bool_and(name <> %(name)s) FROM pg_settings WHERE starts_with(name, 'cron.'))
+            """,
+            {"name": name},
         ).fetchall()[0]
+    if setting and ignored:
+        conversion.warn(name, Remark(f"this pg_cron ignores the setting ({setting}), and so do the imported jobs"))
+    return None if ignored else setting or None
+
+
+def _match_both_days(conn: psycopg.Connection[Any], conversion: Conversion) -> bool | None:
+    """None if the role may not know."""
+    try:
+        setting = _setting(conn, "cron.match_dom_and_dow", conversion)
+    except psycopg.errors.InsufficientPrivilege:
+        return None
+    return bool(conn.execute("SELECT %s::boolean", [setting]).fetchall()[0][0])
+
+
+def _zone(conn: psycopg.Connection[Any], conversion: Conversion) -> str:
+    try:
+        setting = _setting(conn, "cron.timezone", conversion)
     except psycopg.errors.InsufficientPrivilege:
         raise RecurringError("this role may not read cron.timezone", _ZONE_HINT) from None
-    if setting and ignored:
-        conversion.warn("cron.timezone", f"this pg_cron ignores the setting ({setting}), so its jobs stay in UTC")
-    if not setting or ignored:
+    if setting is None:
         return "UTC"
     # In a setting, an offset counts westwards.
     zone = None if setting[0] in "+-" else find_zone(setting)
@@ -91,11 +110,11 @@ def _zone(conn: psycopg.Connection[Any], conversion: Conversion) -> str:
     return zone
 
 
-def _timing(schedule: str, conversion: Conversion, note: Note) -> dict[str, Any]:
+def _timing(schedule: str, both_days: bool | None, conversion: Conversion, note: Note) -> dict[str, Any]:
     if seconds := re.fullmatch(r"(?i)\s*\+?0*([1-9]|[1-5][0-9])\s*seconds?\s*", schedule):
         return conversion.interval(int(seconds[1]))
     words = schedule.split()
     count = 1 if schedule.lstrip().startswith("@") else 5
     if len(words) > count:
-        note(f"pg_cron reads {quote(schedule)} as {quote(' '.join(words[:count]))}, and so does this")
-    return {"schedule": vixie.read(words[:count], vixie.PgCron(note))}
+        note(Remark(f"pg_cron reads {quote(schedule)} as {quote(' '.join(words[:count]))}, and so does this"))
+    return {"schedule": vixie.read(words[:count], vixie.PgCron(note, both_days))}

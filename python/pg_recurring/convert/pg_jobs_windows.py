@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 
 from pg_recurring.base import jsontext
-from pg_recurring.convert.conversion import LeftOut, Note, quote
+from pg_recurring.convert.conversion import LeftOut, Note, Remark, quote
 from pg_recurring.convert.cron import MONTH_LENGTHS
 
 _HIGHEST = {"mon": 12, "day": 31, "dow": 7}
@@ -30,7 +30,7 @@ def read_window(conn: psycopg.Connection[Any], schedule: Any, note: Note) -> dic
         if key in _HIGHEST:
             window[key] = _days(key, value, note)
         elif key not in ("time", "repeat"):
-            note(f"{quote(key)} is not carried over: pg_jobs ignores it")
+            note(Remark(f"{quote(key)} is not carried over: pg_jobs ignores it"))
     longest_month = max(MONTH_LENGTHS[month - 1] for month in window.get("mon") or [1])
     if min(window.get("day") or [1]) > longest_month:
         raise LeftOut("it never fires: there is no such date")
@@ -40,7 +40,7 @@ def read_window(conn: psycopg.Connection[Any], schedule: Any, note: Note) -> dic
     minutes = _minutes(conn, times)
     if not minutes:
         raise LeftOut(f"pg_jobs never fires {quote(jsontext.dumps(times))}")
-    note(f"{quote(jsontext.dumps(times))} is written out as the minutes at which pg_jobs fires it")
+    note(Remark(f"{quote(jsontext.dumps(times))} is written out as the minutes at which pg_jobs fires it"))
     return window | {"time": [f"{minute // 60:02}:{minute % 60:02}" for minute in sorted(minutes)]}
 
 
@@ -52,7 +52,11 @@ def _days(key: str, values: Any, note: Note) -> list[int]:
     numbers = list(dict.fromkeys(map(int, values)))
     kept = [number for number in numbers if 1 <= number <= _HIGHEST[key]]
     if kept != numbers:
-        note(f"{key} {', '.join(map(str, sorted({*numbers} - {*kept})))} never matches in pg_jobs, and is dropped")
+        note(
+            Remark(
+                f"{key} {', '.join(map(str, sorted({*numbers} - {*kept})))} never matches in pg_jobs, and is dropped"
+            )
+        )
     if numbers and not kept:
         raise LeftOut(f"it never fires: no {key} matches")
     return kept

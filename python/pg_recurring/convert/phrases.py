@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from pg_recurring.convert.conversion import LeftOut, Note, quote
+from pg_recurring.convert.conversion import LeftOut, Note, Remark, quote
 from pg_recurring.convert.cron import LONGEST_EXPRESSION, WEEKDAY
 
 _HOUR_WORDS = (
@@ -34,7 +34,8 @@ _AND = r"(?: ?, ?(?:and |or )?| and | or )"
 _WEEKDAY = rf"(?:{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in WEEKDAY.names)})\b"
 _WEEKDAY_RANGE = rf"{_WEEKDAY}(?:(?: ?- ?| to | through ){_WEEKDAY})?"
 _DATE = rf"(?:[0-9]{{1,2}}(?:st|nd|rd|th)|last|{'|'.join(_ORDINALS)})\b"
-_TIME = rf"(?:[0-9]{{1,2}}(?::[0-5][0-9])?|{'|'.join(_HOURS)})(?: ?[ap]m)?\b"
+_NOON_OR_MIDNIGHT = r"(?:12(?::00)?|twelve) ?(?:noon|midday|midnight)"
+_TIME = rf"(?:{_NOON_OR_MIDNIGHT}|[0-9]{{1,2}}(?::[0-5][0-9])?|{'|'.join(_HOURS)})(?: ?[ap]m)?\b"
 _NUMBER = r"[0-9]{1,2}\b"
 _CYCLES = {"s": 60, "m": 60, "h": 24}
 
@@ -83,7 +84,7 @@ def phrase_to_cron(text: str, note: Note) -> str:
         raise LeftOut(f"{quote(text)} is not a phrase that can be converted; write it as a cron expression") from None
     for unit, count in phrase.every.items():
         if count > 1 and (unit == "d" or _CYCLES.get(unit, 12) % count):
-            note(f"fugit reads {quote(text)} as {quote(expression)}, which is not evenly spaced; that is kept")
+            note(Remark(f"fugit reads {quote(text)} as {quote(expression)}, which is not evenly spaced; that is kept"))
     return expression
 
 
@@ -134,6 +135,8 @@ def _date(word: str) -> str:
 
 
 def _time(text: str) -> tuple[int, int]:
+    if re.fullmatch(_NOON_OR_MIDNIGHT, text):
+        return (0 if text.endswith("midnight") else 12), 0
     half = text[-2:] if text.endswith(("am", "pm")) else ""
     word, _, minute = text.removesuffix(half).strip().partition(":")
     hour = _HOURS[word] if word in _HOURS else int(word)
@@ -178,7 +181,7 @@ def _listed_times(times: list[tuple[int, int]], note: Note) -> str:
     hours = hours_of[times[0][1]]
     minutes = [minute for minute, its_hours in hours_of.items() if its_hours == hours]
     if dropped := [f"{hour}:{minute:02}" for hour, minute in times if minute not in minutes]:
-        note(f"fugit never fires this phrase at {', '.join(dropped)}, and neither does this job; add another for that")
+        note(Remark(f"fugit never fires this phrase at {', '.join(dropped)}, nor does this job; add another for that"))
     return f"{','.join(map(str, sorted(minutes)))} {','.join(map(str, sorted(hours)))}"
 
 

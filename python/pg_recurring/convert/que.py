@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pg_recurring.base import jsontext
@@ -9,10 +11,20 @@ from pg_recurring.convert.conversion import LeftOut, holds
 from pg_recurring.convert.zones import OFFSET
 
 AUDIT_JOB = "QueSchedulerAuditClearDownJob"
-ADVICE = (
-    "These jobs insert into que_jobs. A queue or a priority that only a Ruby class sets is not seen here,",
-    "and the classes must be Que::Job's, not ActiveJob's.",
-)
+_ACTIVE_JOB_WRAPPER = "ActiveJob::QueueAdapters::QueAdapter::JobWrapper"
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a job puts into que_jobs."""
+
+    job_class: str
+    active_job: bool
+    arguments: list[Any]
+    queue: str | None
+    priority: int | None
+    occurrence_zone: str | None
+    """With a zone, the occurrence goes before the arguments, as Ruby's iso8601 writes it there."""
 
 
 def literal(text: str) -> str:
@@ -21,25 +33,70 @@ def literal(text: str) -> str:
     return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
 
 
-def insert(job_class: str, arguments: list[Any], placement: dict[str, Any], occurrence_zone: str | None) -> str:
-    """With a zone, the occurrence goes before the arguments, as Ruby's iso8601 writes it there."""
-    queue, priority = placement.get("queue", "default"), placement.get("priority", 100)
+def insert(row: Row, version: int) -> str:
+    queue, priority = row.queue or "default", 100 if row.priority is None else row.priority
     if not -(2**15) <= priority < 2**15:
         raise LeftOut(f"que_jobs cannot hold the priority {priority}")
-    if holds(arguments, "\0"):
+    if holds(row.arguments, "\0"):
         raise LeftOut("it holds a NUL character, which PostgreSQL cannot store")
-    args = f"{literal(jsontext.dumps(arguments))}::jsonb"
-    if occurrence_zone:
-        args = f"jsonb_build_array({_occurrence(occurrence_zone)}) || {args}"
-    return (
-        "INSERT INTO que_jobs (queue, priority, run_at, job_class, args, kwargs, data, job_schema_version)\n"
-        f"VALUES ({literal(queue)}, {priority}, now(), {literal(job_class)}, {args}, '{{}}', '{{}}', 2)"
-    )
+    args = _json(_serialized(row.arguments) if row.active_job else row.arguments)
+    if row.occurrence_zone:
+        args = f"jsonb_build_array({_occurrence(row.occurrence_zone)}) || {args}"
+    values = {
+        "queue": literal(queue),
+        "priority": str(priority),
+        "run_at": "now()",
+        "job_class": literal(_ACTIVE_JOB_WRAPPER if row.active_job else row.job_class),
+        "args": _wrapped(row, queue, args) if row.active_job else args,
+        "data": "'{}'",
+    }
+    # Que 1 got job_schema_version only in 1.3, where its default is right.
+    if version == 2:
+        values |= {"kwargs": "'{}'", "job_schema_version": "2"}
+    return f"{_check(version)}\nINSERT INTO que_jobs ({', '.join(values)})\nVALUES ({', '.join(values.values())})"
+
+
+def _check(version: int) -> str:
+    """Only Que 2 has the column kwargs. On the wrong table, the insert's own error would not say what to do."""
+    other, wrong = (2, "EXISTS") if version == 1 else (1, "NOT EXISTS")
+    return f"""DO $$ BEGIN
+  IF {wrong} (SELECT FROM pg_attribute WHERE attrelid = 'que_jobs'::regclass AND attname = 'kwargs') THEN
+    RAISE 'this job is for Que {version}, but que_jobs is for Que {other}: convert again with --que-version {other}';
+  END IF;
+END $$;"""
+
+
+def _json(value: Any) -> str:
+    return f"{literal(jsontext.dumps(value))}::jsonb"
+
+
+def _wrapped(row: Row, queue: str, arguments: str) -> str:
+    """The one argument of ActiveJob's wrapper. With no locale and no zone, the worker uses the app's."""
+    fixed: dict[str, Any] = {"job_class": row.job_class, "queue_name": queue, "priority": row.priority}
+    fixed |= {"provider_job_id": None, "executions": 0, "exception_executions": {}, "locale": None, "timezone": None}
+    return f"""jsonb_build_array({_json(fixed)} || jsonb_build_object(
+  'job_id', gen_random_uuid(), 'enqueued_at', {_in_utc("now()")},
+  'arguments', {arguments}))"""
+
+
+def _serialized(value: Any) -> Any:
+    """ActiveJob marks each hash with those of its keys that are symbols. que-scheduler's are all strings."""
+    if isinstance(value, list):
+        return [_serialized(member) for member in value]
+    if not isinstance(value, dict):
+        return value
+    if any(key.startswith("_aj_") for key in value):
+        raise LeftOut("its args has a key that starts with _aj_, which ActiveJob keeps for itself")
+    return {key: _serialized(member) for key, member in value.items()} | {"_aj_symbol_keys": []}
+
+
+def _in_utc(instant: str) -> str:
+    return f"""to_char({instant} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')"""
 
 
 def _occurrence(zone: str) -> str:
     if zone in ("UTC", "Etc/UTC"):
-        return """to_char(recurring.scheduled_for() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')"""
+        return _in_utc("recurring.scheduled_for()")
     # As bare text, +05:30 would count westwards and CET would never change its clocks.
     target = f"interval {literal(zone)}" if OFFSET.fullmatch(zone) else literal(f":{zone}")
     return f"""(
@@ -49,10 +106,9 @@ def _occurrence(zone: str) -> str:
 )"""
 
 
-def prune(arguments: list[Any]) -> str:
-    options = arguments[0] if arguments and isinstance(arguments[0], dict) else {}
-    if (rows := options.get("retain_row_count")) is None:
-        return "SELECT recurring.prune()"
-    if not (str(rows).isascii() and str(rows).isdigit() and len(str(rows)) < 10):
-        raise LeftOut("its retain_row_count is not a whole number of up to nine digits")
-    return f"SELECT recurring.prune(keep_rows => {int(rows)})"
+def prune(arguments: list[Any], jobs: Sequence[str]) -> str:
+    """The audit trail held only what que-scheduler had enqueued, so other jobs' history is left alone."""
+    rows = str(arguments[0].get("retain_row_count") if arguments and isinstance(arguments[0], dict) else None)
+    if not (rows.isascii() and rows.isdigit() and len(rows) < 10):
+        raise LeftOut("it needs a retain_row_count that is a whole number of up to nine digits")
+    return f"SELECT recurring.prune(keep_rows => {int(rows)}, jobs => ARRAY[{', '.join(map(literal, jobs))}])"

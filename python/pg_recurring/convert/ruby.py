@@ -1,19 +1,20 @@
-"""The entries of que-scheduler, resque-scheduler and sidekiq-cron, which share one form."""
+"""The entries of que-scheduler, resque-scheduler, sidekiq-cron and Solid Queue, as jobs."""
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.config.tree import Map
-from pg_recurring.convert import que
-from pg_recurring.convert.conversion import Conversion, LeftOut, Note, holds, quote
+from pg_recurring.convert import RUBY_KINDS, que, ruby_tools
+from pg_recurring.convert.conversion import Conversion, LeftOut, Remark, holds, quote
 from pg_recurring.convert.erb import UNKNOWN, Template
-from pg_recurring.convert.fugit import read_duration, read_schedule
-from pg_recurring.convert.ruby_file import TIMING_KEYS, Entry, entries
-from pg_recurring.convert.ruby_yaml import Unquoted, json_value, lines_of, symbol_keys
+from pg_recurring.convert.ruby_app import RubyApp
+from pg_recurring.convert.ruby_entry import EntryReader
+from pg_recurring.convert.ruby_file import TIMING_KEYS, entries
+from pg_recurring.convert.ruby_tools import QUE, SOLID_QUEUE
+from pg_recurring.convert.ruby_yaml import has_symbols, lines_of
 
 _CARRIED = frozenset(
     (
@@ -22,177 +23,140 @@ _CARRIED = frozenset(
     )
 )
 _INSTEAD = {
-    "retry": "; see max_attempts",
+    "retry": "; set it in the class, with sidekiq_options",
     "date_as_argument": "; the handler finds the time in RECURRING_SCHEDULED_FOR",
     "include_metadata": "; the handler finds the time in RECURRING_SCHEDULED_FOR",
 }
 _HANDLER_ADVICE = (
-    'Each job names its Ruby class as its handler. Add a handler "*" that runs the class in RECURRING_HANDLER',
-    "with the arguments on standard input, or convert with --to que to keep Que's workers.",
+    'Each job names its Ruby class as its handler. Add a handler "*" that enqueues the class in RECURRING_HANDLER',
+    "with the arguments on standard input, RECURRING_QUEUE and RECURRING_PRIORITY. docs/migrating.md has recipes.",
 )
+# The class through which Solid Queue evaluates an entry's `command`.
+_COMMAND_CLASS = "SolidQueue::RecurringJob"
+# What a handler is told when the entry names no queue or no priority.
+_DEFAULTS = {"queue": "default", "priority": 100}
 
 
 @dataclass(frozen=True)
 class RubyOptions:
     environment: str | None = None
     to_que: bool = False
-    from_que: bool = False
+    que_version: int | None = None
+    active_job: bool | None = None
+    """Whether the classes that the app's source does not show are ActiveJob's."""
 
 
-def convert_ruby(document: Any, template: Template, origin: str, options: RubyOptions, conversion: Conversion) -> None:
-    for entry in entries(document, origin, options.environment, conversion):
-        name = entry.name.replace(UNKNOWN, "<%= ... %>")
-        place = f"{origin}:{entry.line}: {quote(name)}"
-        with conversion.entry(place) as note:
-            if template.uncertain and not template.uncertain.isdisjoint((entry.line, *lines_of(entry.body))):
-                raise LeftOut("it is inside a block of Ruby code; convert the file as ERB renders it")
-            conversion.add(entry.name, _EntryReader(entry, place, options, conversion, note).job(), note)
-    conversion.advice += que.ADVICE if options.to_que else _HANDLER_ADVICE
-
-
-class _EntryReader:
-    def __init__(self, entry: Entry, place: str, options: RubyOptions, conversion: Conversion, note: Note) -> None:
-        if not isinstance(entry.body, Map):
-            raise LeftOut("it is not a mapping with a cron or an every")
-        self.name = entry.name
-        self.body = symbol_keys(entry.body)
-        self.place = place
+class RubyFile:
+    def __init__(self, origin: str, tool: str | None, options: RubyOptions, conversion: Conversion) -> None:
+        self.origin = origin
+        self.tool = tool
         self.options = options
         self.conversion = conversion
-        self.note = note
+        self.app = RubyApp(Path(origin))
+        self.que_version = self.choose_que_version() if options.to_que else None
+        self.earlier_jobs = len(conversion.jobs)
 
-    def job(self) -> dict[str, Any]:
-        self.check_environment()
-        if UNKNOWN in self.name:
+    def choose_que_version(self) -> int:
+        given, locked = self.options.que_version, self.app.que_version()
+        if locked not in (None, 1, 2):
+            raise RecurringError(f"the app's Gemfile.lock has Que {locked}", "--to que is for Que 1 and Que 2.")
+        if given and locked and given != locked:
+            raise RecurringError(f"the app's Gemfile.lock has Que {locked}", f"Give --que-version {locked}.")
+        return given or locked or 2
+
+    def convert(self, document: Any, template: Template) -> None:
+        found = list(entries(document, self.origin, self.options.environment, self.conversion))
+        self.tool = self.tool or ruby_tools.recognise(found, self.origin, self.options.to_que)
+        if self.tool is None:
+            self.conversion.warn(
+                self.origin,
+                "each job makes up for its last missed run, as under que-scheduler, but nothing says that the file is "
+                f"that tool's; name the tool with --from: {', '.join(RUBY_KINDS)}",
+            )
+        # The audit job goes last, because its SQL names all the others.
+        for entry in sorted(found, key=lambda entry: holds([entry.name, entry.body], que.AUDIT_JOB)):
+            place = f"{self.origin}:{entry.line}: {quote(entry.name.replace(UNKNOWN, '<%= ... %>'))}"
+            with self.conversion.entry(place) as note:
+                if template.uncertain and not template.uncertain.isdisjoint((entry.line, *lines_of(entry.body))):
+                    raise LeftOut("it is inside a block of Ruby code; convert the file as ERB renders it")
+                self.conversion.add(entry.name, self.job(EntryReader(entry, place, self.conversion, note)), note)
+        if self.que_version:
+            self.conversion.advice.append(f"These jobs insert into the que_jobs table of Que {self.que_version}.")
+        else:
+            self.conversion.advice += _HANDLER_ADVICE
+
+    def job(self, entry: EntryReader) -> dict[str, Any]:
+        entry.check_environment(self.options.environment)
+        if UNKNOWN in entry.name:
             raise LeftOut("its name is computed by Ruby; convert the file as ERB renders it")
-        job = self.timing() | self.action()
-        if self.disabled():
+        job = entry.timing() | self.action(entry)
+        if entry.every_event():
+            job["missed"] = "all"
+        elif self.tool not in (QUE, None):
+            job["missed"] = "skip"
+        if entry.disabled():
             job["paused"] = True
-        if holds(self.body.get("description"), UNKNOWN):
-            self.note("description is not carried over: it is computed by Ruby")
-        elif description := self.text("description"):
+        if holds(entry.body.get("description"), UNKNOWN):
+            entry.note(Remark("description is not carried over: it is computed by Ruby"))
+        elif description := entry.text("description"):
             job["comment"] = description
-        for key in self.body:
-            if key not in _CARRIED:
-                self.note(f"{quote(key)} is not carried over{_INSTEAD.get(key, '')}")
+        for key in entry.body:
+            if key == "active_job":
+                entry.note(Remark('"active_job" is not carried over: the handler can tell from the class'))
+            elif key not in _CARRIED and (key, self.tool) != ("command", SOLID_QUEUE):
+                entry.note(f"{quote(key)} is not carried over{_INSTEAD.get(key, '')}")
         return job
 
-    def value(self, key: str) -> Any:
-        value = json_value(self.body.get(key), self.note if key == "args" else lambda _: None)
-        if holds(value, UNKNOWN):
-            raise LeftOut(f"its {key} is computed by Ruby; convert the file as ERB renders it")
-        return value
-
-    def text(self, key: str) -> str | None:
-        value = self.value(key)
-        if isinstance(value, dict | list):
-            raise LeftOut(f"its {key} must be text")
-        if value is None or isinstance(value, str):
-            return value
-        written = self.body[key]
-        return written.written if isinstance(written, Unquoted) else self.body.written[key]
-
-    def check_environment(self) -> None:
-        wanted = self.value("rails_env") or self.value("env")
-        if wanted is None:
-            return
-        if isinstance(wanted, dict):
-            raise LeftOut("its env must name environments")
-        names = [str(name) for name in wanted] if isinstance(wanted, list) else re.split(r"[\s,]+", str(wanted))
-        if self.options.environment is None:
-            raise RecurringError(f"{self.place} runs only in {', '.join(names)}", "Name the environment with --env.")
-        if self.options.environment not in names:
-            raise LeftOut(f"it runs only in {', '.join(names)}")
-
-    def disabled(self) -> bool:
-        status = self.text("status")
-        if status not in (None, "enabled", "disabled"):
-            self.note(f'the job is paused: sidekiq-cron runs only the status "enabled", not {quote(status or "")}')
-        return status not in (None, "enabled") or self.value("enabled") is False
-
-    def timing(self) -> dict[str, Any]:
-        given = [key for key in TIMING_KEYS if self.value(key) not in (None, "", [])]
-        if not given:
-            raise LeftOut("it has no cron and no every")
-        key, *ignored = given
-        for other in ignored:
-            self.note(f"{quote(other)} is not carried over: {key} comes first")
-        if key in ("at", "in"):
-            raise LeftOut(f"{quote(key)} is a single run; use `pg-recurring enqueue`, or a job with only a start_at")
-        value = self.value(key)
-        schedule, *extras = value if isinstance(value, list) else [value]
-        if isinstance(schedule, dict | list):
-            raise LeftOut(f"its {key} must be text")
-        timing = self.cron(str(schedule)) if key == "cron" else self.every(schedule)
-        if key == "interval":
-            self.note("the interval now counts from each run's due time, not from when the last was enqueued")
-        for extra in extras:
-            if not isinstance(extra, dict):
-                self.note(f"only the first value of {key} counts, not {quote(str(extra))}")
-                continue
-            for option, setting in extra.items():
-                timing |= self.rufus_option(option, setting)
-        return timing
-
-    def cron(self, text: str) -> dict[str, Any]:
-        schedule, zone = read_schedule(text, self.note)
-        return {"schedule": schedule, "time_zone": zone or self.conversion.zone(self.place)}
-
-    def every(self, duration: Any) -> dict[str, Any]:
-        if not (seconds := read_duration(duration)):
-            raise LeftOut("its interval is zero")
-        zone = {"time_zone": self.conversion.time_zone} if self.conversion.time_zone else {}
-        return self.conversion.interval(seconds) | zone
-
-    def rufus_option(self, option: str, setting: Any) -> dict[str, Any]:
-        """These counted from each start of the old scheduler. Here there is one start, so they count from now."""
-        if option in ("first", "first_in", "first_at", "first_time"):
-            try:
-                delay = 0 if setting in ("now", "immediately") else read_duration(setting)
-            except LeftOut:
-                raise LeftOut(f"its {option} is not a duration; give the job a start_at instead") from None
-            return {"start_at": self.conversion.later(delay)}
-        if option == "times" and type(setting) is int and 0 < setting < 2**31:
-            self.note("times is now max_runs, which does not start afresh on a restart")
-            return {"max_runs": setting}
-        if option in ("times", "last", "last_in", "last_at"):
-            raise LeftOut(f"{option} ends its schedule; give the job an end_at or max_runs instead")
-        self.note(f"the option {quote(option)} is not carried over")
-        return {}
-
-    def action(self) -> dict[str, Any]:
-        job_class = self.text("klass") or self.text("class") or self.name
-        arguments, placement, every_event = self.arguments(), self.placement(), self.every_event()
+    def action(self, entry: EntryReader) -> dict[str, Any]:
+        job_class, arguments = self.call(entry)
         if job_class.rpartition("::")[2] == que.AUDIT_JOB:
-            return {"sql": que.prune(arguments)}
-        missed = {"missed": "all"} if every_event else {}
-        if self.options.to_que:
-            zone = self.conversion.zone(self.place) if every_event else None
-            return {"sql": que.insert(job_class, arguments, placement, zone)} | missed
-        if every_event:
-            self.note("the occurrence is no longer the first argument: it is in RECURRING_SCHEDULED_FOR")
-        return {"handler": job_class, "args": arguments} | placement | missed
+            return {"sql": que.prune(arguments, [*list(self.conversion.jobs)[self.earlier_jobs :], entry.name])}
+        if self.que_version:
+            return {"sql": que.insert(self.que_row(entry, job_class, arguments), self.que_version)}
+        if entry.every_event():
+            entry.note("the occurrence is no longer the first argument: it is in RECURRING_SCHEDULED_FOR")
+        placement = entry.placement()
+        for key, value in placement.items():
+            if value == _DEFAULTS[key] and self.class_may_set_another(job_class, key):
+                entry.note(f"a handler cannot tell {key}: {value} from no {key}, so one that the class sets would win")
+        return {"handler": job_class, "args": arguments} | placement
 
-    def arguments(self) -> list[Any]:
-        if "args" not in self.body:
-            return []
-        value = self.value("args")
-        if value is None and not self.options.from_que:
-            self.note("empty args is passed as [null], as by que-scheduler; the other two pass [], so check it")
-        elif isinstance(value, str) and value.startswith(("[", "{")) and not self.options.from_que:
-            self.note("args is passed as one string; sidekiq-cron would have parsed it as JSON, so check it")
-        return value if isinstance(value, list) else [value]
+    def call(self, entry: EntryReader) -> tuple[str, list[Any]]:
+        """The entry's class, and its arguments."""
+        job_class = entry.text("klass") or entry.text("class")
+        if self.tool == SOLID_QUEUE and not job_class:
+            if not (command := entry.text("command")):
+                raise LeftOut("it has no class and no command")
+            return _COMMAND_CLASS, [command]
+        if self.tool == SOLID_QUEUE and has_symbols(entry.body.get("args")):
+            entry.note("a symbol among its args is passed as a string")
+        arguments = ruby_tools.arguments(entry.value("args"), self.tool, entry.note) if "args" in entry.body else []
+        return job_class or entry.name, arguments
 
-    def placement(self) -> dict[str, Any]:
-        placement: dict[str, Any] = {"queue": queue} if (queue := self.text("queue")) else {}
-        if (priority := self.value("priority")) is not None:
-            if not re.fullmatch(r"-?[0-9]{1,9}", str(priority)):
-                raise LeftOut(f"its priority, {quote(str(priority))}, is not a whole number of up to nine digits")
-            placement["priority"] = int(priority)
-        return placement
+    def class_may_set_another(self, name: str, key: str) -> bool:
+        known = self.app.job_class(name)
+        return known is None or known.settings.get(key, str(_DEFAULTS[key])) != str(_DEFAULTS[key])
 
-    def every_event(self) -> bool:
-        kind = self.text("schedule_type") or "default"
-        if kind not in ("default", "every_event"):
-            raise LeftOut(f"its schedule_type, {quote(kind)}, is neither default nor every_event")
-        return kind == "every_event"
+    def que_row(self, entry: EntryReader, name: str, arguments: list[Any]) -> que.Row:
+        known = self.app.job_class(name)
+        active_job = self.options.active_job if known is None or known.active_job is None else known.active_job
+        if active_job is None:
+            entry.note(
+                f"{quote(name)} is taken for a Que::Job, as the app's source does not show it; "
+                "say which it is with --active-job or --no-active-job"
+            )
+        placement = entry.placement()
+        for key, value in known.settings.items() if known else ():
+            # que-scheduler gives an ActiveJob the queue "default" if the entry has none, whatever the class says.
+            if key in placement or (key == "queue" and active_job and self.tool == QUE):
+                continue
+            if value is None or (key == "priority" and not value.lstrip("-").isdigit()):
+                entry.note(f"its class computes its {key} in Ruby, so it gets Que's default; put it in the entry")
+            else:
+                placement[key] = int(value) if key == "priority" else value
+        if known is None and active_job is not None:
+            self.conversion.advice.append(
+                "A queue or a priority that only a class sets is not seen without its source."
+            )
+        zone = self.conversion.zone(entry.place) if entry.every_event() else None
+        return que.Row(name, bool(active_job), arguments, placement.get("queue"), placement.get("priority"), zone)

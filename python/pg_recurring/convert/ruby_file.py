@@ -8,10 +8,10 @@ from typing import Any
 
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.tree import Map, Seq
-from pg_recurring.convert.conversion import Conversion, quote
+from pg_recurring.convert.conversion import Conversion, Remark, quote
 from pg_recurring.convert.ruby_yaml import Unquoted, symbol_keys
 
-TIMING_KEYS = ("cron", "every", "interval", "at", "in")
+TIMING_KEYS = ("cron", "schedule", "every", "interval", "at", "in")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def entries(document: Any, origin: str, environment: str | None, conversion: Con
     for key, value in top.items():
         if key != chosen and (key in sections or _is_entry(value)):
             message = f"{quote(key)} is not converted, except for what {quote(chosen)} merges from it"
-            conversion.warn(f"{origin}:{top.lines[key]}", message)
+            conversion.warn(f"{origin}:{top.lines[key]}", Remark(message))
     yield from entries(top[chosen], origin, environment, conversion)
 
 
@@ -68,7 +68,9 @@ def _is_entry(value: Any) -> bool:
     if not isinstance(value, Map):
         return False
     body = symbol_keys(value)
-    return any(key in body and not isinstance(body[key], Map) for key in (*TIMING_KEYS, "class", "klass"))
+    # Solid Queue's `schedule` is text. In sidekiq.yml, that key holds the entries.
+    keys = [key for key in (*TIMING_KEYS, "class", "klass") if key != "schedule" or isinstance(body.get(key), str)]
+    return any(key in body and not isinstance(body[key], Map) for key in keys)
 
 
 def _listed_name(body: Any) -> str:

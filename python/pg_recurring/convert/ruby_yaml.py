@@ -10,7 +10,7 @@ from typing import Any
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.config.yaml_reader import core_scalar
 from pg_recurring.config.yaml_writer import inline
-from pg_recurring.convert.conversion import Note
+from pg_recurring.convert.conversion import Note, Remark
 
 _WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False, "null": None}
 
@@ -41,7 +41,7 @@ def ruby_scalar(text: str) -> Any:
         value = text
     if value == ours:
         return ours
-    return Unquoted(text, value, f"{text} is {inline(value)}, as Ruby read it")
+    return Unquoted(text, value, Remark(f"{text} is {inline(value)}, as Ruby read it"))
 
 
 def symbol_keys(mapping: Map) -> Map:
@@ -64,6 +64,13 @@ def json_value(value: Any, note: Note) -> Any:
     if isinstance(value, Map):
         return {key: json_value(member, note) for key, member in symbol_keys(value).items()}
     return [json_value(member, note) for member in value] if isinstance(value, Seq) else value
+
+
+def has_symbols(value: Any) -> bool:
+    """Whether a value such as `:full` is somewhere inside."""
+    if isinstance(value, Map | Seq):
+        return any(map(has_symbols, value.values() if isinstance(value, Map) else value))
+    return isinstance(value, Unquoted) and value.written.startswith(":")
 
 
 def lines_of(value: Any) -> Iterator[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from pg_recurring.convert.conversion import LeftOut, Note, quote
+from pg_recurring.convert.conversion import LeftOut, Note, Remark, quote
 from pg_recurring.convert.cron import DAY, Dialect, Field, Piece, Span, nickname, rewrite
 
 _WORD = r"(?:[0-9]+|[a-z]{3})(?![a-z0-9])"
@@ -22,7 +22,9 @@ class Vixie(Dialect):
 
     def values(self, field: Field, span: Span) -> list[int]:
         if span.backward:
-            self.note(f"{self.tool} matches nothing in a backward range ({field.label} {span.first} to {span.last})")
+            self.note(
+                Remark(f"{self.tool} matches nothing in a backward range ({field.label} {span.first} to {span.last})")
+            )
             return []
         return super().values(field, span)
 
@@ -31,7 +33,9 @@ class Vixie(Dialect):
         if "~" in text or not understood:
             return self.foreign(field, text)
         if understood[0] != text:
-            self.note(f"{self.tool} reads the {field.label} {quote(text)} as {quote(understood[0])}, and so does this")
+            self.note(
+                Remark(f"{self.tool} reads the {field.label} {quote(text)} as {quote(understood[0])}, and so does this")
+            )
         return super().pieces(field, understood[0])
 
     def foreign(self, field: Field, text: str) -> list[Piece]:
@@ -44,6 +48,21 @@ class Vixie(Dialect):
 class PgCron(Vixie):
     tool = "pg_cron"
 
+    def __init__(self, note: Note, match_both_days: bool | None = False) -> None:
+        """`match_both_days` is the setting cron.match_dom_and_dow, or None if it could not be read."""
+        super().__init__(note)
+        self.match_both_days = match_both_days
+
+    def both_days(self, day: list[Piece], weekday: list[Piece]) -> bool:
+        if super().both_days(day, weekday):
+            return True
+        if self.match_both_days is None:
+            self.note(
+                "either the day or the weekday may match. This role may not read cron.match_dom_and_dow: "
+                "if that is on, put & after the weekday"
+            )
+        return bool(self.match_both_days)
+
     def values(self, field: Field, span: Span) -> list[int]:
         if span.backward and field.high - field.low >= 8:
             # Its newer versions fill whole bytes of a bit mask, which wraps some ranges and cuts others short.
@@ -54,7 +73,9 @@ class PgCron(Vixie):
         if field is DAY and text == "$":
             return [self.piece(field, "l")]
         if "~" in text and (understood := _UNDERSTOOD.match(text)):
-            self.note(f"pg_cron reads the {field.label} {quote(text)} as {quote(understood[0])}, and so does this")
+            self.note(
+                Remark(f"pg_cron reads the {field.label} {quote(text)} as {quote(understood[0])}, and so does this")
+            )
             return self.pieces(field, understood[0])
         raise LeftOut(f"pg_cron does not know the {field.label} {quote(text)}, and its versions refuse or misread it")
 

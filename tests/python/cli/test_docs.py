@@ -167,9 +167,9 @@ def test_a_sql_job_feeds_procrastinate_once_for_each_day(cli, write, db, dsn, se
     from procrastinate.schema import SchemaManager
 
     db.execute(SchemaManager.get_schema())
-    write(blocks("queues.md", "python")[0], "tasks.py")
+    write(blocks("task-queues.md", "python")[0], "tasks.py")
     set_clock("2027-03-01T00:00Z")
-    cli("apply", write(blocks("queues.md", "yaml")[0]))
+    cli("apply", write(blocks("task-queues.md", "yaml")[0]))
     set_clock("2027-03-03T12:00Z")
 
     # A worker that enqueues the first day and is lost before it commits.
@@ -181,7 +181,7 @@ def test_a_sql_job_feeds_procrastinate_once_for_each_day(cli, write, db, dsn, se
     set_clock("2027-03-03T13:00Z")
 
     env = os.environ | {"DATABASE_URL": dsn, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    agent, worker = blocks("queues.md", "sh")[0].splitlines()
+    agent, worker = blocks("task-queues.md", "sh")[0].splitlines()
     agents = [subprocess.Popen(f"{agent} --once", shell=True, env=env) for _ in range(2)]
     assert [process.wait() for process in agents] == [0, 0]
     done = subprocess.run(f"{worker} --one-shot", shell=True, env=env, capture_output=True, text=True, check=True)

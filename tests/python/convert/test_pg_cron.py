@@ -103,3 +103,11 @@ def test_seconds_the_last_day_and_the_zone(command, db, dsn, newer_table):
 @pytest.mark.parametrize("zone", ["UTC+3", "+03:00"])
 def test_a_zone_that_counts_westwards_is_not_guessed(command, dsn, newer_table, zone):
     assert command("import", "pg_cron", "--dsn", f"{dsn} options='-c cron.timezone={zone}'").refused("--time-zone")
+
+
+@pytest.mark.parametrize(("setting", "days"), [("on", [1]), ("off", [1, 2, 3, 4, 5, 6, 7, 8, 15, 22])])
+def test_match_dom_and_dow(command, db, dsn, newer_table, setting, days):
+    db.execute("INSERT INTO cron.job (schedule, jobname) VALUES ('0 3 1-7 * 1', 'first monday')")
+    imported = command("import", "pg_cron", "--dsn", f"{dsn} options='-c cron.match_dom_and_dow={setting}'")
+    found = rows(db, "SELECT recurring.occurrences(%s, '2027-02-01Z', 11)", imported.jobs["first monday"]["schedule"])
+    assert [at.day for (at,) in found if at.month == 2] == days

@@ -28,13 +28,6 @@ def test_que_scheduler(command, fixtures, db):
     assert set(converted.apply(db).values()) == {"unchanged"}
 
 
-def test_the_audit_job_becomes_a_prune_that_runs(command, fixtures, db):
-    jobs = command("convert", fixtures / "que_schedule.yml", "--time-zone", "UTC").jobs
-    sql = jobs["Que::Scheduler::Jobs::QueSchedulerAuditClearDownJob"]["sql"]
-    assert sql == "SELECT recurring.prune(keep_rows => 5000)"
-    db.execute(sql)
-
-
 def test_resque_scheduler(command, fixtures, db):
     converted = command("convert", fixtures / "resque_schedule.yml", "--time-zone", "UTC", "--env", "production")
     assert converted.apply(db).keys() == {"sweep_uploads", "warm_cache", "SitemapJob"}
@@ -55,6 +48,7 @@ def test_sidekiq_cron(command, fixtures):
         "close_auctions": {
             "schedule": "30 17 * * mon-fri",
             "time_zone": "Europe/Paris",
+            "missed": "skip",
             "handler": "CloseAuctionsJob",
             "queue": "critical",
             "args": [{"notify": False, "mode": "full"}],
@@ -62,6 +56,7 @@ def test_sidekiq_cron(command, fixtures):
         "send_surveys": {
             "schedule": "0 9 * * 2",
             "time_zone": "UTC",
+            "missed": "skip",
             "handler": "SendSurveysJob",
             "args": [],
             "paused": True,
@@ -84,7 +79,8 @@ def test_sidekiq_cron(command, fixtures):
     ],
 )
 def test_layouts(convert, text):
-    assert convert(text).jobs == {"tidy": {"schedule": "0 1 * * *", "handler": "Tidy", "args": [], "time_zone": "UTC"}}
+    job = {"schedule": "0 1 * * *", "handler": "Tidy", "args": [], "time_zone": "UTC", "missed": "skip"}
+    assert convert(text).jobs == {"tidy": job}
 
 
 def test_sidekiqs_settings_for_an_environment_do_not_hide_its_schedule(convert):

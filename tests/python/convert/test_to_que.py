@@ -1,6 +1,8 @@
 """--to que: the converted jobs feed a table shaped like Que's."""
 
 import json
+from datetime import datetime, timedelta
+from uuid import UUID
 
 import pytest
 
@@ -81,3 +83,124 @@ def test_refusals(convert):
     assert convert("0 1 * * * true\n", "--to", "que").refused("no Ruby classes")
     assert convert("A: {cron: '@daily', priority: 40000}", "--to", "que").refused("priority 40000")
     assert convert("A: {cron: '0 1 * * * UTC', schedule_type: every_event}", "--to", "que", zone=None).refused("zone")
+
+
+WRAPPER = "ActiveJob::QueueAdapters::QueAdapter::JobWrapper"
+ENQUEUED = "SELECT job_class, queue, priority, args FROM que_jobs ORDER BY id"
+
+
+def run_all(conn, converted):
+    """Gives the errors."""
+    converted.apply(conn)
+    conn.execute("SELECT recurring.run_now(name) FROM recurring.jobs ORDER BY name")
+    conn.execute("CALL recurring.work()")
+    return [error for (error,) in rows(conn, "SELECT error FROM recurring.runs WHERE state <> 'succeeded'")]
+
+
+@pytest.fixture
+def app(tmp_path):
+    """Writes files of a Rails app around config/que_schedule.yml."""
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param("DROP kwargs, DROP job_schema_version", id="1.0"),
+        pytest.param("DROP kwargs, ALTER job_schema_version SET DEFAULT 1", id="1.3"),
+    ],
+)
+def test_que_1(convert, que_db, change):
+    que_db.execute(f"ALTER TABLE que_jobs {change}")
+    converted = convert("A: {cron: '@yearly', args: {k: 1}}", "--to", "que", "--que-version", "1")
+    assert "table of Que 1" in converted.path.read_text()
+    assert run_all(que_db, converted) == []
+    assert rows(que_db, ENQUEUED) == [("A", "default", 100, [{"k": 1}])]
+    assert rows(que_db, "SELECT transactional FROM recurring.jobs") == [(True,)]
+
+
+@pytest.mark.parametrize(("table", "converted_for"), [(1, 2), (2, 1)])
+def test_the_wrong_version_says_which_is_right(convert, que_db, table, converted_for):
+    if table == 1:
+        que_db.execute("ALTER TABLE que_jobs DROP kwargs")
+    (error,) = run_all(que_db, convert("A: {cron: '@yearly'}", "--to", "que", "--que-version", converted_for))
+    assert f"convert again with --que-version {table}" in error
+    assert rows(que_db, ENQUEUED) == []
+
+
+def test_gemfile_lock_gives_the_version(convert, app):
+    def converted(*options):
+        return convert("A: {cron: '@daily'}", "--to", "que", *options, name="config/que_schedule.yml")
+
+    app({"Gemfile": "", "Gemfile.lock": "GEM\n  specs:\n    que-web (2.0.0)\n      que (>= 2)\n    que (1.4.1)\n"})
+    assert "table of Que 1" in converted().path.read_text()
+    assert converted("--que-version", "2").refused("--que-version 1")
+    app({"Gemfile.lock": "    que (0.14.3)\n"})
+    assert converted().refused("Que 0")
+    assert convert("A: {cron: '@daily'}", "--active-job").refused("--to que")
+
+
+def test_active_job_gets_the_row_that_its_adapter_writes(convert, que_db):
+    """The expected row is the one that ActiveJob 6.1 writes for Que 1 and 2, but for the locale."""
+    text = "A: {cron: '@yearly', queue: mail, priority: 3, args: [1, {a: [{b: 2}]}]}"
+    assert run_all(que_db, convert(text, "--to", "que", "--active-job", "--strict")) == []
+    ((*row, (job,)),) = rows(que_db, ENQUEUED)
+    assert row == [WRAPPER, "mail", 3]
+    assert UUID(job.pop("job_id"))
+    assert datetime.strptime(job.pop("enqueued_at"), "%Y-%m-%dT%H:%M:%S%z").utcoffset() == timedelta()
+    assert job == {
+        "job_class": "A",
+        "queue_name": "mail",
+        "priority": 3,
+        "arguments": [1, {"a": [{"b": 2, "_aj_symbol_keys": []}], "_aj_symbol_keys": []}],
+        "provider_job_id": None,
+        "executions": 0,
+        "exception_executions": {},
+        "locale": None,
+        "timezone": None,
+    }
+
+
+SOURCE = {
+    "app/jobs/application_job.rb": "class ApplicationJob < ActiveJob::Base\n  queue_with_priority 7\nend\n",
+    "app/jobs/sync_job.rb": "class SyncJob < ApplicationJob\n  queue_as :low\nend\n",
+    "app/jobs/billing/sync_job.rb": "module Billing\n  class SyncJob < Base\n    class Stop < StandardError; end\n"
+    "    self.priority = 20 # soon\n  end\nend\n",
+    "app/jobs/billing/base.rb": "class Billing::Base < ::Que::Job\n  self.queue = 'money'\n  self.priority = 5\nend\n",
+    "app/models/base.rb": "class Base < ActiveRecord::Base\nend\n",
+    "lib/odd_job.rb": "class OddJob < Que::Job\n  self.queue = -> { Tenant.queue }\nend\n",
+}
+
+
+def test_the_source_tells_the_kind_the_queue_and_the_priority(convert, que_db, app):
+    app(SOURCE)
+    text = "a: {cron: '@yearly', class: SyncJob}\nb: {cron: '@yearly', class: 'Billing::SyncJob'}\n"
+    assert run_all(que_db, convert(text, "--to", "que", "--strict", name="config/que_schedule.yml")) == []
+    assert [row[:3] for row in rows(que_db, ENQUEUED)] == [(WRAPPER, "default", 7), ("Billing::SyncJob", "money", 20)]
+
+
+@pytest.mark.parametrize(("name", "said"), [("OddJob", "computes its queue"), ("GemJob", "--active-job")])
+def test_what_the_source_does_not_show_is_named(convert, app, name, said):
+    app(SOURCE)
+    converted = convert(f"{name}: {{cron: '@daily'}}", "--to", "que", "--strict", name="config/que_schedule.yml")
+    assert converted.refused(f'"{name}"', said)
+
+
+def test_the_audit_job_prunes_only_the_converted_jobs(convert, que_db):
+    que_db.execute("SELECT recurring.schedule('other', '@manual', 'SELECT 1')")
+    text = """
+    audit: {cron: '@yearly', class: 'Que::Scheduler::Jobs::QueSchedulerAuditClearDownJob', args: {retain_row_count: 3}}
+    "it's": {cron: '@yearly'}
+    """
+    convert(text, "--to", "que").apply(que_db)
+    for name in [*["other"] * 5, *["it's"] * 5, "audit"]:
+        que_db.execute("SELECT recurring.run_now(%s)", [name])
+        que_db.execute("CALL recurring.work()")
+    counted = "SELECT job, count(*) FROM recurring.runs WHERE state = 'succeeded' GROUP BY 1 ORDER BY 1"
+    assert rows(que_db, counted) == [("audit", 1), ("it's", 3), ("other", 5)]
