@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from pg_recurring.convert import vixie
 from support import need_extension, rows, value
 from tools.cluster import Cluster
 
@@ -111,3 +112,10 @@ def test_match_dom_and_dow(command, db, dsn, newer_table, setting, days):
     imported = command("import", "pg_cron", "--dsn", f"{dsn} options='-c cron.match_dom_and_dow={setting}'")
     found = rows(db, "SELECT recurring.occurrences(%s, '2027-02-01Z', 11)", imported.jobs["first monday"]["schedule"])
     assert [at.day for (at,) in found if at.month == 2] == days
+
+
+@pytest.mark.parametrize(("schedule", "warnings"), [("0 3 1-7 * 1", 1), ("0 3 * * 1", 0), ("0 3 */2 * 1", 0)])
+def test_a_hidden_match_dom_and_dow_is_named_where_it_matters(schedule, warnings):
+    notes = []
+    assert vixie.read(schedule.split(), vixie.PgCron(notes.append, match_both_days=None)) == schedule
+    assert sum("cron.match_dom_and_dow" in note for note in notes) == warnings

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from pg_recurring.config import apply_config, load_configs
 from schedules.asking import instants
 from support import rows, value
 
@@ -71,3 +72,32 @@ def test_a_backfill_stops_at_the_rules_start(db):
     define(db, "DTSTART:20270118T090000 FREQ=WEEKLY")
     db.execute("SELECT recurring.backfill('job', '2027-01-01Z', '2027-02-01Z')")
     assert ran(db) == ["01-18 09:00", "01-25 09:00"]
+
+
+def test_a_run_knows_the_occurrence_before_it(db):
+    work_at(db, "01-01 00:00")
+    define(db, f"DTSTART:20270104T090000 {FORTNIGHTLY}", "missed => 'all'")
+    work_at(db, "01-19 00:00")
+    before = instants(db, "SELECT recurring.previous_scheduled_for(run_id) FROM recurring.runs ORDER BY scheduled_for")
+    assert [at and at.day for at in before] == [None, 4, 7]
+
+
+def test_a_files_default_zone_yields_to_dtstarts(db, tmp_path):
+    (tmp_path / "jobs.yml").write_text("""
+        source: reminders
+        defaults: {time_zone: Asia/Tokyo}
+        jobs:
+          own:
+            sql: SELECT 1
+            schedule: |
+              DTSTART;TZID=Europe/Berlin:20270104T090000
+              RRULE:FREQ=WEEKLY
+          plain: {schedule: FREQ=WEEKLY, sql: SELECT 1}
+    """)
+    (config,) = load_configs([tmp_path / "jobs.yml"], {})
+    apply_config(db, config)
+    assert dict(rows(db, "SELECT name, time_zone FROM recurring.jobs")) == {
+        "own": "Europe/Berlin",
+        "plain": "Asia/Tokyo",
+    }
+    assert {action for _, action in apply_config(db, config)} == {"unchanged"}
