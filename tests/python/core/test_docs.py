@@ -107,7 +107,7 @@ def test_each_troubleshooting_answer(db, agents):
         SELECT recurring.schedule('nightly', '24 hours', 'SELECT 1', start_at => now() - interval '50 hours',
                                   grace => '3 days'),
                recurring.tick()""")
-    assert [row[0] for row in rows(db, health)] == ["no_agent"]
+    assert [row[0] for row in rows(db, health)] == ["no_agent", "missed"]
     assert [(what, why[:20]) for _, what, why in rows(db, why_not)] == [
         ("next", "active: Every 24 hou"),
         ("queued", "waiting for an agent"),

@@ -42,7 +42,7 @@ def come_back(agent, db, run_id):
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
 def test_a_handler_and_its_child_are_gone_before_the_rerun(agents, db, tmp_path, fault):
-    run_id = enqueue(db, handler="family")
+    run_id = enqueue(db, handler="family", rerun_lost=True)
     lost = agents.start(LEASE, handlers={"family": FAMILY})
     pids = pids_in(tmp_path / "pids", 2)
     getattr(lost, fault)()
@@ -54,7 +54,7 @@ def test_a_handler_and_its_child_are_gone_before_the_rerun(agents, db, tmp_path,
 
 @pytest.mark.parametrize("transactional", [False, True])
 def test_a_frozen_agents_statement_is_ended_before_the_rerun(agents, db, transactional):
-    run_id = enqueue(db, STUBBORN, transactional=transactional)
+    run_id = enqueue(db, STUBBORN, transactional=transactional, rerun_lost=True)
     lost = agents.start(LEASE)
     sleeping_backend(db)
     lost.freeze()
@@ -65,7 +65,30 @@ def test_a_frozen_agents_statement_is_ended_before_the_rerun(agents, db, transac
     assert rows(db, "SELECT run_id FROM effects") == [(run_id,)]
 
 
-@pytest.mark.parametrize("call", ["claim", "execute"])
+@pytest.mark.parametrize("fault", ["kill", "stop"])
+def test_half_done_work_is_not_repeated_unasked(agents, db, fault):
+    db.execute("""
+        CREATE TABLE accounts (id, balance) AS VALUES (1, 100), (2, 100);
+        CREATE PROCEDURE take_fees() LANGUAGE plpgsql AS $$
+        BEGIN
+            UPDATE accounts SET balance = balance - 1 WHERE id = 1;
+            COMMIT;
+            PERFORM pg_sleep(600) WHERE nextval('tries') = 1;
+            UPDATE accounts SET balance = balance - 1 WHERE id = 2;
+        END $$;
+        SELECT recurring.schedule('fees', '@manual', 'CALL take_fees()')""")
+    run_id = value(db, "SELECT recurring.run_now('fees')")
+    first = agents.start(LEASE, "--stop-timeout=0")
+    sleeping_backend(db)
+    getattr(first, fault)()
+    agents.start(LEASE)
+    run = finished(db, run_id)
+    assert rows(db, "SELECT balance FROM accounts ORDER BY id") == [(99,), (100,)]
+    assert (run.state, outcomes(db, run_id)) == ("failed", ["lost"])
+    assert "may have been done in part" in value(db, "SELECT detail FROM recurring.health WHERE problem = 'failed'")
+
+
+@pytest.mark.parametrize("call", ["claim", "execute_each"])
 def test_a_commit_whose_reply_is_lost_is_not_done_again(agents, cluster, db, dsn, call):
     """The lost claim is also the tick that enqueued the run, and the lost execute added its follower."""
     job_id = value(db, "SELECT recurring.schedule('leader', sql => %s)", EFFECT)
@@ -78,7 +101,7 @@ def test_a_commit_whose_reply_is_lost_is_not_done_again(agents, cluster, db, dsn
         assert proxy.lost.is_set()
         assert agent.stop() == 0
     run_id = value(db, "SELECT run_id FROM recurring.runs WHERE job = 'leader'")
-    assert outcomes(db, run_id) == (["lost", "succeeded"] if call == "claim" else ["succeeded"])
+    assert outcomes(db, run_id) == ["succeeded"]
     ledger.check_occurrences(db, job_id, [occurrence])
     ledger.check_effects(db)
     ledger.check_followers(db, "leader", "follower")
