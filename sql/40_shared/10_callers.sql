@@ -124,7 +124,7 @@ LANGUAGE sql STABLE
 RETURN concat(
     CASE WHEN EXISTS (SELECT FROM pg_roles r WHERE r.rolname = who AND NOT r.rolcanlogin)
          THEN format('Start "pg-recurring agent --role %s" as a member of that role',
-                     CASE WHEN who ~ '^\w+$' THEN who::text ELSE '''' || replace(who, '''', '''\''''') || '''' END)
+                     CASE WHEN who ~ '^\w+$' THEN who::text ELSE format('''%s''', replace(who, '''', '''"''"''')) END)
          ELSE format('Start "pg-recurring agent" as the role %I', who) END,
     ', serving the queue ' || nullif(recurring._shown(queue), 'NULL'),
     ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file',

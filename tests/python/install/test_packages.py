@@ -1,5 +1,6 @@
 """The wheel, the source archive and a git URL, each installed far from the checkout, do real work."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
+import tutorial
 from pg_recurring.install.scripts import Scripts
 from support import rows, value, wait_for
 from tools.cluster import PROJECT, run
@@ -71,11 +73,28 @@ def test_the_wheel_holds_the_whole_package_and_the_same_sql(sources, tmp_path):
     assert packaged.upgrade("0.1.0") == Scripts().upgrade("0.1.0")
 
 
+@pytest.fixture(scope="module")
+def installed(sources, tmp_path_factory):
+    """Call it for the folder of programs in an environment that has only that source."""
+
+    @functools.cache
+    def installed(source):
+        venv = tmp_path_factory.mktemp(source)
+        run(sys.executable, "-m", "venv", "--without-pip", venv)
+        run(sys.executable, "-m", "pip", f"--python={venv}", "install", "--no-compile", sources[source])
+        return venv / "bin"
+
+    return installed
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_tutorial(installed, source, server, managed, tmp_path):
+    tutorial.follow(server if source == "git" else managed, installed(source), tmp_path)
+
+
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_two_agents_run_each_form_of_job_once(sources, source, empty, server, managed, tmp_path):
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    run(sys.executable, "-m", "pip", f"--python={tmp_path / 'venv'}", "install", "--no-compile", sources[source])
-    program = tmp_path / "venv/bin/pg-recurring"
+def test_two_agents_run_each_form_of_job_once(installed, source, empty, server, managed, tmp_path):
+    program = installed(source) / "pg-recurring"
     assert "install" in run(program, "--help")  # It imports every command, here without the extra "web".
     db = empty(server if source == "git" else managed)
     conn = db.connect()
