@@ -120,13 +120,13 @@ RETURNS SETOF recurring._step
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     due record;
+    job recurring._jobs;
     step recurring._step;
     shared_rule recurring._rule;
     shared_cursor timestamptz;
 BEGIN
     FOR due IN
-        SELECT j AS job, j.ctid AS job_row, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap,
-               d.start_within,
+        SELECT j.ctid AS job_row, j.job_id, j.definition_id, j.name, j.next_run_at, d.rule, d.overlap, d.start_within,
                (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
                    IS NOT NULL AS has_runs,
                d.overlap = 'skip' OR d.start_within IS NOT NULL OR j.paused OR j.ran_ahead IS NOT NULL
@@ -139,8 +139,10 @@ BEGIN
     LOOP
         IF (NOT due.has_runs AND NOT due.needs_own_plan AND due.next_run_at = shared_cursor AND due.rule *= shared_rule)
            IS NOT TRUE THEN
+            -- The whole row is fetched only here. Sorting ten thousand of them would spill to disk.
+            SELECT * INTO job FROM recurring._jobs j WHERE j.ctid = due.job_row;
             step := recurring._plan_job(
-                due.job, due.rule, due.overlap, due.start_within, due.has_runs, purpose, at, max_count);
+                job, due.rule, due.overlap, due.start_within, due.has_runs, purpose, at, max_count);
             step.has_runs := due.has_runs;
             step.shift := (due.rule).shift;
             shared_rule := due.rule;
