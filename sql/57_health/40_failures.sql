@@ -66,7 +66,7 @@ BEGIN
     RETURN QUERY
     SELECT 'paused_by_failure', 'error', j.name,
            format('It was paused when run %s failed, and stays so until it is resumed.', j.paused_by_run),
-           format('Mend the cause, then SELECT recurring.retry(%s), %s.', j.paused_by_run,
+           format('Mend the cause, then SELECT %s. That retries the run first, unless it was dismissed.',
                   recurring._call_text('resume', who, j.name)),
            j.paused_by_run, NULL::bigint, NULL, j.total
     FROM (SELECT j.name, j.paused_by_run, count(*) OVER () AS total FROM recurring._jobs j

@@ -106,9 +106,8 @@ def a_run_is_lost(owner, name):
 def a_failure_pauses_its_job(owner, name):
     owner.manual(name, pause_on_failure=True)
     owner.run_now(name)
-    failed = owner.work(name, "boom")
+    owner.work(name, "boom")
     yield [("failed", ERROR, name), ("paused_by_failure", ERROR, name)]
-    owner.retry(failed)
     owner.resume(name)
     owner.work(name)
 
@@ -255,14 +254,15 @@ def test_every_view_of_health_agrees(seed, db, dsn, admin, cluster, dbname, monk
         while to_cause or open_troubles:
             for owner in owners:
                 owner.go(now)
-            for _ in range(2):
-                if to_cause and (not open_troubles or chance.random() < 0.65):
+            seen = list(open_troubles)
+            for _ in range(3):
+                if to_cause and (not seen or chance.random() < 0.65):
                     owner, cause = chance.choice(owners), to_cause.pop()
                     trouble = cause(owner, cause.__name__)
                     stack.callback(trouble.close)
                     open_troubles[trouble] = [(*row, owner.name) for row in next(trouble)]
-                elif open_troubles:
-                    trouble = chance.choice(list(open_troubles))
+                elif seen:
+                    trouble = seen.pop(chance.randrange(len(seen)))
                     del open_troubles[trouble]
                     assert next(trouble, None) is None
 
