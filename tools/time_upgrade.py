@@ -10,10 +10,10 @@ from pg_recurring.install.scripts import Scripts
 from tools.cluster import Cluster
 
 # 0.1.0 works off 1,000 runs. Their rows are then copied under new ids, since that is much quicker.
-# One run in ten is enqueued, and has a definition of its own.
+# One run in ten is enqueued, with a key and a definition of its own.
 FILL = """
     SELECT recurring.schedule('job ' || n, '1 hour', 'SELECT ' || n) FROM generate_series(1, 900) AS n;
-    SELECT recurring.enqueue('SELECT ' || n) FROM generate_series(1, 100) AS n;
+    SELECT recurring.enqueue('SELECT ' || n, key => 'order ' || n) FROM generate_series(1, 100) AS n;
     SELECT recurring.tick();
     SELECT CASE WHEN run_id % 50 = 0 THEN recurring.fail(run_id, token, 'broken')::text
                 ELSE recurring.complete(run_id, token, 'SELECT 1')::text END
@@ -23,7 +23,7 @@ FILL = """
         definition_id = definition_id + CASE WHEN job IS NULL THEN n * 1000 ELSE 0 END;
     CREATE TEMP TABLE definitions AS
         SELECT d.*, n FROM recurring._definitions d, generate_series(1, {copies}) AS n WHERE d.name IS NULL;
-    UPDATE definitions SET definition_id = definition_id + n * 1000;
+    UPDATE definitions SET definition_id = definition_id + n * 1000, run_id = run_id + n * 1000, key = key || '.' || n;
     ALTER TABLE history DROP n;
     ALTER TABLE definitions DROP n;
     INSERT INTO recurring._history TABLE history;
