@@ -71,6 +71,17 @@ BEGIN
     END LOOP;
 END $$;
 
+-- iCalendar reads a time that the clocks skip with the offset from before the gap, so its 02:30 is the instant 03:30.
+-- This gives the skipped wall-clock time that an instant stands for in that way, or NULL.
+CREATE FUNCTION recurring._ical_skipped_wall(instant bigint, rules text) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    old_offset bigint := recurring._offset(instant - 86400, rules);
+    gap bigint := recurring._offset(instant, rules) - old_offset;
+BEGIN
+    RETURN CASE WHEN gap > 0 AND recurring._offset(instant - gap, rules) = old_offset THEN instant + old_offset END;
+END $$;
+
 -- Adds the values of the EXDATE lines. Each line has its list, and its zone or NULL. "zone" is the rule's own.
 CREATE FUNCTION recurring._with_exceptions(
     INOUT r recurring._rrule, schedule text, lists text[], zones text[], zone text
@@ -78,13 +89,15 @@ CREATE FUNCTION recurring._with_exceptions(
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     SELECT array_agg(DISTINCT wall ORDER BY wall) FILTER (WHERE length(item) = 8),
-        array_agg(DISTINCT wall ORDER BY wall) FILTER (WHERE length(item) > 8 AND given = zone),
+        array_agg(DISTINCT own_wall ORDER BY own_wall) FILTER (WHERE length(item) > 8 AND own_wall IS NOT NULL),
         array_agg(DISTINCT instant ORDER BY instant) FILTER (WHERE length(item) > 8 AND given <> zone)
     INTO r.except_days, r.except_times, r.except_instants
     FROM unnest(lists, zones) AS lines (list, tzid), unnest(array_remove(string_to_array(list, ','), '')) AS item,
         recurring._ical_wall(schedule, item) AS wall,
         coalesce(CASE WHEN item LIKE '%Z' THEN 'UTC' END, tzid, zone) AS given,
-        recurring._first_pass(wall, recurring._zone_rules(given)) AS instant;
+        recurring._first_pass(wall, recurring._zone_rules(given)) AS instant,
+        LATERAL (SELECT CASE given WHEN zone THEN wall
+            ELSE recurring._ical_skipped_wall(instant, recurring._zone_rules(zone)) END) AS own (own_wall);
 END $$;
 
 CREATE FUNCTION recurring._parse_rrule(schedule text, time_zone text) RETURNS recurring._timing
