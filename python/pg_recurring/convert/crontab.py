@@ -15,7 +15,7 @@ from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import crontab_command, vixie
 from pg_recurring.convert.conversion import LIKE_CRON, Conversion, LeftOut, Note, Remark, fingerprint, quote
 from pg_recurring.convert.crontab_lines import Line, has_user_field, home_of, lines_of
-from pg_recurring.convert.crontab_lookalikes import lookalikes
+from pg_recurring.convert.crontab_lookalikes import check_bare_word, lookalikes
 from pg_recurring.convert.zones import find_zone, host_zone
 
 # At four bytes a character, the 128 KiB that Linux lets one argument have.
@@ -55,7 +55,7 @@ class Crontabs:
         if not self.cron_reads(path, origin):
             return
         lines = list(lines_of(text))
-        others = lookalikes(lines, path)
+        others = lookalikes(lines)
         own = [line for line in lines if line not in others]
         system = has_user_field(own, path) if self.options.system is None else self.options.system
         variables: dict[str, str] = {}
@@ -105,7 +105,10 @@ class Crontabs:
         except LeftOut as reason:
             raise LeftOut(f"{' '.join(fields)[:100]} {title}: {reason}") from None
         self.users.update([user] if user else [])
-        handler = crontab_command.handler(command, standard_input, _with_account(variables, user))
+        variables = _with_account(variables, user)
+        if not system:
+            check_bare_word(rest.strip(), variables, note)
+        handler = crontab_command.handler(command, standard_input, variables)
         name = f"{self.prefix}{title}-{fingerprint(user or '', command, standard_input)}"
         self.jobs.append(_Job(place, name, job, handler))
 

@@ -82,6 +82,8 @@ class RubyFile:
                 self.conversion.add(entry.name, self.job(EntryReader(entry, place, self.conversion, note)), note)
         if self.que_version:
             self.conversion.advice.append(f"These jobs insert into the que_jobs table of Que {self.que_version}.")
+            for path, setting in self.app.queue_renamings():
+                self.conversion.warn(str(path), f"{setting} is not followed; check the queue in each job's SQL")
         else:
             self.conversion.advice += _HANDLER_ADVICE
 
@@ -117,7 +119,7 @@ class RubyFile:
             entry.note("the occurrence is no longer the first argument: it is in RECURRING_SCHEDULED_FOR")
         placement = entry.placement()
         for key, value in placement.items():
-            if value == _DEFAULTS[key] and self.class_may_set_another(job_class, key):
+            if value == _DEFAULTS[key] and self.app.job_class(job_class).settings.get(key, str(value)) != str(value):
                 entry.note(f"a handler cannot tell {key}: {value} from no {key}, so one that the class sets would win")
         return {"handler": job_class, "args": arguments} | placement
 
@@ -133,30 +135,22 @@ class RubyFile:
         arguments = ruby_tools.arguments(entry.value("args"), self.tool, entry.note) if "args" in entry.body else []
         return job_class or entry.name, arguments
 
-    def class_may_set_another(self, name: str, key: str) -> bool:
-        known = self.app.job_class(name)
-        return known is None or known.settings.get(key, str(_DEFAULTS[key])) != str(_DEFAULTS[key])
-
     def que_row(self, entry: EntryReader, name: str, arguments: list[Any]) -> que.Row:
         known = self.app.job_class(name)
-        active_job = self.options.active_job if known is None or known.active_job is None else known.active_job
+        active_job = self.options.active_job if known.active_job is None else known.active_job
         if active_job is None:
             entry.note(
                 f"{quote(name)} is taken for a Que::Job, as the app's source does not show it; "
                 "say which it is with --active-job or --no-active-job"
             )
-        placement = entry.placement()
-        for key, value in known.settings.items() if known else ():
-            # que-scheduler gives an ActiveJob the queue "default" if the entry has none, whatever the class says.
-            if key in placement or (key == "queue" and active_job and self.tool == QUE):
-                continue
-            if value is None or (key == "priority" and not value.lstrip("-").isdigit()):
-                entry.note(f"its class computes its {key} in Ruby, so it gets Que's default; put it in the entry")
-            else:
-                placement[key] = int(value) if key == "priority" else value
-        if known is None and active_job is not None:
-            self.conversion.advice.append(
-                "A queue or a priority that only a class sets is not seen without its source."
+        # que-scheduler gives an ActiveJob the queue "default" if the entry has none, whatever the class says.
+        forced = {"queue": "default"} if active_job and self.tool == QUE else {}
+        placement: dict[str, Any] = known.settings | forced | entry.placement()
+        if unseen := " and ".join(key for key in _DEFAULTS if key in placement and placement[key] is None):
+            entry.note(
+                f"the app's source does not show its class's {unseen}, so the job gets Que's default; "
+                f"give the entry its {unseen}"
             )
+        priority = None if placement.get("priority") is None else int(placement["priority"])
         zone = self.conversion.zone(entry.place) if entry.every_event() else None
-        return que.Row(name, bool(active_job), arguments, placement.get("queue"), placement.get("priority"), zone)
+        return que.Row(name, bool(active_job), arguments, placement.get("queue"), priority, zone)

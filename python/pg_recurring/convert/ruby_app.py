@@ -7,30 +7,43 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-_CLASS = re.compile(r"^[ \t]*class[ \t]+(?:::)?([\w:]+)[ \t]*<[ \t]*(?:::)?([\w:]+)", re.MULTILINE)
+_DEFINITION = re.compile(
+    r"^(?P<indent>[ \t]*)(?:class|module)[ \t]+(?:::)?(?P<name>[\w:]+)(?:[ \t]*<[ \t]*(?:::)?(?P<parent>[\w:]+))?",
+    re.MULTILINE,
+)
+_MIXINS = re.compile(r"\b(?:include|extend|prepend)[ (]+([\w:, ]+)")
+# `base` and `klass` are the usual names for the class in a module's hooks.
 _SETTERS = {
     "queue": re.compile(
-        r"^[ \t]*(?:self\.queue *=|@queue *=|queue_as\b|sidekiq_options\b.*\bqueue(?::| *=>))(.*)", re.MULTILINE
+        r"\b(?:self|base|klass)\.queue(?:_name)? *=(?!=)|@queue *=(?!=)|\bqueue_as\b"
+        r"|\bdef (?:self\.)?queue(?:_name)?\b|\bsidekiq_options\b(?:.*,\n)*.*\bqueue['\"]?(?::| *=>)"
     ),
-    "priority": re.compile(r"^[ \t]*(?:self\.priority *=|queue_with_priority\b)(.*)", re.MULTILINE),
+    "priority": re.compile(
+        r"\b(?:self|base|klass)\.priority *=(?!=)|@priority *=(?!=)|\bqueue_with_priority\b"
+        r"|\bdef (?:self\.)?priority\b"
+    ),
 }
-_LITERAL = re.compile(r"""[ (]*(?:(-?[0-9]{1,9})|:(\w+)|'([^'\\]*)'|"([^"\\#]*)")[ )]*(?:#.*|,.*)?""")
-_IS_ACTIVE_JOB = {"Que::Job": False, "ActiveJob::Base": True, "ApplicationJob": True}
+_LITERALS = {
+    "queue": r"""[ (]*(?::(\w+)|'([^'\\]+)'|"([^"\\#]+)")""",
+    "priority": r"[ (]*(-?[0-9]{1,9})",
+}
+_QUEUE_RENAMING = re.compile(r"\b(queue_name_prefix|default_queue_name|Que\.default_queue) *=(?!=)")
+_IS_ACTIVE_JOB = {"Que::Job": False, "ActiveJob::Base": True}
 _DEEPEST_INHERITANCE = 20
 
 
 @dataclass(frozen=True)
 class JobClass:
     active_job: bool | None
-    """None if it leads neither to ActiveJob nor to Que::Job."""
+    """None if it is not seen to come from ActiveJob or from Que::Job."""
     settings: dict[str, str | None]
-    """The queue and the priority that it sets or inherits. None stands for one that Ruby computes."""
+    """The queue and the priority that it may set or inherit. None stands for one that the source does not spell out."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Definition:
     path: Path
-    parent: str
+    parent: str | None
     body: str
 
 
@@ -46,21 +59,41 @@ class RubyApp:
         found = re.search(r"^    que \(([0-9]{1,3})\.", _text(lock), re.MULTILINE) if lock and lock.is_file() else None
         return int(found[1]) if found else None
 
-    def job_class(self, name: str) -> JobClass | None:
-        """None if the source has no such class, or has several that could be meant."""
+    def queue_renamings(self) -> list[tuple[Path, str]]:
+        """The settings that change the names of all the app's queues, each with its file."""
+        return [(path, found[1]) for path, text in self._files("config") if (found := _QUEUE_RENAMING.search(text))]
+
+    def job_class(self, name: str) -> JobClass:
         settings: dict[str, str | None] = {}
-        if (definition := self._find(name, None)) is None:
-            return None
+        definition = None
         for _ in range(_DEEPEST_INHERITANCE):
-            for key, setter in _SETTERS.items():
-                if key not in settings and (values := setter.findall(definition.body)):
-                    literal = _LITERAL.fullmatch(values[0].rstrip()) if len(values) == 1 else None
-                    settings[key] = literal and literal[literal.lastindex or 0]
-            parent = None if definition.parent == "Que::Job" else self._find(definition.parent, definition)
-            if parent is None:
+            if (definition := self._find(name, definition)) is None:
                 break
-            definition = parent
-        return JobClass(_IS_ACTIVE_JOB.get(definition.parent), settings)
+            settings = self._settings(definition) | settings
+            if definition.parent is None or definition.parent in _IS_ACTIVE_JOB:
+                return JobClass(_IS_ACTIVE_JOB.get(definition.parent or ""), settings)
+            name = definition.parent
+        return JobClass(None, dict.fromkeys(_SETTERS) | settings)
+
+    def _settings(self, definition: _Definition) -> dict[str, str | None]:
+        """A value is known only if one plain line of the class sets it, and nothing else in the class or its mixins."""
+        text = "\n".join(part.body for part in self._with_mixins(definition))
+        first_line = re.search(r"\n[ \t]*(?=\S)", definition.body)
+        settings: dict[str, str | None] = {}
+        for key, setter in _SETTERS.items():
+            if count := len(setter.findall(text)):
+                plain_line = rf"(?:{setter.pattern}){_LITERALS[key]}[ )]*(?:[#,].*)?$"
+                found = first_line and re.search(first_line[0] + plain_line, definition.body, re.MULTILINE)
+                settings[key] = found[found.lastindex or 0] if found and count == 1 else None
+        return settings
+
+    def _with_mixins(self, definition: _Definition) -> list[_Definition]:
+        """With the app's own modules that it mixes in, however indirectly. A gem's are taken to set nothing."""
+        parts = [definition]
+        for part in parts:
+            for name in re.findall(r"(\w+)(?![\w:])", " ".join(_MIXINS.findall(part.body))):
+                parts += [module for module in self._definitions.get(name, []) if module not in parts]
+        return parts
 
     def _find(self, name: str, child: _Definition | None) -> _Definition | None:
         """Rails keeps Billing::SyncJob in billing/sync_job.rb, and Ruby looks for a parent beside its child first."""
@@ -77,15 +110,20 @@ class RubyApp:
     def _definitions(self) -> dict[str, list[_Definition]]:
         """By the last part of their names."""
         definitions: dict[str, list[_Definition]] = {}
-        paths = [path for folder in ("app", "lib") for path in (self.root / folder).rglob("*.rb")] if self.root else []
-        for path in sorted(filter(Path.is_file, paths)):
-            text = _text(path)
-            for match in _CLASS.finditer(text):
-                indent = match[0][: match[0].index("class")]
-                # The body ends at the first `end` that is indented as far as `class`.
-                body = re.split(rf"\A.*;\s*end\b|\n{indent}end\b", text[match.end() :], maxsplit=1)[0]
-                definitions.setdefault(match[1].rpartition("::")[2], []).append(_Definition(path, match[2], body))
+        for path, text in [*self._files("app"), *self._files("lib")]:
+            for match in _DEFINITION.finditer(text):
+                # The body ends on the same line, or at the first `end` that is indented as far as its beginning.
+                rest = text[match.end() :]
+                one_line = re.match(r".*;\s*end\b", rest)
+                body = one_line[0] if one_line else re.split(rf"\n{match['indent']}end\b", rest, maxsplit=1)[0]
+                definition = _Definition(path, match["parent"], body)
+                definitions.setdefault(match["name"].rpartition("::")[2], []).append(definition)
         return definitions
+
+    def _files(self, folder: str) -> list[tuple[Path, str]]:
+        """Each Ruby file in the folder, with its text but for the lines that are comments."""
+        paths = sorted(filter(Path.is_file, (self.root / folder).rglob("*.rb"))) if self.root else []
+        return [(path, re.sub(r"(?m)^[ \t]*#.*", "", _text(path))) for path in paths]
 
 
 def _text(path: Path) -> str:

@@ -107,13 +107,18 @@ def test_another_tools_line_is_left_out(convert, line, tool):
     assert convert(text, "--strict", name="crontab").refused(tool)
 
 
-def test_a_bare_task_is_told_from_a_program_by_what_is_around_it(convert, tmp_path):
-    bare = "0 4 * * * cleanup\n"
-    assert len(convert(f"{bare}0 5 * * * mkdir {{a,b}}\n0 6 * * * 7z a x\n", "--strict", name="crontab").jobs) == 3
-    assert convert(f"{bare}0 5 * * * digest ?max=3\n", name="crontab").refused(":1: left out", "graphile-worker")
-    (tmp_path / "tasks").mkdir()
-    (tmp_path / "tasks" / "cleanup.js").touch()
-    assert convert(bare, name="crontab").refused("graphile-worker")
+def test_a_bare_task_is_left_out_beside_others_of_its_tool(convert):
+    text = "0 4 * * * cleanup\n0 5 * * * digest ?max=3\n"
+    assert convert(text, name="crontab").refused(":1: left out", "graphile-worker")
+
+
+@pytest.mark.parametrize("word", ["send_digest", "bin/send_digest"])
+def test_a_bare_word_is_named_unless_it_is_a_program(convert, tmp_path, word):
+    text = f"HOME={tmp_path}\nPATH=/bin:{tmp_path}/bin\n0 4 * * * {word}\n0 5 * * * mkdir {{a,b}}\n0 6 * * * 7z a x\n"
+    assert convert(text, "--strict", name="crontab").refused(":3:", "graphile-worker")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "send_digest").touch(0o755)
+    assert len(convert(text, "--strict", name="crontab").jobs) == 3
 
 
 @pytest.mark.parametrize("variable", ["MAILTO=ops", "CRON_TZ=Asia/Tokyo", "RANDOM_DELAY=5"])

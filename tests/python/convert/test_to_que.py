@@ -175,6 +175,15 @@ SOURCE = {
     "app/jobs/billing/base.rb": "class Billing::Base < ::Que::Job\n  self.queue = 'money'\n  self.priority = 5\nend\n",
     "app/models/base.rb": "class Base < ActiveRecord::Base\nend\n",
     "lib/odd_job.rb": "class OddJob < Que::Job\n  self.queue = -> { Tenant.queue }\nend\n",
+    "lib/urgent.rb": "module Urgent\n  include Logged\n  def self.included(base)\n    base.priority = 1\n  end\nend\n",
+    "lib/logged.rb": "module Logged\n  # queue_as :logs\n  def log(task) = task.priority = 1\nend\n",
+    "lib/paging.rb": "module Paging\n  include Logged, Urgent\nend\n",
+    "lib/pager_job.rb": "class PagerJob < Que::Job\n  include Paging\nend\n",
+    "lib/plain_job.rb": "class PlainJob < Que::Job\n  include Logged\n  include SomeGem::Helpers\nend\n",
+    "lib/short_job.rb": "class ShortJob < Que::Job; self.queue = 'short'; end\n",
+    "lib/fussy_job.rb": "class FussyJob < Que::Job\n  if Rails.env.test?\n    self.queue = 'test'\n  end\nend\n",
+    "lib/heir_job.rb": "class HeirJob < SomeGem::Job\nend\n",
+    "lib/worker.rb": "class Worker\n  include Sidekiq::Worker\n  sidekiq_options retry: 3, queue: :default\nend\n",
 }
 
 
@@ -185,11 +194,45 @@ def test_the_source_tells_the_kind_the_queue_and_the_priority(convert, que_db, a
     assert [row[:3] for row in rows(que_db, ENQUEUED)] == [(WRAPPER, "default", 7), ("Billing::SyncJob", "money", 20)]
 
 
-@pytest.mark.parametrize(("name", "said"), [("OddJob", "computes its queue"), ("GemJob", "--active-job")])
-def test_what_the_source_does_not_show_is_named(convert, app, name, said):
+@pytest.mark.parametrize(
+    ("name", "unseen"),
+    [
+        ("OddJob", "queue"),
+        ("PagerJob", "priority"),
+        ("ShortJob", "queue"),
+        ("FussyJob", "queue"),
+        ("HeirJob", "queue and priority"),
+        ("GemJob", "queue and priority"),
+    ],
+)
+def test_what_the_source_does_not_show_is_named_until_the_entry_gives_it(convert, app, name, unseen):
+    def converted(keys):
+        options = ("--to", "que", "--no-active-job", "--strict")
+        return convert(f"{name}: {{cron: '@daily', {keys}}}", *options, name="config/que_schedule.yml")
+
     app(SOURCE)
-    converted = convert(f"{name}: {{cron: '@daily'}}", "--to", "que", "--strict", name="config/que_schedule.yml")
-    assert converted.refused(f'"{name}"', said)
+    assert converted("").refused(f'"{name}"', f"its class's {unseen},")
+    assert converted("queue: q, priority: 1").job
+
+
+def test_a_class_of_unknown_kind_is_named(convert):
+    text = "A: {cron: '@daily', queue: q, priority: 1}"
+    assert convert(text, "--to", "que", "--strict").refused('"A"', "--active-job")
+
+
+def test_what_the_source_settles_passes_strict(convert, app):
+    app(SOURCE)
+    assert convert("PlainJob: {cron: '@daily'}", "--to", "que", "--strict", name="config/que_schedule.yml").job
+    assert convert("Worker: {cron: '@daily', queue: default}", "--strict", name="config/schedule.yml").job
+
+
+def test_an_app_that_renames_its_queues_is_named(convert, app):
+    def converted(line):
+        app(SOURCE | {"config/environments/production.rb": line})
+        return convert("SyncJob: {cron: '@daily'}", "--to", "que", "--strict", name="config/que_schedule.yml")
+
+    assert converted('  # config.active_job.queue_name_prefix = "shop"').job
+    assert converted('  config.active_job.queue_name_prefix = "shop"').refused("production.rb", "queue_name_prefix")
 
 
 def test_the_audit_job_prunes_only_the_converted_jobs(convert, que_db):
