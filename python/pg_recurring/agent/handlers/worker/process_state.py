@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from types import ModuleType
 
 _PR_SET_CHILD_SUBREAPER = 36
+# The dict behind os.environ. Comparing through os.environ itself would take a tenth of a small attempt's time.
+_ENVIRON: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 class ProcessState:
@@ -28,8 +30,10 @@ class ProcessState:
 
     def set_variables(self, variables: Mapping[str, str]) -> None:
         for name, value in variables.items():
-            if self._environ.get(name) != value:
-                os.environ[name] = self._environ[name] = value
+            if self._variables.get(name) != value:
+                os.environ[name] = value
+        self._variables = variables
+        self._environ = dict(_ENVIRON)
 
     @contextmanager
     def importing(self, target: str) -> Iterator[None]:
@@ -43,15 +47,16 @@ class ProcessState:
         os.chdir(self._folders[_module_of(target)])
 
     def restore(self) -> None:
-        if os.environ != self._environ:
-            os.environ.clear()
-            os.environ.update(self._environ)
+        if self._environ != _ENVIRON:
+            os.environb.clear()
+            os.environb.update(self._environ)
         sys.stdout, sys.stderr = self._streams
         if signal.getsignal(signal.SIGTERM) is not self._on_sigterm:
             signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def _remember(self) -> None:
-        self._environ = dict(os.environ)
+        self._environ = dict(_ENVIRON)
+        self._variables: Mapping[str, str] = {}
         self._streams = (sys.stdout, sys.stderr)
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
 
