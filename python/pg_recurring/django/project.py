@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import django
 from django.apps import apps
 from django.conf import settings as django_settings
 from django.core.management import call_command, get_commands
@@ -67,6 +68,9 @@ app = ProjectApp()
 
 def find_apps() -> list[str]:
     """Import each installed app's jobs.py. Returns `app` and any other App that they hold, as "module:name"."""
+    if not apps.apps_ready:
+        # As under `pg-recurring agent --app pg_recurring.django:app`, with no manage.py.
+        django.setup()
     found: dict[App, str] = {app: f"{__name__}:app"}
     for installed in apps.get_app_configs():
         if installed.module and module_has_submodule(installed.module, "jobs"):

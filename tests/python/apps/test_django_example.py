@@ -105,7 +105,8 @@ def test_the_jobs_are_found_and_commands_use_the_projects_database(shop, served)
         ("daily_total", "django", "Europe/Berlin"),
         ("remove_old_orders", "django", "Europe/Berlin"),
     ]
-    assert "mail_total" in shop[0].manage("recurring", "jobs")
+    assert "mail_total" in shop[0].manage("recurring", "jobs", "--settings=settings")
+    assert "unchanged" in shop[0].manage("recurring", "apply", "--dry-run")
 
 
 def test_a_request_enqueues_a_transactional_job(shop, served):

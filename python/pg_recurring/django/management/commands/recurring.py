@@ -25,7 +25,7 @@ class Command(BaseCommand):
         parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND ...")
 
     def handle(self, *_: object, words: list[str], **options: Any) -> None:
-        command, *arguments = words or ["--help"]
+        command, *arguments = _without_djangos_options(words) or ["--help"]
         if command in _NOT_OFFERED:
             raise CommandError(f"{command} is not offered through manage.py. Run: pg-recurring {command}")
         if command in _TAKE_APPS:
@@ -45,3 +45,11 @@ class Command(BaseCommand):
                 del os.environ[DSN_VARIABLE]
             else:
                 os.environ[DSN_VARIABLE] = before
+
+
+def _without_djangos_options(words: list[str]) -> list[str]:
+    """Django has acted on these already, wherever they stand."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--settings")
+    parser.add_argument("--pythonpath")
+    return parser.parse_known_args(words)[1]
