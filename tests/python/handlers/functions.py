@@ -10,11 +10,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import timedelta
 
 from pg_recurring import Client, Fail, Interrupted, Retry
 
 kept = []
+tenant = ContextVar("tenant", default=None)
 
 
 def pid(run):
@@ -24,12 +26,14 @@ def pid(run):
 def state(run):
     print("run", run.run_id)
     variables = {name: os.environ.get(name) for name in ("RECURRING_RUN_ID", "SECRET", "LEFT")}
+    variables["tenant"] = tenant.get()
     return {"pid": os.getpid(), "cwd": os.getcwd(), "closed": [conn.closed for conn in kept], **variables}
 
 
 def untidy(run):
     print("untidy", end="")
     os.environ["LEFT"] = "behind"
+    tenant.set("north")
     os.chdir("/")
     sys.stdout = io.StringIO()
     kept.append(run.connect())
@@ -274,3 +278,9 @@ def writes_and_ignores_the_timeout(run):
 def leaves_transaction_open(run):
     run.connection.execute("BEGIN")
     write(run)
+
+
+def prints_around_a_wait(run):
+    print("before")
+    waits_for_file(run)
+    print("after")

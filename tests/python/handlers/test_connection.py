@@ -1,7 +1,7 @@
 """run.connection, alone and in a transactional job."""
 
-from agents import enqueue, finished, outcomes, shell
-from support import value
+from agents import enqueue, finished, outcomes, run_row, shell
+from support import value, wait_for
 
 TRANSACTIONAL = {"transactional": True}
 
@@ -46,6 +46,15 @@ def test_a_transactional_handlers_writes_commit_only_with_its_success(in_turn, e
         assert run.state == "failed"
         assert error in run.error
     assert effects() == ["writes", "writes_around_a_savepoint", "awaited"]
+
+
+def test_a_transactional_handlers_live_output_is_kept_once(agents, db, python, tmp_path):
+    agents.start("--poll=0.1s", handlers={"prints": python("prints_around_a_wait")})
+    run = enqueue(db, handler="prints", args=str(tmp_path / "go"), **TRANSACTIONAL)
+    assert wait_for(lambda: run_row(db, run).output) == "before\n"
+    (tmp_path / "go").touch()
+    wait_for(lambda: "after" in (finished(db, run).output or ""))
+    assert run_row(db, run).output == "before\nafter\n"
 
 
 def test_a_handler_that_swallows_its_timeout_commits_nothing(in_turn, effects, db):

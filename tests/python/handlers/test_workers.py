@@ -9,7 +9,7 @@ import pytest
 
 from agents import enqueue, finished, gone, outcomes, pids_in, run_row, sleeping_backend
 from pg_recurring import App
-from pg_recurring.agent.handlers import python_pool
+from pg_recurring.agent.handlers import python_pool, waiting_line
 from support import value, wait_for
 
 
@@ -23,6 +23,7 @@ def test_a_worker_is_used_again_and_nothing_of_an_attempt_reaches_the_next(in_tu
         "RECURRING_RUN_ID": str(state.run_id),
         "SECRET": None,
         "LEFT": None,
+        "tenant": None,
     }
 
 
@@ -131,17 +132,44 @@ def test_a_stop_during_the_import_loses_nothing(agents, db, tmp_path):
     assert (run_row(db, run).state, outcomes(db, run)) == ("queued", None)
 
 
-@pytest.mark.parametrize("limit", ["IDLE_SECONDS", "LIFETIME_SECONDS", "MOST_ATTEMPTS"])
-def test_a_worker_retires(db, dsn, monkeypatch, limit):
-    monkeypatch.setattr(python_pool, limit, 0.01)
+@pytest.fixture
+def app(monkeypatch):
+    """For an agent inside this process, whose limits a test can change."""
     monkeypatch.syspath_prepend(Path(__file__).parent)
     import functions
 
     app = App("shop")
     app.handler()(functions.pid)
+    app.handler()(functions.waits_for_file)
+    yield app
+    app.stop()
+
+
+@pytest.mark.parametrize("limit", ["IDLE_SECONDS", "LIFETIME_SECONDS", "MOST_ATTEMPTS"])
+def test_a_worker_retires(app, db, dsn, monkeypatch, limit):
+    monkeypatch.setattr(python_pool, limit, 0.01)
     app.start(dsn)
-    try:
-        worker = finished(db, app.enqueue(db, functions.pid)).result
-        wait_for(lambda: gone(worker))
-    finally:
-        app.stop()
+    worker = finished(db, app.enqueue(db, "pid")).result
+    wait_for(lambda: gone(worker))
+
+
+def test_small_attempts_wait_for_a_worker_and_are_handed_back_at_a_stop(app, db, dsn, monkeypatch, tmp_path):
+    for name, limit in {"_CORES": 1, "_PATIENCE": 600, "_SMALL_ATTEMPT": 600}.items():
+        monkeypatch.setattr(waiting_line, name, limit)
+    runs = [app.enqueue(db, "pid") for _ in range(20)]
+    app.start(dsn, stop_timeout=0)
+    assert len({finished(db, run).result for run in runs}) == 1
+    app.enqueue(db, "waits_for_file", str(tmp_path / "never"))
+    pids_in(tmp_path / "never.pids")
+    waiting = app.enqueue(db, "pid")
+    wait_for(lambda: run_row(db, waiting).state == "running")
+    app.stop()
+    assert (run_row(db, waiting).state, outcomes(db, waiting)) == ("queued", None)
+
+
+def test_long_attempts_get_a_worker_each_however_few_the_cores(app, db, dsn, monkeypatch, tmp_path):
+    monkeypatch.setattr(waiting_line, "_CORES", 1)
+    for _ in range(3):
+        app.enqueue(db, "waits_for_file", str(tmp_path / "go"))
+    app.start(dsn, stop_timeout=0)
+    assert len(set(pids_in(tmp_path / "go.pids", 3))) == 3

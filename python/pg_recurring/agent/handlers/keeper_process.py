@@ -21,7 +21,7 @@ from contextlib import suppress
 _SILENCE = 0.05
 _LONGEST_WAIT = 1
 # Waking up for each line would cost more than a quick handler does.
-_GATHER_LINES_FOR = 0.01
+_GATHER_LINES_FOR = 0.02
 
 
 def process_ids() -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.handlers.child import Supervision
 from pg_recurring.agent.handlers.launch import Environments
 from pg_recurring.agent.handlers.python_worker import PythonWorker
+from pg_recurring.agent.handlers.waiting_line import WaitingLine
 from pg_recurring.agent.log import Log
 from pg_recurring.config.model import Handler
 
@@ -43,6 +45,7 @@ class PythonPool:
         self._idle: list[_Idle] = []
         """The longest idle comes first."""
         self._busy = 0
+        self._lines: defaultdict[Hashable, WaitingLine] = defaultdict(WaitingLine)
         self._retiring: set[asyncio.Task[None]] = set()
         self._idle_timer: asyncio.TimerHandle | None = None
         self._reloaded_at = 0.0
@@ -51,9 +54,20 @@ class PythonPool:
     async def run(self, attempt: Attempt, handler: Handler) -> Outcome:
         """Raises OSError or ValueError if no worker could be started."""
         # Handlers share a worker only if each would have started the very same process.
-        kind = (self._target.dsn, tuple(handler.env.items()), handler.cwd, handler.database, handler.import_path)
-        worker = (handler.reuse and self._take(kind)) or self._start(attempt, handler)
+        env = tuple(handler.env.items())
+        kind = (self._target.dsn, env, handler.cwd, handler.database, handler.import_path, handler.reuse)
+        line = self._lines[kind]
+        worker = self._take(kind)
+        if not worker and handler.reuse and line.is_worth_joining(attempt):
+            worker = await line.wait(attempt)
+            if not attempt.may_work():
+                if worker:
+                    line.withdraw(worker)
+                    self._keep(worker, kind)
+                return attempt.stopped_outcome(started=False)
+        worker = worker or self._start(attempt, handler)
         self._busy += 1
+        line.began(worker)
         try:
             outcome = await worker.run(attempt, handler)
         except BaseException:
@@ -61,6 +75,7 @@ class PythonPool:
             raise
         finally:
             self._busy -= 1
+            line.ended(worker)
         if worker.reusable and not worker.exited.done():
             self._keep(worker, kind)
         else:
@@ -107,10 +122,10 @@ class PythonPool:
         now = time.monotonic()
         if worker.attempts >= MOST_ATTEMPTS or worker.started_at < max(self._reloaded_at, now - LIFETIME_SECONDS):
             self._retire(worker)
-            return
-        self._idle.append(_Idle(worker, kind, now))
-        if not self._idle_timer:
-            self._retire_unused()
+        elif not self._lines[kind].offer(worker):
+            self._idle.append(_Idle(worker, kind, now))
+            if not self._idle_timer:
+                self._retire_unused()
 
     def _retire_unused(self) -> None:
         self._idle_timer = None

@@ -99,7 +99,8 @@ class PythonWorker:
         assert attempt.details
         if reply:
             outcome = _reported(reply, attempt)
-            if not stopped or outcome.ending is Ending.EXECUTED:
+            # A worker that expects another attempt had finished this one before the signal reached it.
+            if not (stopped and reply["last"]) or outcome.ending is Ending.EXECUTED:
                 return outcome
             return attempt.stopped_outcome(outcome.output, started=outcome.ending is not Ending.UNSTARTED)
         output = attempt.output.text()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TYPE_CHECKING
 
 from pg_recurring.outcomes import Interrupted
@@ -23,9 +24,11 @@ class Caller:
         """What the function returns. `target` is its name, as "module:function"."""
         try:
             with self.interruptible():
-                returned = function(run)
+                # Context variables that the function sets, such as the current tenant, end with the attempt.
+                context = copy_context()
+                returned = context.run(function, run)
                 if isinstance(returned, Coroutine):
-                    returned = self._shared_loop().run(returned, target)
+                    returned = context.run(self._shared_loop().run, returned, target)
         except SystemExit as exit:
             if exit.code not in (None, 0):
                 raise

@@ -26,6 +26,7 @@ from pg_recurring.outcomes import Interrupted
 _EXIT_WITHIN = 10
 # Without a pause, a run whose worker cannot connect would be claimed and handed back without end.
 _PAUSE_AFTER_REFUSAL = 1
+_OUTCOME_FIELDS = ("error", "sqlstate", "result", "retry_after", "final")
 
 
 def main() -> None:
@@ -142,7 +143,7 @@ class Worker:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
-        fields = {name: getattr(outcome, name) for name in ("error", "sqlstate", "result", "retry_after", "final")}
+        fields = {name: value for name in _OUTCOME_FIELDS if (value := getattr(outcome, name)) is not None}
         reply = {"ending": outcome.ending.name, "outcome": fields, "last": last, "leftover": leftover}
         with suppress(ConnectionError):
             self._channel.sendall(json.dumps(reply).encode() + b"\n")
