@@ -35,7 +35,8 @@ CREATE TABLE recurring._runs (
     agent         text,
     args          jsonb,                 -- in place of the definition's
     merged        boolean NOT NULL DEFAULT true,   -- while ready: it is in _runs_to_claim_merged too
-    isolated      boolean NOT NULL DEFAULT false,  -- it has the turn among runs lost in crashes, see 55_crashes
+    parked        boolean NOT NULL DEFAULT false,  -- it waits for its turn after crashes: see 55_crashes
+    has_turn      boolean NOT NULL DEFAULT false,  -- it was parked, and has that turn now
     crashes       integer NOT NULL DEFAULT 0,      -- those of its losses in which the server crashed
 
     CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
@@ -56,7 +57,7 @@ CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, du
 -- How a job's own transaction finds its run. It must not read _runs_key: other jobs insert their followers' runs into
 -- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
-CREATE INDEX _runs_isolated ON recurring._runs (owner) WHERE isolated;
+CREATE INDEX _runs_with_turn ON recurring._runs (owner) WHERE has_turn;
 -- By name, not by id: a job that is unscheduled and scheduled again still waits for the old job's last run.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive;
 
@@ -82,6 +83,16 @@ CREATE TABLE recurring._cancel_requests (
 -- Not unique, so that a second request never waits for the transaction of the first.
 CREATE INDEX _cancel_requests_by_run ON recurring._cancel_requests (run_id, owner);
 ALTER TABLE recurring._cancel_requests REPLICA IDENTITY FULL;
+
+-- A failure that is to pause its job, while another transaction holds that job. Claims pass over the job's runs.
+CREATE TABLE recurring._pause_requests (
+    run_id bigint NOT NULL,
+    job_id bigint NOT NULL,
+    owner  name NOT NULL,
+    job    text COLLATE "C" NOT NULL,
+
+    PRIMARY KEY (owner, run_id)
+);
 
 -- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so a transaction at any
 -- isolation level can do so, and leave the rest to _process_wakeups. A wake-up too many is harmless.

@@ -15,6 +15,7 @@ BEGIN
         NOTIFY pg_recurring;
     ELSIF current_setting('recurring.will_notify', true) IS DISTINCT FROM 'on' THEN
         PERFORM set_config('recurring.will_notify', 'on', true);
+        SET CONSTRAINTS recurring.notify_agents DEFERRED;
         INSERT INTO recurring._notifications (owner) VALUES (current_user) RETURNING ctid INTO added;
         DELETE FROM recurring._notifications n WHERE n.ctid = added;
     END IF;
@@ -23,7 +24,7 @@ END $$;
 CREATE FUNCTION recurring._notify_unless_preparing() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- SET CONSTRAINTS fires this early, when it is not yet known how the transaction will end.
+    -- A later SET CONSTRAINTS fires this early, when it is not yet known how the transaction will end.
     IF (current_query() ~* '\mprepare\s+transaction\M|^\s*set\s+constraints\M') IS NOT TRUE THEN
         NOTIFY pg_recurring;
     END IF;

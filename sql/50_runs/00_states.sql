@@ -9,18 +9,20 @@
 --   finished   succeeded, failed   It has left _runs for _history.
 --              or cancelled
 --
---   From               To                  By                   In
---   (new)              waiting             _add_run and others  10_create
---   (new)              ready or waiting    a tick               60_tick/20_apply_plan
---   waiting, retrying  ready               _make_ready          30_promote
---   ready              waiting, retrying   _demote_runs         30_promote
---   ready              waiting, retrying   enqueue, replacing   10_create
---   ready              running             _start               40_start
---   running            retrying, waiting   _requeue             50_end_attempt
---   running            finished            a batch of SQL jobs  65_batch
---   any                finished            _finish              60_finish
---   waiting, ready     a skipped range     _withdraw            70_withdraw
---   cancelled          waiting, retrying   _revive_runs         10_create
+--   From               To                  By                                          In
+--   (new)              waiting             _add_run and others                         10_create
+--   (new)              ready or waiting    a tick                                      60_tick/20_apply_plan
+--   waiting, retrying  ready               _make_ready                                 30_promote
+--   ready              waiting, retrying   _demote_runs, after a pause or a change     30_promote
+--   ready              waiting             _promote_next, for a backfill that yields   30_promote
+--   ready              waiting, retrying   _replace_standalone_run                     10_create
+--   ready              waiting, retrying   the repair after a wrong clock              75_rewind
+--   ready              running             _start                                      40_start
+--   running            retrying, waiting   _requeue                                    50_end_attempt
+--   any                finished            _finish                                     60_finish
+--   running            finished            a batch of SQL jobs                         65_batch
+--   waiting, ready     a skipped range     _withdraw                                   70_withdraw
+--   cancelled          waiting, retrying   _revive_runs                                10_create
 --
 -- 30_promote answers "when may this run start?". Whatever could change the answer leaves a wake-up: see 80_wakeups.
 

@@ -80,7 +80,8 @@ BEGIN
     stored := recurring._store_action(prepared, at);
     UPDATE recurring._runs r
     SET definition_id = stored, scheduled_for = run_for, due_at = run_for, lane = NULL, expires_at = NULL,
-        stage = recurring._waiting_stage(r.attempt)
+        stage = recurring._waiting_stage(r.attempt),
+        failures = 0, losses = 0, conflicts = 0, crashes = 0, parked = false, has_turn = false
     WHERE r.run_id = replaced AND r.owner = run.owner
     RETURNING * INTO run;
     PERFORM recurring._place_standalone_run(run, at);
@@ -97,8 +98,13 @@ BEGIN
     IF ended.job IS NULL THEN
         SELECT * INTO d FROM recurring._definitions o
         WHERE o.definition_id = ended.definition_id AND o.owner = ended.owner;
-        d.key := NULL;
-        added := recurring._add_standalone_run(d, nextval('recurring._run_ids'), ended.scheduled_for, ended.run_id, at);
+        added := nextval('recurring._run_ids');
+        -- The key goes over to the retry, unless another run has taken it.
+        DELETE FROM recurring._keys k WHERE k.key = d.key AND k.owner = d.owner AND k.run_id = ended.run_id;
+        IF (CASE WHEN d.key IS NOT NULL THEN recurring._take_key(d.owner, d.key, added, at) END) IS NOT NULL THEN
+            d.key := NULL;
+        END IF;
+        PERFORM recurring._add_standalone_run(d, added, ended.scheduled_for, ended.run_id, at);
     ELSE
         -- A backfill may have taken its place already.
         added := coalesce(
@@ -111,20 +117,6 @@ BEGIN
     UPDATE recurring._history h SET retried_as = added, unresolved = false
     WHERE h.run_id = ended.run_id AND h.owner = ended.owner;
     RETURN added;
-END $$;
-
--- A job that a failure has paused goes on with that run, unless someone has retried, backfilled or dismissed it.
-CREATE FUNCTION recurring._retry_pausing_run(job recurring._jobs, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    ended recurring._history;
-BEGIN
-    SELECT * INTO ended FROM recurring._history h
-    WHERE h.run_id = job.paused_by_run AND h.owner = job.owner AND h.unresolved IS NOT FALSE
-    FOR NO KEY UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        PERFORM recurring._add_retry(ended, at);
-    END IF;
 END $$;
 
 -- Adds a locked job's runs for past instants, oldest first.

@@ -2,19 +2,22 @@
 --   * its due_at has come;
 --   * its job is not paused, unless the run is a manual one;
 --   * unless the job allows overlap, no other run of it is ready or running, and this one is first in line: a retry
---     comes first, then the earliest due, and backfills last.
+--     comes first, then the earliest due, and backfills last. Under overlap => 'replace' the newest first cancels the
+--     others. With overlap, a long line becomes ready a thousand at a time;
+--   * it is not parked after crashes of the server: see 55_crashes.
 -- A job's runs become ready only under that job's lock: here, or in the tick that makes them.
 --
 -- A ready run then starts when a worker claims it (35_pick), which needs all of these:
 --   * pause_all is off, and its queue is neither paused nor full;
 --   * its deadline has not passed: see _when_ready. If it has, the run is skipped or fails.
+-- SQL that was claimed ahead is checked once more for a cancel or a pause, just before it begins: see 65_batch.
 
 -- Sets a timer for a run that is not due yet. The wake-up that is being processed may have been its only one.
 CREATE FUNCTION recurring._wake_when_due(run recurring._runs) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO recurring._wakeups (owner, job, run_id, wake_at, ordinal)
-    VALUES (run.owner, run.job, run.run_id, run.due_at, run.run_id);
+    SELECT run.owner, run.job, run.run_id, run.due_at, run.run_id WHERE isfinite(run.due_at);
 END $$;
 
 -- Removes the timers of a run that no longer waits for its due_at, which may be years away.
@@ -66,7 +69,7 @@ BEGIN ATOMIC
 END;
 
 -- Makes waiting runs ready: a job's with its present definition, or with NULL each with its own. A run that another
--- transaction has locked is passed over, and that transaction leaves a wake-up for it.
+-- transaction has locked is passed over: that transaction also holds its job, or the run's wake-up is still there.
 CREATE FUNCTION recurring._make_ready(who name, run_ids bigint[], present_id bigint, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -86,6 +89,16 @@ BEGIN
     INSERT INTO recurring._wakeups (owner, job, run_id, wake_at)
     SELECT who, r.job, r.run_id, r.expires_at + interval '1 microsecond' FROM ready r WHERE r.expires_at IS NOT NULL;
     PERFORM recurring._wake_agents();
+END $$;
+
+-- Locks a job's ready runs without waiting, and returns whether it got them all.
+CREATE FUNCTION recurring._lock_ready_runs(who name, job_name text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM recurring._runs_at(who, job_name, '{ready}') r
+        WHERE (SELECT true FROM recurring._runs l WHERE l.run_id = r.run_id AND l.owner = who
+               FOR NO KEY UPDATE SKIP LOCKED) IS NULL);
 END $$;
 
 -- Takes a job's ready runs out of the claim index, so that _promote_runs decides anew which may start.
@@ -115,11 +128,13 @@ END $$;
 CREATE FUNCTION recurring._first_in_line(target recurring._jobs, at_stage text) RETURNS recurring._runs
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    -- Compared with <=, this bounds the index scan, and spares a paused job the walk through its backfills.
+    with_backfills CONSTANT boolean := NOT target.paused;
     first recurring._runs;
 BEGIN
     SELECT * INTO first FROM recurring._runs r
     WHERE r.job = target.name AND r.owner = target.owner AND r.stage = at_stage AND r.job_id = target.job_id
-      AND r.is_backfill <= (NOT target.paused)  -- spares a paused job the walk through its backfills
+      AND r.is_backfill <= with_backfills
       AND (NOT target.paused OR r.origin = 'manual')
     ORDER BY r.is_backfill, r.due_at, r.run_id LIMIT 1;
     RETURN first;
@@ -135,7 +150,7 @@ DECLARE
 BEGIN
     SELECT r.run_id, r.is_backfill AND r.attempt = 0 AS yields INTO ahead
     FROM recurring._runs_at(target.owner, target.name, '{running,ready}') r LIMIT 1;
-    IF NOT ahead.yields THEN
+    IF FOUND AND NOT ahead.yields THEN
         RETURN;
     END IF;
 
@@ -192,19 +207,21 @@ BEGIN
 END $$;
 
 -- Under overlap => 'replace', the newest run that is due cancels the job's older ones. It starts once they are gone.
--- Backfills neither replace nor are replaced.
+-- The retry of an older instant waits its turn. Backfills neither replace nor are replaced.
 CREATE FUNCTION recurring._cancel_replaced(target recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    newest CONSTANT bigint := (
-        SELECT max(r.run_id) FROM recurring._runs_at(target.owner, target.name, '{waiting}', '{false}', at) r
-        WHERE r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual'));
-    why CONSTANT text := format('replaced by run %s', newest);
+    newest recurring._runs;
+    why text;
     older recurring._runs;
 BEGIN
+    SELECT * INTO newest FROM recurring._runs_at(target.owner, target.name, '{waiting}', '{false}', at) r
+    WHERE r.job_id = target.job_id AND (NOT target.paused OR r.origin = 'manual')
+    ORDER BY r.scheduled_for DESC, r.run_id DESC LIMIT 1;
+    why := format('replaced by run %s', newest.run_id);
     FOR older IN
         SELECT * FROM recurring._runs_at(target.owner, target.name, '{waiting,retrying,ready,running}', '{false}') r
-        WHERE r.run_id < newest
+        WHERE r.run_id < newest.run_id AND r.scheduled_for <= newest.scheduled_for
     LOOP
         PERFORM FROM recurring._runs r
         WHERE r.run_id = older.run_id AND r.owner = older.owner AND r.token IS NULL FOR UPDATE SKIP LOCKED;

@@ -15,8 +15,16 @@ CREATE TYPE recurring._line AS (
     priority    integer,           -- these four are the place of its head
     is_backfill boolean,
     due_at      timestamptz,
-    run_id      bigint,
-    room        bigint             -- how many may start, if its queue has a limit
+    run_id      bigint
+);
+
+-- A run that a claim has locked. Its first four fields sort as the lines do.
+CREATE TYPE recurring._picked AS (
+    priority     integer,
+    is_backfill  boolean,
+    due_at       timestamptz,
+    run_id       bigint,
+    prefetchable boolean  -- a first attempt of transactional SQL with no deadline, which is rerun if lost
 );
 
 CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]
@@ -59,7 +67,7 @@ BEGIN ATOMIC
             WHERE r.owner = who AND r.merged AND r.lane IS NOT NULL AND (r.lane, r.handler) > (l.lane, l.handler)
             ORDER BY r.lane, r.handler, r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 1) r
     )
-    SELECT l.*, NULL::bigint FROM (TABLE own UNION ALL TABLE merged) l WHERE l.run_id IS NOT NULL;
+    SELECT l.* FROM (TABLE own UNION ALL TABLE merged) l WHERE l.run_id IS NOT NULL;
 END;
 
 -- The first runs of a line, not locked. "unmerged" are the queues that have lines of their own. One of their runs
@@ -115,58 +123,34 @@ BEGIN
     RETURN lines;
 END $$;
 
--- Locks the best ready runs, and returns their ids in order. Up to "spare" more follow, for as long as the next in
--- line can be prefetched: it is a first attempt of transactional SQL with no deadline, and is rerun if lost.
-CREATE FUNCTION recurring._pick_runs(
-    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
-) RETURNS bigint[]
+-- Locks the best runs of some lines, and returns them in order. Only the runs that it takes get locked. If other
+-- transactions hold those in front, it looks further.
+CREATE FUNCTION recurring._lock_best(who name, lines recurring._line[], wanted bigint, unmerged text[], at timestamptz)
+RETURNS recurring._picked[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    wanted CONSTANT bigint := max_count::bigint + spare;
     depth bigint := wanted;
-    paused boolean;
-    unmerged text[];
-    has_limits boolean;
-    lines recurring._line[];
     seen bigint;
-    run_ids bigint[];
-    prefetchable boolean[];
+    picked recurring._picked[];
 BEGIN
-    SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who),
-           ARRAY(SELECT q.name FROM recurring._queues q WHERE q.owner = who AND q.name <> 'default') || text 'default',
-           EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND (q.paused OR q.max_running IS NOT NULL))
-    INTO paused, unmerged, has_limits;
-    IF paused THEN
-        RETURN '{}'::bigint[];
-    END IF;
-    lines := recurring._find_lines(who, queues, unmerged, at);
-    lines := ARRAY(
-        SELECT DISTINCT l FROM unnest(lines) l
-        WHERE l.lane = ANY (lanes) AND (l.handler = '' OR handlers IS NULL OR l.handler = ANY (handlers)));
-    IF cardinality(lines) = 0 THEN
-        RETURN '{}'::bigint[];
-    ELSIF has_limits THEN
-        lines := recurring._limit_lines(who, lines, wanted, at);
-    END IF;
-
-    -- Only the runs that are taken get locked. If other claims hold those in front, it looks further.
     LOOP
         WITH candidate AS MATERIALIZED (
-            SELECT r.place FROM unnest(lines) l, recurring._front_of(who, l, least(l.room, depth), unmerged, at) r
+            SELECT r.place FROM unnest(lines) l, recurring._front_of(who, l, depth, unmerged, at) r
             ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT depth)
-        SELECT array_agg(r.run_id), array_agg(r.prefetchable), (SELECT count(*) FROM candidate)
-        INTO run_ids, prefetchable, seen
-        FROM (SELECT r.* FROM candidate c, LATERAL (
-                  SELECT r.run_id,
-                         r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL AS prefetchable
-                  FROM recurring._runs r WHERE r.ctid = c.place AND r.stage = 'ready'
-                  FOR NO KEY UPDATE SKIP LOCKED) r
-              LIMIT wanted) r;
-        EXIT WHEN seen < depth OR coalesce(cardinality(run_ids), 0) = wanted;
+        SELECT (SELECT count(*) FROM candidate), ARRAY(
+            SELECT r.run FROM candidate c, LATERAL (
+                SELECT ROW(r.priority, r.is_backfill, r.due_at, r.run_id,
+                           r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL
+                       )::recurring._picked AS run
+                FROM recurring._runs r
+                WHERE r.ctid = c.place AND r.stage = 'ready'
+                  AND (r.job = ANY (ARRAY(SELECT p.job FROM recurring._pause_requests p WHERE p.owner = who)))
+                      IS NOT TRUE
+                FOR NO KEY UPDATE SKIP LOCKED) r
+            LIMIT wanted)
+        INTO seen, picked;
+        EXIT WHEN seen < depth OR cardinality(picked) = wanted;
         depth := depth * 4;
     END LOOP;
-    IF cardinality(run_ids) > max_count THEN
-        RETURN run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
-    END IF;
-    RETURN coalesce(run_ids, '{}');
+    RETURN picked;
 END $$;

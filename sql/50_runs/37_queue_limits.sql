@@ -26,51 +26,55 @@ BEGIN
             FROM recurring._queues q WHERE q.owner = who AND q.name = queue);
 END $$;
 
--- Leaves out the lines of paused and full queues, and shares each limited queue's room among its lines.
-CREATE FUNCTION recurring._limit_lines(who name, lines recurring._line[], wanted bigint, at timestamptz)
-RETURNS recurring._line[]
+-- As _lock_best, where some queues are paused or have a limit.
+CREATE FUNCTION recurring._lock_best_within_limits(
+    who name, lines recurring._line[], wanted bigint, unmerged text[], restricted text[], at timestamptz
+) RETURNS recurring._picked[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    restricted CONSTANT text[] := ARRAY(
-        SELECT DISTINCT l.queue FROM unnest(lines) l
-        WHERE (SELECT q.paused OR q.max_running IS NOT NULL FROM recurring._queues q
-               WHERE q.owner = who AND q.name = l.queue));
+    picked recurring._picked[] := '{}'::recurring._picked[];
+    before_lock jsonb;
     running jsonb;
-    locked recurring._queues[];
+    limited record;
+    queue recurring._queues;
+    locked integer := 0;
 BEGIN
-    IF cardinality(restricted) = 0 THEN
-        RETURN lines;
-    ELSIF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
-        PERFORM recurring._refuse('transaction_isolation', current_setting('transaction_isolation'),
-            'an older snapshot cannot count the running runs of a queue with a limit', 'Claim at READ COMMITTED.',
-            '55000');
-    END IF;
-
-    -- The first count only chooses which queues to lock. The second, under the locks, is the one that holds.
-    running := recurring._running_by_queue(who);
-    locked := ARRAY(
-        SELECT q.queue
-        FROM (SELECT l.queue FROM unnest(lines) l WHERE l.queue IN (SELECT unnest(restricted))
-              ORDER BY l.priority, l.is_backfill, l.due_at, l.run_id) l,
-             LATERAL (SELECT q AS queue FROM recurring._queues q
-                      WHERE q.owner = who AND q.name = l.queue AND recurring._room(q, running) > 0
-                      FOR NO KEY UPDATE SKIP LOCKED) q
-        LIMIT wanted);
-    IF cardinality(locked) > 0 THEN
+    FOR limited IN
+        SELECT l.queue, array_agg(l) AS lines FROM unnest(lines) l WHERE l.queue = ANY (restricted) GROUP BY l.queue
+        ORDER BY min(ARRAY[l.priority, l.is_backfill::integer, date_part('epoch', l.due_at)])
+    LOOP
+        IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+            PERFORM recurring._refuse('transaction_isolation', current_setting('transaction_isolation'),
+                'an older snapshot cannot count the running runs of a queue with a limit', 'Claim at READ COMMITTED.',
+                '55000');
+        END IF;
+        -- The first count only spares full queues the lock. The one under the lock is the one that holds.
+        before_lock := coalesce(before_lock, recurring._running_by_queue(who));
+        SELECT * INTO queue FROM recurring._queues q
+        WHERE q.owner = who AND q.name = limited.queue AND recurring._room(q, before_lock) > 0
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
         running := recurring._running_by_queue(who);
+        picked := picked || recurring._lock_best(
+            who, limited.lines, least(greatest(recurring._room(queue, running), 0), wanted), unmerged, at);
+        -- The best runs are all in the queues with the best heads, so no more queues are needed than runs.
+        locked := locked + 1;
+        EXIT WHEN locked >= wanted AND cardinality(picked) >= wanted;
+    END LOOP;
+    IF cardinality(picked) > 0 THEN
         -- Another claim may pass over these queues meanwhile, and must look again.
         PERFORM recurring._wake_agents();
     END IF;
-    RETURN ARRAY(
-        SELECT l FROM unnest(lines) l WHERE (l.queue = ANY (restricted)) IS NOT TRUE
-        UNION ALL
-        SELECT ROW((r.line).queue, (r.line).lane, (r.line).handler, (r.line).priority, (r.line).is_backfill,
-                   (r.line).due_at, (r.line).run_id, count(*))::recurring._line
-        FROM (SELECT DISTINCT q.name, least(greatest(recurring._room(q, running), 0), wanted) AS room
-              FROM unnest(locked) q) q,
-             LATERAL (SELECT l AS line FROM unnest(lines) l, recurring._front_of(who, l, q.room, '{}', at) r
-                      WHERE l.queue = q.name ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT q.room) r
-        GROUP BY r.line);
+
+    -- From the other queues, lock only as many as belong among the best.
+    lines := ARRAY(SELECT l FROM unnest(lines) l WHERE (l.queue = ANY (restricted)) IS NOT TRUE);
+    picked := picked || recurring._lock_best(who, lines, (
+        SELECT count(r.place) FROM (
+            SELECT r.* FROM unnest(lines) l, recurring._front_of(who, l, wanted, unmerged, at) r
+            UNION ALL
+            SELECT NULL, p.priority, p.is_backfill, p.due_at, p.run_id FROM unnest(picked) p
+            ORDER BY priority, is_backfill, due_at, run_id LIMIT wanted) r), unmerged, at);
+    RETURN ARRAY(SELECT p FROM unnest(picked) p ORDER BY p LIMIT wanted);
 END $$;
 
 -- Takes a newly configured queue's runs out of the merged lines, so that claims need not read past them.

@@ -1,3 +1,45 @@
+-- Starting attempts: a claim picks runs, and starts them in the same transaction.
+
+-- Locks the best ready runs, and returns their ids in order. Up to "spare" more follow, for as long as the next in
+-- line can be prefetched.
+CREATE FUNCTION recurring._pick_runs(
+    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
+) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    wanted CONSTANT bigint := max_count::bigint + spare;
+    paused boolean;
+    unmerged text[];
+    restricted text[];
+    lines recurring._line[];
+    picked recurring._picked[];
+    run_ids bigint[];
+    prefetchable boolean[];
+BEGIN
+    SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who),
+           array_agg(q.name) FILTER (WHERE q.name <> 'default') || text 'default',
+           array_agg(q.name) FILTER (WHERE q.paused OR q.max_running IS NOT NULL)
+    INTO paused, unmerged, restricted FROM recurring._queues q WHERE q.owner = who;
+    IF paused THEN
+        RETURN '{}'::bigint[];
+    END IF;
+    lines := recurring._find_lines(who, queues, unmerged, at);
+    IF cardinality(lines) = 0 THEN
+        RETURN '{}'::bigint[];
+    END IF;
+    lines := ARRAY(
+        SELECT DISTINCT l FROM unnest(lines) l
+        WHERE l.lane = ANY (lanes) AND (l.handler = '' OR handlers IS NULL OR l.handler = ANY (handlers)));
+    picked := CASE WHEN restricted IS NULL THEN recurring._lock_best(who, lines, wanted, unmerged, at)
+                   ELSE recurring._lock_best_within_limits(who, lines, wanted, unmerged, restricted, at) END;
+
+    SELECT array_agg(p.run_id), array_agg(p.prefetchable) INTO run_ids, prefetchable FROM unnest(picked) p;
+    IF cardinality(run_ids) > max_count THEN
+        RETURN run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
+    END IF;
+    RETURN coalesce(run_ids, '{}');
+END $$;
+
 -- Starts attempts on runs that _pick_runs has locked, and returns their tokens in the same order.
 CREATE FUNCTION recurring._start(
     who name, run_ids bigint[], by_agent text, lease interval, is_inline boolean, at timestamptz

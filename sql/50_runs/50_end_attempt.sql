@@ -29,7 +29,7 @@ BEGIN
     SET stage = recurring._waiting_stage(run.attempt), running_id = NULL, token = NULL,
         exclusive = false, expires_at = NULL, due_at = run.due_at, attempt = run.attempt, started_at = run.started_at,
         agent = run.agent, failures = run.failures, losses = run.losses, conflicts = run.conflicts,
-        crashes = run.crashes, isolated = false
+        crashes = run.crashes, parked = run.parked, has_turn = false
     WHERE r.run_id = run.run_id AND r.owner = run.owner;
     INSERT INTO recurring._wakeups (owner, job, run_id, token) VALUES (run.owner, run.job, run.run_id, run.token);
     IF run.due_at > at THEN
@@ -50,24 +50,16 @@ BEGIN
     RETURN present;
 END $$;
 
--- Fails a locked run for good, and does what its job asks for then. The pause waits for the job's lock: left to a
--- wake-up, it could come after the next run has started.
+-- Fails a locked run for good, and does what its job asks for then. A run that was never tried pauses nothing.
 CREATE FUNCTION recurring._fail_run(
     run recurring._runs, present recurring._definitions, why text, printed text, at timestamptz
 ) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    job recurring._jobs;
 BEGIN
-    IF present.pause_on_failure THEN
-        UPDATE recurring._jobs j SET paused = true, blocked = false, paused_by_run = run.run_id
-        WHERE j.job_id = run.job_id AND j.owner = run.owner AND NOT j.paused RETURNING * INTO job;
-    END IF;
     PERFORM recurring._finish(
         run.owner, run.run_id, run.token, 'failed', recurring._tail(printed), recurring._tail(why), at);
-    IF job.paused THEN
-        PERFORM recurring._demote_runs(job.owner, job.name), recurring._record_change(
-            job, 'paused', at, '{"paused": false}', jsonb_build_object('paused', true, 'failed_run', run.run_id));
+    IF present.pause_on_failure AND run.attempt > 0 THEN
+        PERFORM recurring._pause_after_failure(run, at);
     END IF;
     IF present.on_failure IS NOT NULL AND NOT run.no_followups THEN
         PERFORM recurring._report_failure(run, present.on_failure, at);
@@ -131,7 +123,8 @@ BEGIN
         PERFORM recurring._finish(
             run.owner, run.run_id, run.token, 'cancelled', recurring._tail(output), recurring._tail(error), at);
     ELSIF again AND ending = 'lost' AND run.crashes > 1 THEN
-        run.due_at := recurring._parked_until(at);
+        run.parked := true;
+        run.due_at := 'infinity'::timestamptz;
         PERFORM recurring._requeue(run, at);
     ELSIF again THEN
         PERFORM recurring._requeue(run, at);

@@ -30,6 +30,9 @@ BEGIN
             coalesce(began, run.started_at), at, run.tick_id, run.retry_of, run.attempt, run.is_backfill,
             run.no_followups, end_state = 'failed', claimed_token, who, run.job, run.origin, end_state,
             run.enqueued_by, run.agent, run.args, end_output, end_error, end_result);
+    IF end_state = 'cancelled' AND run.job IS NULL THEN
+        PERFORM recurring._free_key(run);
+    END IF;
     IF claimed_token IS NULL THEN
         PERFORM recurring._drop_timer(run);
         IF run.job IS NULL THEN

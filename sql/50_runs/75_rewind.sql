@@ -4,7 +4,7 @@
 CREATE FUNCTION recurring._rewind_job_runs(target recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE recurring._runs u SET due_at = least(u.due_at, at) WHERE u.ctid = ANY (ARRAY(
+    UPDATE recurring._runs u SET due_at = least(u.due_at, at), parked = false WHERE u.ctid = ANY (ARRAY(
         SELECT r.ctid FROM recurring._runs r
         WHERE r.job = target.name AND r.owner = target.owner AND r.stage IN ('waiting', 'retrying')
           AND greatest(r.enqueued_at, r.started_at) > at
@@ -25,7 +25,7 @@ BEGIN
     LOOP
         PERFORM recurring._drop_timer(run);
         UPDATE recurring._runs r
-        SET stage = recurring._waiting_stage(r.attempt), lane = NULL, expires_at = NULL,
+        SET stage = recurring._waiting_stage(r.attempt), lane = NULL, expires_at = NULL, parked = false,
             due_at = CASE WHEN r.attempt = 0 AND r.origin = 'enqueue' AND r.scheduled_for <> r.enqueued_at
                           THEN r.due_at ELSE at END
         WHERE r.run_id = run.run_id AND r.owner = who RETURNING * INTO run;

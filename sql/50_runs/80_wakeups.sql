@@ -13,8 +13,8 @@ BEGIN
         PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
     ELSIF run.expires_at < at THEN
         PERFORM recurring._expire(run, at);
-    ELSIF run.crashes > 1 AND recurring._parked_since(run, at) IS NOT NULL THEN
-        PERFORM recurring._take_turn_after_crashes(run, at);
+    ELSIF run.parked THEN
+        PERFORM recurring._ask_for_turn(run, at);
     ELSIF run.job IS NULL AND run.due_at > at THEN
         PERFORM recurring._drop_timer(run), recurring._wake_when_due(run);
     ELSE
@@ -99,6 +99,7 @@ BEGIN
     IF names IS NULL THEN
         RETURN more;
     END IF;
+    PERFORM recurring._process_pause_requests(who, names, at);
 
     -- After an ordinary run there is nothing to do, and this query finds that out for all the jobs at once.
     FOR touched IN

@@ -76,10 +76,6 @@ BEGIN
     FOREACH run IN ARRAY coalesce(attempts, '{}') LOOP
         PERFORM FROM recurring._runs r
         WHERE r.running_id = run.run_id AND r.owner = who AND r.token = run.token AND r.run_id <> ALL (alive)
-          -- Failing the run may pause its job, and a tick must not wait for that job's lock.
-          AND ((recurring._present_definition(run)).pause_on_failure IS NOT TRUE
-               OR (SELECT true FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = who
-                   FOR NO KEY UPDATE SKIP LOCKED))
         FOR UPDATE SKIP LOCKED;
         -- Holding the attempt's advisory lock keeps a late execute from starting. The run is locked first: a release
         -- that held the run would take this backend for the attempt's, and end it.

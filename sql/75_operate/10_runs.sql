@@ -38,7 +38,7 @@ BEGIN
     VALUES (ended.owner, ended.job_id, ended.job, what, at, jsonb_build_object('run_id', ended.run_id) || facts);
 END $$;
 
--- Cancels an unfinished run and frees its key. Returns whether there was one.
+-- Cancels an unfinished run. Returns whether there was one.
 CREATE FUNCTION recurring._cancel(who name, wanted bigint, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -53,9 +53,6 @@ BEGIN
         END IF;
         PERFORM recurring._request_cancel(run, NULL);
     END IF;
-    DELETE FROM recurring._keys k
-    WHERE k.owner = who AND k.run_id = wanted AND k.key = (
-        SELECT d.key FROM recurring._definitions d WHERE d.definition_id = run.definition_id AND d.owner = who);
     RETURN true;
 END $$;
 

@@ -1,21 +1,4 @@
--- Runs that have no job, and their keys.
-
--- Takes a key for a new run. Returns NULL if it was free, else the run that has it.
-CREATE FUNCTION recurring._take_key(who name, wanted text, new_id bigint, since timestamptz) RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-    holder bigint;
-BEGIN
-    PERFORM recurring._check_name('key', wanted);
-    LOOP
-        INSERT INTO recurring._keys (key, owner, run_id, aged_from) VALUES (wanted, who, new_id, since)
-        ON CONFLICT DO NOTHING;
-        EXIT WHEN FOUND;
-        SELECT k.run_id INTO holder FROM recurring._keys k WHERE k.key = wanted AND k.owner = who;
-        EXIT WHEN FOUND;
-    END LOOP;
-    RETURN holder;
-END $$;
+-- Runs that have no job.
 
 CREATE FUNCTION recurring.enqueue(
     sql text DEFAULT NULL,
@@ -43,6 +26,7 @@ DECLARE
     holder bigint;
 BEGIN
     PERFORM recurring._check_instant('run_at', run_for);
+    PERFORM recurring._check_name('key', key) WHERE key IS NOT NULL;
     IF (on_conflict IN ('keep', 'replace')) IS NOT TRUE THEN
         PERFORM recurring._refuse('on_conflict', on_conflict, 'there is no such choice',
             'Use ''keep'' or ''replace''.');

@@ -13,14 +13,14 @@ BEGIN
         WHERE r.running_id = current_id AND r.owner = last_result.owner;
     END IF;
     SELECT h.result INTO found_result FROM recurring._history h
-    WHERE h.job = job_name AND h.owner = last_result.owner AND h.state = 'succeeded'
+    WHERE h.job = job_name AND h.owner = last_result.owner AND h.state = 'succeeded' AND NOT h.is_backfill
     ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1;
     RAISE SQLSTATE 'RE000';
 EXCEPTION WHEN SQLSTATE 'RE000' THEN
     RETURN found_result;
 END $$;
 COMMENT ON FUNCTION recurring.last_result IS
-    'The result of a job''s last successful run; by default, of the job that is running. NULL if there is none.';
+    'The result of a job''s last successful run that was no backfill; by default, of the job that is running.';
 
 CREATE FUNCTION recurring.upstream_results(run_id bigint DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -15,7 +15,7 @@ BEGIN
     SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner;
     IF job.paused AND run.origin <> 'manual' THEN
         RETURN 'resume: the job is paused';
-    ELSIF recurring._parked_since(run, at) IS NOT NULL THEN
+    ELSIF run.parked THEN
         RETURN 'its turn among the runs that were lost in crashes of the server';
     ELSIF run.stage <> 'ready' AND run.due_at > at THEN
         RETURN CASE WHEN run.attempt > 0 THEN 'its retry delay' ELSE 'its time' END;
@@ -55,7 +55,8 @@ FROM (
     SELECT r.run_id, r.job_id, r.job, r.owner, r.scheduled_for, r.origin,
            CASE WHEN r.stage = 'running' THEN 'running' WHEN r.attempt = 0 THEN 'queued' ELSE 'retrying' END AS state,
            recurring._waiting_for(r) AS waiting_for, r.attempt,
-           CASE WHEN r.stage <> 'running' THEN r.due_at END AS next_attempt_at, r.tick_id, r.enqueued_by, r.retry_of,
+           CASE WHEN r.stage <> 'running' AND NOT r.parked THEN r.due_at END AS next_attempt_at, r.tick_id,
+           r.enqueued_by, r.retry_of,
            r.definition_id, CASE WHEN r.lane IS NULL AND r.token IS NULL THEN r.job_id END AS waiting_job_id,
            r.args, r.agent, r.enqueued_at, CASE WHEN r.stage = 'ready' THEN r.ready_at END AS ready_at, r.started_at,
            NULL::timestamptz AS finished_at,

@@ -39,5 +39,27 @@ CALL t.complete();
 SELECT recurring.run_now('j', '1'), recurring.run_now('j', '2'), recurring.run_now('j', '3');
 SELECT is((SELECT jsonb_agg(args) FROM recurring.claim('tester', 10)), '[3]', 'of several, only the newest runs');
 
+CALL t.afresh();
+CALL t.hourly($$overlap => 'replace'$$);
+SELECT t.tick('01:00'), t.drain('%'), t.last_run() AS id \gset
+SELECT t.tick('02:00'), t.claim(), recurring.retry(:id), t.claim() \gset
+CALL t.complete();
+SELECT is((t.drain(), t.runs())::text, ('j 01:00', '01:00 failed, 02:00 succeeded, 01:00 succeeded')::text,
+          'the retry of an older run replaces nothing');
+
+CALL t.afresh();
+CALL t.hourly($$missed => 'all', pause_on_failure => true$$);
+SELECT t.tick('01:00'), t.claim(), recurring.pause('j', until => t.at('01:30'));
+CALL t.fail();
+CALL t.go('03:00');
+SELECT is(t.drain(), '', 'a failure during a timed pause keeps the job paused');
+SELECT recurring.backfill('j', t.at('01:00'), t.at('01:00')), recurring.resume('j');
+SELECT is(t.drain(), 'j 01:00, j 02:00, j 03:00', 'and a backfill that mends it goes first');
+
+CALL t.afresh();
+CALL t.hourly('pause_on_failure => true');
+SELECT t.tick('01:00'), t.drain('%'), t.tick('01:10'), recurring.run_now('j'), t.drain(), recurring.resume('j');
+SELECT is(t.drain(), 'j 01:00', 'a trial run by hand does not stand for the one that failed');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -49,5 +49,18 @@ SELECT recurring.prune('0') \gset
 SELECT is((SELECT count(*) FROM recurring._wakeups) + (SELECT count(*) FROM recurring._keys)
           + (SELECT count(*) FROM recurring._definitions), 0::bigint, 'cancelled and pruned runs leave nothing');
 
+CALL t.afresh();
+SELECT recurring.enqueue('SELECT 1', key => 'k') AS id \gset
+SELECT t.claim(), recurring.cancel(:id) \gset
+CALL t.complete();
+SELECT is(recurring.enqueue('SELECT 1', key => 'k'), :id::bigint, 'a run that succeeds in spite of a cancel keeps its key');
+
+CALL t.afresh();
+SELECT recurring.enqueue('SELECT 1', key => 'k', max_attempts => 2) AS id \gset
+SELECT t.drain('%'), recurring.enqueue('SELECT 2', key => 'k', max_attempts => 2, retry_delay => '0', on_conflict => 'replace') \gset
+SELECT is(t.drain('%'), '00:30, 00:30', 'replaced work has all its attempts');
+SELECT recurring.retry(:id) AS again \gset
+SELECT is(recurring.find_run('k'), :again::bigint, 'a retry takes the key over');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -68,5 +68,26 @@ SELECT t.drain(), t.tick('02:00'), t.claim();
 SELECT set_config('application_name', format('pg_recurring run %s/1', t.last_run()), true);
 SELECT is(recurring.last_result(), '{"rows": 3}', 'and the job''s next run');
 
+CALL t.complete();
+SELECT t.drain(), t.tick('03:00');
+SELECT recurring.complete(run_id, token, result => '3') FROM recurring.claim('tester');
+SELECT t.drain(), recurring.backfill('j', t.at('00:00'), t.at('00:00')), t.drain();
+SELECT is(recurring.last_result('j'), '3', 'a backfill does not set the last result back');
+
+-- The test clock sees no crash, so these runs are parked by hand.
+CALL t.afresh();
+SELECT recurring.schedule(name, '@manual', 'SELECT 1'), recurring.run_now(name) FROM unnest('{a,b,c}'::text[]) name;
+SELECT t.claim();
+UPDATE recurring._runs SET crashes = 2;
+SELECT recurring.release(id, t.token(id)) FROM t.running() id;
+UPDATE recurring.jobs SET queue = 'unserved' WHERE name = 'a';
+CALL t.go('00:30:03');
+SELECT is_empty($$SELECT job FROM recurring.claim('tester', 9, '{default}')$$, 'runs lost in crashes take turns');
+CALL t.go('00:30:09');
+SELECT is((SELECT count(*) FROM recurring.claim('tester', 9, '{default}', lease => '1 day')), 1::bigint,
+          'one that cannot start loses its turn');
+CALL t.go('03:00');
+SELECT is_empty($$SELECT job FROM recurring.claim('tester', 9, '{default}')$$, 'one that runs keeps it');
+
 SELECT * FROM finish();
 ROLLBACK;

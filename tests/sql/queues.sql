@@ -28,10 +28,12 @@ SELECT results_eq('SELECT name COLLATE "default", max_running, paused, running, 
 SELECT recurring.complete(min(id), t.token(min(id))) FROM t.running() id;
 SELECT is((SELECT count(*) FROM recurring.claim('tester', 1, spare => 100)), 1::bigint, 'claiming ahead keeps to it');
 CALL t.complete();
-SELECT recurring.set_queue('heavy', 2, paused => true), recurring.set_queue('heavy', 5);
+SELECT recurring.set_queue('heavy', paused => true);
+SELECT is((SELECT max_running FROM recurring.queues WHERE name = 'heavy'), 2, 'pausing a queue keeps its limit');
+SELECT recurring.set_queue('heavy', 5);
 SELECT is(t.take(), '', 'a paused queue starts nothing, also after its limit has changed');
 SELECT is((SELECT waiting_for FROM recurring.runs WHERE state = 'queued'), 'the queue heavy: it is paused');
-SELECT recurring.set_queue('heavy', paused => false), recurring.set_queue('heavy');
+SELECT recurring.set_queue('heavy', NULL, paused => false), recurring.set_queue('heavy');
 SELECT is(t.take(), 'h4', 'until it is resumed');
 SELECT is((SELECT count(*) FROM recurring.changes WHERE action = 'queue_set'), 4::bigint, 'each change is on record');
 

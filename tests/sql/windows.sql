@@ -62,5 +62,14 @@ SELECT recurring.enqueue('SELECT 1', start_within => '1 minute');
 CALL t.go('00:32');
 SELECT is((t.drain(), t.runs())::text, ('', '00:30 failed')::text, 'an enqueued run can have a window too');
 
+CALL t.afresh();
+CALL t.nightly();
+SELECT recurring.schedule('next', sql => 'SELECT 1', after => 'j', start_within => '3 hours', pause_on_failure => true);
+SELECT t.tick('01:00'), t.claim();
+CALL t.complete();
+CALL t.go('14:00');
+SELECT t.drain();
+SELECT is((SELECT paused FROM recurring.jobs WHERE name = 'next'), false, 'a run that was never tried pauses nothing');
+
 SELECT * FROM finish();
 ROLLBACK;

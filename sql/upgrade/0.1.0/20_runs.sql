@@ -1,7 +1,8 @@
 DROP INDEX recurring._runs_to_claim, recurring._wakeups_by_time;
 ALTER TABLE recurring._runs
     ADD merged boolean NOT NULL DEFAULT true,
-    ADD isolated boolean NOT NULL DEFAULT false,
+    ADD parked boolean NOT NULL DEFAULT false,
+    ADD has_turn boolean NOT NULL DEFAULT false,
     ADD crashes integer NOT NULL DEFAULT 0,
     ADD CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
         OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),

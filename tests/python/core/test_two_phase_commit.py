@@ -15,15 +15,16 @@ def dsn():
         yield cluster.dsn(user="app")
 
 
-@pytest.mark.parametrize("before_preparing", ["SELECT", "SET CONSTRAINTS ALL IMMEDIATE"])
-def test_a_transaction_can_be_prepared(dsn, db, before_preparing):
+@pytest.mark.parametrize("before_and_after", ["SELECT", "SET CONSTRAINTS ALL IMMEDIATE"])
+def test_a_transaction_can_be_prepared(dsn, db, before_and_after):
     with psycopg.connect(dsn) as conn:
         conn.tpc_begin("order")
+        conn.execute(before_and_after)
         run_id = value(conn, "SELECT recurring.enqueue('SELECT 1')")
         conn.execute("""
             SELECT recurring.schedule('a', '1 second', 'SELECT 1'), recurring.cancel(recurring.run_now('a')),
                    recurring.pause('a'), recurring.resume('a'), recurring.unschedule('a')""")
-        conn.execute(before_preparing)
+        conn.execute(before_and_after)
         conn.tpc_prepare()
         assert value(db, "SELECT run_id FROM recurring.claim('test')") is None
         conn.tpc_commit()

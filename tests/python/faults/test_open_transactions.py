@@ -112,3 +112,25 @@ def test_an_open_cancel_keeps_no_worker_from_recording(scene, one, two):
     two.commit()
     assert one.work_off() == []
     assert (one.state(succeeding.run_id), one.state(failing.run_id)) == ("succeeded", "cancelled")
+
+
+@pytest.mark.parametrize("holder", ["the job", "a ready run", "an older snapshot"])
+def test_a_failure_pauses_its_job_without_waiting(scene, one, two, holder):
+    one.schedule("a", MINUTELY, EFFECT, missed="all", overlap="allow", queue="q", pause_on_failure=True)
+    scene.now = minute(2)
+    one.tick()
+    (attempt,) = one.claim("worker")
+    if holder == "an older snapshot":
+        one.begin("REPEATABLE READ")
+        two.backfill("a", minute(0), minute(0))
+    else:
+        two.begin()
+        two.backfill("a", minute(0), minute(0)) if holder == "the job" else two.set_queue("q", 5)
+    scene.at_once(one, lambda: one.fail(attempt.run_id, attempt.token, "no"))
+    if holder == "an older snapshot":
+        one.commit()
+    assert scene.at_once(one, one.work_off) == []
+    two.rollback()
+    scene.now = minute(3)
+    assert one.work_off() == []
+    assert one.rows("SELECT paused, paused_by_run FROM recurring.jobs") == [(True, attempt.run_id)]

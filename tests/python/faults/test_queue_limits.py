@@ -65,3 +65,11 @@ def test_agents_and_work_keep_to_it_together(agents, db):
     wait_for(lambda: value(db, "SELECT count(*) = 200 FROM spans"), timeout=45)
     at_once = "SELECT max((SELECT count(*) FROM spans b WHERE b.during @> lower(a.during))) FROM spans a"
     assert value(db, at_once) == 2
+
+
+def test_a_locked_run_does_not_hold_up_its_queue(scene, one, two):
+    one.set_queue("heavy", 1)
+    first, second, _ = (one.enqueue(EFFECT, queue="heavy") for _ in range(3))
+    one.begin()
+    one.cancel(first)
+    assert [attempt.run_id for attempt in scene.at_once(two, lambda: two.claim("two", 5))] == [second]

@@ -43,7 +43,9 @@ def test_a_sweep_waits_for_no_lock(scene, one, two, days):
         scene.now += timedelta(minutes=2)
         one.work_off()
         one.tick()
-        assert one.column("SELECT action FROM recurring.changes WHERE changed_at > %s AND job = %s", scene.now, "a") == []
+        assert (
+            one.column("SELECT action FROM recurring.changes WHERE changed_at > %s AND job = %s", scene.now, "a") == []
+        )
         assert one.column("SELECT paused FROM recurring.jobs WHERE name = 'frozen'") == [days < 0]
         scene.clear()
 
