@@ -7,6 +7,7 @@ adapters, DateStyle or IntervalStyle the caller's connection has.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
@@ -107,13 +108,17 @@ def _length(seconds: str) -> timedelta:
     return timedelta(microseconds=int(Decimal(seconds).scaleb(6)))
 
 
-def _wall_clock(seconds: str) -> datetime:
+def _time(quoted: str, zone_of_limits: timezone | None = timezone.utc) -> datetime:
+    """JSON writes an instant with the connection's offset. A fixed offset keeps subtraction right as clocks change."""
     try:
-        return datetime(1970, 1, 1) + _length(seconds)
-    except OverflowError:  # PostgreSQL has infinity, and years that Python lacks.
-        return datetime.min if seconds.startswith("-") else datetime.max
+        # Python 3.10 reads a fraction of three or six digits only.
+        return datetime.fromisoformat(_FRACTION.sub(lambda digits: digits[0].ljust(7, "0"), quoted[1:-1]))
+    except ValueError:  # PostgreSQL has infinity, and years that Python lacks.
+        early = quoted.startswith('"-') or quoted.endswith('BC"')
+        return (datetime.min if early else datetime.max).replace(tzinfo=zone_of_limits)
 
 
+_FRACTION = re.compile(r"\.[0-9]+")
 _TEXT, _SECONDS, _JSON = "{}::text", "extract(epoch FROM {})::text", "pg_catalog.to_json({})::text"
 _READERS: dict[object, Reader] = {
     str: Reader(_TEXT, str),
@@ -121,8 +126,8 @@ _READERS: dict[object, Reader] = {
     bool: Reader(_TEXT, "true".__eq__),
     UUID: Reader(_TEXT, UUID),
     timedelta: Reader(_SECONDS, _length),
-    datetime: Reader(_SECONDS, lambda seconds: _wall_clock(seconds).replace(tzinfo=timezone.utc)),
-    WallClock: Reader(_SECONDS, _wall_clock),
+    datetime: Reader(_JSON, _time),
+    WallClock: Reader(_JSON, lambda quoted: _time(quoted, None)),
     list[str]: Reader(_JSON, json.loads),
     list[date]: Reader(_JSON, lambda text: [date.fromisoformat(day) for day in json.loads(text)]),
     Any: Reader(_TEXT, None),

@@ -12,6 +12,7 @@ import pytest
 
 import pg_recurring
 from pg_recurring.client import AsyncClient, Client
+from pg_recurring.client.statements import Source
 from support import rows, value
 
 AWKWARD = 'a\'%s "b" :c $1 \\ {d,e} ü'
@@ -38,6 +39,30 @@ def test_calls_join_the_transaction_and_a_refusal_leaves_it_usable(connect, db):
 
     assert rows(db, "SELECT sql FROM recurring.runs") == [("SELECT 'kept'",)]
     assert rows(db, "SELECT id FROM orders") == [(1,)]
+
+
+def test_times_have_the_connections_offset_and_differ_by_elapsed_time(connect):
+    caller = connect(autocommit=True)
+    caller.execute("SET TimeZone = 'Europe/Berlin'")
+    first, second = caller.occurrences("30 * * * *", after=datetime(2037, 10, 25, tzinfo=timezone.utc), max_count=2)
+    assert (first.isoformat(), second.isoformat()) == ("2037-10-25T02:30:00+02:00", "2037-10-25T02:30:00+01:00")
+    assert second - first == timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("2037-01-01 00:00:00.12Z", datetime(2037, 1, 1, microsecond=120_000)),
+        ("1850-01-01Z", datetime(1850, 1, 1)),
+        ("infinity", datetime.max),
+        ("-infinity", datetime.min),
+    ],
+)
+def test_unusual_times_are_read(db, written, read):
+    db.execute("SET TimeZone = 'Europe/Berlin'")
+    client = Client(db)
+    time = client._send(Source("unnest(ARRAY[%s::timestamptz])", [written]).value(datetime))
+    assert time == read.replace(tzinfo=timezone.utc)
 
 
 def test_values_arrive_and_come_back_in_autocommit(connect, db, cluster):
