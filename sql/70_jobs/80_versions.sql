@@ -18,7 +18,8 @@ LANGUAGE sql IMMUTABLE
 RETURN (SELECT jsonb_object_agg(d.key, d.value -> 'paused') FROM jsonb_each(nullif(declared, 'null')) d
         WHERE jsonb_typeof(d.value -> 'paused') = 'boolean');
 
--- Nobody has asked for a takeover, so it ends only the pauses that the outgoing version declared, and no operator's.
+-- Only a new version ends an operator's pause. A restart, a reload or a takeover brings a version that was seen before,
+-- and that ends only the pauses that the outgoing version declared.
 CREATE FUNCTION recurring._pauses_to_keep(incoming jsonb, outgoing jsonb) RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT p.key FROM jsonb_each(nullif(incoming, 'null')) p
@@ -119,6 +120,7 @@ DECLARE
     who CONSTANT name := current_user;
     at timestamptz := recurring._enter(who);
     offered recurring._versions;
+    last_seen integer;
     outgoing jsonb;
 BEGIN
     PERFORM recurring._check_name('agent', agent);
@@ -137,6 +139,7 @@ BEGIN
     LOOP
         PERFORM pg_advisory_xact_lock(recurring._lock_key(concat('apply ', source), who));
         at := recurring._now();
+        SELECT max(v.version) INTO last_seen FROM recurring._versions v WHERE v.source = offer.source AND v.owner = who;
         IF sources ? source THEN
             PERFORM recurring._add_offer(who, source, agent, sources -> source, at);
         ELSIF sources IS NOT NULL THEN
@@ -149,7 +152,9 @@ BEGIN
         CONTINUE WHEN (offered.version = recurring._leading_version(who, source, agent, at)) IS NOT TRUE
                    OR sources IS NULL AND offered.in_force;
 
-        IF sources IS NULL THEN
+        keep_paused := '{}';
+        keep_paused_queues := '{}';
+        IF offered.version <= last_seen THEN
             SELECT v.pauses INTO outgoing FROM recurring._versions v
             WHERE v.source = offer.source AND v.owner = who AND v.in_force;
             keep_paused := recurring._pauses_to_keep(offered.pauses -> 'jobs', outgoing -> 'jobs');
@@ -162,4 +167,4 @@ END $$;
 COMMENT ON FUNCTION recurring.offer IS
     'Tells which version of each source an agent has, as {"source": {"jobs": {...}, ...}}, and returns the sources '
     'that it must apply in this transaction: those of which no live agent has a newer version. With NULL it returns '
-    'those that the agent must take over, where it leaves out "paused" for those named.';
+    'those that the agent must take over. The agent leaves out "paused" for the jobs and queues named.';

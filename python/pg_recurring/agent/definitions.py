@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,10 +16,12 @@ from pg_recurring.base.refusals import refusals
 from pg_recurring.config import apply_config
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 
-# An agent that is frozen or cut off half way must not keep the jobs locked.
-_APPLYING = """
+# An agent that is frozen or cut off half way must not keep the jobs locked. Agents that start together wait their turn.
+_BEFORE_OFFER = """
     SET LOCAL idle_in_transaction_session_timeout = '1min'; SET LOCAL tcp_user_timeout = '1min';
-    SET LOCAL statement_timeout = 0; SET LOCAL search_path = pg_catalog, pg_temp"""
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '3s'; SET LOCAL search_path = pg_catalog, pg_temp"""
+# While an apply waits for one job, the jobs that it has changed so far cannot run. So it gives up, and is tried again.
+_BEFORE_APPLY = "SET LOCAL lock_timeout = '300ms'"
 
 
 @dataclass
@@ -64,26 +65,27 @@ class Definitions:
     def has_jobs(self) -> bool:
         return any(config.has_definitions for config in self.configs)
 
-    def offer(self, dsn: str, agent: str, check_in: str) -> Applied:
-        """Blocks. Applies all but the sources of which a live agent has a newer version: see `recurring.offer`."""
-        sources = self._sources()
-        with _transaction(dsn, check_in) as conn:
-            granted = _offer(conn, agent, jsontext.dumps(sources))
-            applied = Applied(passed_over=sorted(sources.keys() - granted.keys()))
-            for config in self.configs:
-                if config.source not in applied.passed_over:
-                    applied.changes.update(action for _, action in apply_config(conn, config))
-        return applied
+    def offer(self, dsn: str, agent: str, check_in: str, *, taking_over: bool) -> Applied:
+        """Blocks. Applies the sources that `recurring.offer` grants, all or nothing.
 
-    def take_over(self, dsn: str, agent: str, check_in: str) -> Applied:
-        """Blocks. Applies the sources whose newer versions have no live agent any more."""
-        applied = Applied()
-        with _transaction(dsn, check_in) as conn:
-            granted = _offer(conn, agent, None)
-            for config in self.configs:
-                if config.source in granted:
-                    to_apply = _keeping_pauses(config, *granted[config.source])
-                    applied.changes.update(action for _, action in apply_config(conn, to_apply))
+        The agent checks in with the same commit, so its version is never in force without it. `taking_over` asks only
+        for the sources whose newer versions have no live agent any more.
+        """
+        sources = self._sources()
+        with connect(dsn) as conn:
+            conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
+            with conn.transaction():
+                conn.execute(_BEFORE_OFFER)
+                granted = _offer(conn, agent, None if taking_over else jsontext.dumps(sources))
+                conn.execute(_BEFORE_APPLY)
+                if not taking_over:
+                    granted[None] = [[], []]  # A file without a source has no versions.
+                applied = Applied(passed_over=sorted(source for source in sources if source not in granted))
+                for config in self.configs:
+                    if config.source in granted:
+                        to_apply = _keeping_pauses(config, *granted[config.source])
+                        applied.changes.update(action for _, action in apply_config(conn, to_apply))
+                conn.execute(check_in)
         return applied
 
     def _sources(self) -> dict[str, dict[str, Any]]:
@@ -99,18 +101,7 @@ class Definitions:
         return sources
 
 
-@contextmanager
-def _transaction(dsn: str, check_in: str) -> Iterator[Connection[Any]]:
-    """All or nothing. The agent checks in with the same commit, so its version is never in force without it."""
-    with connect(dsn) as conn:
-        conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
-        with conn.transaction():
-            conn.execute(_APPLYING)
-            yield conn
-            conn.execute(check_in)
-
-
-def _offer(conn: Connection[Any], agent: str, sources: str | None) -> dict[str, list[list[str]]]:
+def _offer(conn: Connection[Any], agent: str, sources: str | None) -> dict[str | None, list[list[str]]]:
     """The sources to apply, each with the jobs and the queues that are to stay paused."""
     query = "SELECT source, keep_paused, keep_paused_queues FROM recurring.offer(%s, %s)"
     with refusals():

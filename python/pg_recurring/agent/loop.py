@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -88,7 +89,7 @@ class DatabaseLoop:
         return not self._active
 
     def redefine(self, definitions: Definitions) -> None:
-        self._applier.wanted = definitions
+        self._applier.want(definitions)
         self._alarm.ring()
 
     async def _connect_and_serve(self) -> None:
@@ -103,7 +104,10 @@ class DatabaseLoop:
                     if not error.passing:
                         raise
                     self.back_off.report(error)
+            await self._applier.finish()
             await control.unregister()
+            if not (self._applier.has_applied or self._dispatcher.stopping):
+                raise RecurringError("the work is done, but the jobs could not be applied")
         finally:
             primary.conn.on_event = None
             primary.conn.close()
@@ -115,7 +119,7 @@ class DatabaseLoop:
         if not primary.behind_pooler:
             await control.call("LISTEN pg_recurring")
         if not self.back_off.has_served:
-            await self._applier.apply(primary.dsn, control)
+            await self._applier.apply_first(primary.dsn, control)
         await self._check_in(control)
         info = primary.conn.info
         polling = ", through a pooler: polling, with no NOTIFY" if primary.behind_pooler else ""
@@ -138,8 +142,8 @@ class DatabaseLoop:
             await self._admit(control)
         elif now >= self._check_in_at:
             await self._check_in(control)
-        elif self._applier.has_work:
-            self._applier.start(self._server_dsn, control, self._reloaded)
+        elif now >= self._apply_at():
+            self._applier.start(self._server_dsn, control, self._applied)
         elif not await self._dispatcher.make_call(control):
             await self._sleep()
         # This takes turns with the other calls, so that a stream of claims and a flood of output both get through.
@@ -149,9 +153,9 @@ class DatabaseLoop:
     async def _sleep(self) -> None:
         self.back_off.reset()
         call_at = self._dispatcher.next_call_at
-        upkeep_at = min(
-            self._admit_at, self._check_in_at, *((self._heartbeat_at, self._output_at) if self._active else ())
-        )
+        upkeep_at = min(self._admit_at, self._check_in_at, self._apply_at())
+        if self._active:
+            upkeep_at = min(upkeep_at, self._heartbeat_at, self._output_at)
         precisely = call_at <= upkeep_at and not self._dispatcher.has_backlog
         await self._alarm.sleep_until(min(call_at, upkeep_at), precisely=precisely)
 
@@ -161,11 +165,16 @@ class DatabaseLoop:
         return role
 
     async def _check_in(self, control: Control) -> None:
-        self._check_in_at = time.monotonic() + self._settings.check_in
-        if await control.check_in(self._applier.in_use.handler_names) and not self._dispatcher.stopping:
-            self._applier.take_over = True
+        try:
+            self._applier.take_over = await control.check_in(self._applier.in_use.handler_names)
+        finally:
+            # Counted from the answer, so that after a stall the other agents have a whole interval to check in.
+            self._check_in_at = time.monotonic() + self._settings.check_in
 
-    def _reloaded(self) -> None:
+    def _apply_at(self) -> float:
+        return math.inf if self._dispatcher.stopping else self._applier.due_at
+
+    def _applied(self) -> None:
         self._check_in_at = 0
         self._dispatcher.look_for_work()
 

@@ -38,7 +38,8 @@ class Service:
         self._stop_asked, self._hurry = asyncio.Event(), asyncio.Event()
         self._loops: list[DatabaseLoop] = [
             DatabaseLoop(
-                self.name,
+                # Two targets may lead to one role in one database, and each loop must know which attempts are its own.
+                self.name if number == 1 else f"{self.name}/{number}",
                 target,
                 settings,
                 definitions,
@@ -46,7 +47,7 @@ class Service:
                 log.about(describe_dsn(target.given)) if self._databases > 1 else log,
                 lambda: all(loop.back_off.stuck for loop in self._loops),
             )
-            for target in targets
+            for number, target in enumerate(targets, 1)
         ]
 
     def stop(self) -> None:

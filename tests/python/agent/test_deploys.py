@@ -85,6 +85,31 @@ def test_a_takeover_ends_only_the_pauses_that_the_newer_version_declared(start, 
     assert value(db, "SELECT paused FROM recurring.queues WHERE name = 'bulk'")
 
 
+def test_a_restart_or_a_reload_ends_no_pause_and_a_new_version_does(start, db):
+    def paused():
+        return rows(db, "SELECT j.paused, q.paused FROM recurring.jobs j, recurring.queues q WHERE q.name = 'bulk'")
+
+    job, queues = V1["report"] | {"paused": False}, {"bulk": {"paused": False, "max_running": 1}}
+    agent = start({"report": job}, queues=queues)
+    db.execute("SELECT recurring.pause('report'), recurring.set_queue('bulk', 1, paused => true)")
+    agent.signal(signal.SIGHUP)
+    agent.wait_for_log("reloaded")
+    agent.stop()
+    assert paused() == [(True, True)]
+    start({"report": job}, queues=queues)
+    assert paused() == [(True, True)]
+    start({"report": job | {"sql": "SELECT 2"}}, queues=queues)
+    assert paused() == [(False, False)]
+
+
+def test_a_file_that_goes_back_to_not_paused_ends_its_own_pause(db):
+    def keeps(paused):
+        sources = Jsonb({"shop": {"jobs": {"report": V1["report"] | {"paused": paused}}}})
+        return value(db, "SELECT keep_paused FROM recurring.offer('a', %s)", sources)
+
+    assert [keeps(False), keeps(False), keeps(True), keeps(False)] == [[], ["report"], [], []]
+
+
 def test_an_outage_is_no_rollback(agents, db, dsn, proxy, tmp_path):
     team = []
     for name, jobs in [("old", V1), ("new", V2)]:

@@ -1,15 +1,18 @@
 """One job's trouble stays its own: beside it, a job of every second goes on."""
 
 import fcntl
+import json
 import signal
 
 import psycopg
 import pytest
+from psycopg.types.json import Jsonb
 
 from agents import enqueue, finished, outcomes, pids_in, run_row, shell
 from support import rows, value, wait_for
 
 GATED = "echo $$ >> pids; while [ ! -e open ]; do sleep 0.02; done"
+QUICK = {"quick": shell("true")}
 
 
 def start_pulse(db):
@@ -28,7 +31,7 @@ def pulse_goes_on(db):
 def test_an_open_transaction_that_has_cancelled_running_handlers(agents, db, dsn, tmp_path):
     start_pulse(db)
     runs = [enqueue(db, handler="gated") for _ in range(3)]
-    agent = agents.start(handlers={"gated": shell(GATED), "quick": shell("true")})
+    agent = agents.start(handlers={"gated": shell(GATED), **QUICK})
     pids_in(tmp_path / "pids", 3)
     with psycopg.connect(dsn) as other:
         other.execute("SELECT recurring.cancel(id) FROM unnest(%s::bigint[]) id", [runs])
@@ -40,19 +43,49 @@ def test_an_open_transaction_that_has_cancelled_running_handlers(agents, db, dsn
     assert [finished(db, run).attempt for run in runs] == [1, 1, 1]
 
 
-def test_a_reload_that_waits_for_a_lock_holds_up_no_handler(agents, db, dsn, tmp_path):
-    file = tmp_path / "shop.yml"
-    text = "source: shop\nhandlers: {{quick: {{command: ['true']}}}}\njobs: {{j: {{schedule: '@{}', sql: SELECT}}}}"
-    file.write_text(text.format("daily"))
-    agent = agents.start("--config", file)
+@pytest.mark.parametrize("moment", ["start", "reload"])
+def test_an_apply_that_meets_an_open_transaction(agents, db, dsn, tmp_path, moment):
+    """The pulse changes too. It comes first by name, so the apply has locked it by the time that it must wait."""
+
+    def write(sql):
+        jobs = {"pulse": {"schedule": "* * * * * *", "sql": sql}, "report": {"schedule": "@daily", "sql": sql}}
+        (tmp_path / "shop.json").write_text(json.dumps({"source": "shop", "jobs": jobs}))
+        return jobs
+
+    def start():
+        return agents.spawn("--config=shop.json", "--poll=1s", handlers=QUICK)
+
+    db.execute("SELECT recurring.apply('shop', %s)", [Jsonb(write("SELECT 1"))])
+    if moment == "reload":
+        agent = start()
+        agent.wait_for_log("connected to")
     with psycopg.connect(dsn) as other:
-        other.execute("SELECT recurring.pause('j')")
-        file.write_text(text.format("weekly"))
-        agent.signal(signal.SIGHUP)
+        other.execute("SELECT recurring.pause('report')")
+        changed = write("SELECT 2")
+        if moment == "reload":
+            agent.signal(signal.SIGHUP)
+        else:
+            agent = start()
         wait_for(lambda: value(db, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
         run = enqueue(db, handler="quick")
-        wait_for(lambda: run_row(db, run).state == "succeeded", timeout=20)
-    agent.wait_for_log("reloaded")
+        pulse_goes_on(db)
+        assert finished(db, run).state == "succeeded"
+        assert agent.log.count("cannot apply the jobs yet") == 1
+        other.rollback()
+    wait_for(lambda: value(db, "SELECT recurring.export('shop')") == changed, timeout=20)
+    assert agent.stop() == 0
+
+
+def test_with_once_the_work_is_done_and_the_exit_status_tells_of_it(agents, db, dsn, tmp_path):
+    db.execute("""SELECT recurring.apply('shop', '{"report": {"schedule": "@daily", "sql": "SELECT"}}')""")
+    (tmp_path / "shop.yml").write_text("{source: shop, jobs: {}}")
+    run = enqueue(db, "SELECT")
+    with psycopg.connect(dsn) as other:
+        other.execute("SELECT recurring.pause('report')")
+        agent = agents.spawn("--once", "--config=shop.yml")
+        assert (agent.wait(), run_row(db, run).state) == (1, "succeeded")
+    assert "could not be applied" in agent.log
+    assert value(db, "SELECT state FROM recurring.agents") == "stopped"
 
 
 @pytest.mark.parametrize(("encoding", "byte"), [("SQL_ASCII", "e9"), ("WIN1252", "81")])
@@ -92,7 +125,7 @@ def test_runs_wait_while_open_files_are_short(agents, db, tmp_path):
 
 def test_runs_of_a_claim_whose_answer_was_lost_are_handed_back_unstarted(agents, db, dsn, proxy, tmp_path):
     working = enqueue(db, handler="gated", rerun_lost=False)
-    agents.start("--poll=1m", dsn=proxy.dsn(dsn), handlers={"gated": shell(GATED), "quick": shell("true")})
+    agents.start("--poll=1m", dsn=proxy.dsn(dsn), handlers={"gated": shell(GATED), **QUICK})
     pids_in(tmp_path / "pids")
     with db.transaction():
         runs = [enqueue(db, handler="quick", rerun_lost=False), enqueue(db, "VACUUM pg_am", rerun_lost=False)]
@@ -113,7 +146,7 @@ def test_so_are_those_of_a_claim_that_commits_after_the_agent_has_hung_up(agents
         CREATE TRIGGER stall BEFORE INSERT ON recurring._leases FOR EACH ROW EXECUTE FUNCTION stall();
         SELECT pg_advisory_lock(7)""")
     run = enqueue(db, handler="quick", rerun_lost=False)
-    agent = agents.start("--poll=200ms", dsn=proxy.dsn(dsn), handlers={"quick": shell("true")})
+    agent = agents.start("--poll=200ms", dsn=proxy.dsn(dsn), handlers=QUICK)
     wait_for(lambda: value(db, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
     proxy.cut()
     agent.wait_for_log("connected to", times=2)
@@ -121,6 +154,23 @@ def test_so_are_those_of_a_claim_that_commits_after_the_agent_has_hung_up(agents
     wait_for(lambda: run_row(db, run).finished_at, timeout=20)
     assert outcomes(db, run) == ["succeeded"]
     assert value(db, "SELECT last_value FROM claims") == 2
+
+
+def test_a_lost_claim_leaves_alone_what_came_by_another_dsn_to_the_same_database(agents, db, dsn, proxy, tmp_path):
+    working = enqueue(db, handler="gated")
+    proxy.hang()
+    agent = agents.start("--concurrency=1", "--dsn", proxy.dsn(dsn), handlers={"gated": shell(GATED), **QUICK})
+    pids_in(tmp_path / "pids")
+    proxy.resume()
+    agent.wait_for_log("connected to", times=2)
+    with db.transaction():
+        run = enqueue(db, handler="quick")
+        proxy.lose_reply(b"recurring.claim(")
+    wait_for(lambda: run_row(db, run).finished_at or len(pids_in(tmp_path / "pids")) > 1, timeout=20)
+    assert proxy.lost.is_set()
+    (tmp_path / "open").touch()
+    assert finished(db, working).state == "succeeded"
+    assert len(pids_in(tmp_path / "pids")) == 1
 
 
 def test_a_large_backfill_is_let_go_a_little_at_a_time(agents, db):
