@@ -68,11 +68,17 @@ END $$;
 CREATE FUNCTION recurring._act_for(who name) RETURNS name
 LANGUAGE plpgsql AS $$
 DECLARE
-    present_id constant oid := to_regrole(quote_ident(who));
+    present_id oid;
 BEGIN
     IF who IS DISTINCT FROM current_user THEN
         PERFORM recurring._check_owner(who, to_write => true);
     END IF;
+    -- The rest is needed once in a transaction. The setting lasts exactly as long as the lock. A role that forges it
+    -- gains nothing, because row-level security does not read it.
+    IF current_setting('recurring.acting_for', true) = who THEN
+        RETURN who;
+    END IF;
+    present_id := to_regrole(quote_ident(who));
     -- Trying first saves a statement, since PL/pgSQL evaluates a condition without the executor.
     IF NOT pg_try_advisory_xact_lock_shared(recurring._lock_key('owner', who)) THEN
         PERFORM pg_advisory_xact_lock_shared(recurring._lock_key('owner', who));
@@ -81,7 +87,7 @@ BEGIN
        AND NOT EXISTS (SELECT FROM recurring._roles r WHERE r.name = who AND r.role_id = present_id) THEN
         PERFORM recurring._record_role(who);
     END IF;
-    RETURN who;
+    RETURN set_config('recurring.acting_for', who, true)::name;
 END $$;
 
 -- The time for an owner. A function that is given an attempt's token needs only this: the claim has checked the rest.

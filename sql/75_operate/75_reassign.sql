@@ -10,6 +10,7 @@ BEGIN
             HINT = 'Start the transaction with "BEGIN ISOLATION LEVEL READ COMMITTED".';
     END IF;
     PERFORM pg_advisory_xact_lock(recurring._lock_key('owner', who)) FROM unnest(owners) AS who ORDER BY who;
+    PERFORM set_config('recurring.acting_for', '', true);  -- What _act_for has found out is about to change.
 END $$;
 
 CREATE FUNCTION recurring._check_reassign(old_owner name, new_owner name) RETURNS void

@@ -155,6 +155,18 @@ def test_reassign_moves_everything(scene):
     assert value(bob, "SELECT keep_history = '7 days' FROM recurring._owners")
 
 
+def test_what_the_old_owner_adds_in_the_same_transaction_is_guarded_too(scene):
+    schedule = "SELECT recurring.schedule(%s, '@daily', 'SELECT 1', owner => %s)"
+    with scene.admin.transaction():
+        scene.admin.execute(schedule, ["before", scene.old])
+        scene.admin.execute("SELECT recurring.reassign(%s, 'bob')", [scene.old])
+        scene.admin.execute(schedule, ["after", scene.old])
+    assert sees(scene.owner) == [("after",)]
+    scene.drop()
+    scene.create_old()
+    assert sees(scene.db.connect(scene.old)) == []
+
+
 def test_an_owner_with_jobs_keeps_its_own_settings(scene):
     bob = scene.db.connect("bob")
     bob.execute("SELECT recurring.schedule('own', '@daily', 'SELECT 1')")
