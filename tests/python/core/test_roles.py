@@ -40,7 +40,9 @@ def leave_traces(conn):
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_role_sees_what_it_inherits_and_no_more(roles, view):
     leave_traces(roles.alice)
-    seen = {who: bool(rows(conn, f"TABLE recurring.{view}")) for who, conn in vars(roles).items()}
+    # A role that sees nobody's rows is told so by health, in a row that says nothing about alice.
+    query = f"SELECT FROM recurring.{view}" + (" WHERE problem <> 'no_access'" if view == "health" else "")
+    seen = {who: bool(rows(conn, query)) for who, conn in vars(roles).items()}
     assert seen == {"alice": True, "lead": True, "bob": False, "guest": False}
 
 
