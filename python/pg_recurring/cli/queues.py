@@ -9,7 +9,6 @@ from pg_recurring.cli.listing import OWNER_COLUMN, owner_filter
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
 from pg_recurring.cli.tables import Column
-from pg_recurring.client import Client
 from pg_recurring.client.rows import Queue
 
 _NAME = Column("NAME", lambda queue: queue.name, cut_to=24)
@@ -70,17 +69,11 @@ def set_queue(
         raise click.UsageError("Give --max-running, --no-limit, --paused or --no-paused.")
     with connected(dsn) as client:
         owner = owner or client.role()
-        if max_running is None and not no_limit:
-            max_running = _queue(client, name, owner).max_running
-        client.set_queue(name, max_running, paused, owner=owner)
-        queue = _queue(client, name, owner)
+        client.set_queue(name, max_running, paused, owner=owner, no_limit=no_limit)
+        idle = Queue(name, max_running=None, paused=False, running=0, ready=0, owner=owner)
+        queue = next((queue for queue in client.queues(owner=owner) if queue.name == name), idle)
     if as_json:
         terminal.print_json(queue)
     else:
         limit = "has no limit" if queue.max_running is None else f"runs at most {queue.max_running:,} at a time"
         terminal.say(f'The queue "{name}" {limit}{", and is paused" if queue.paused else ""}.')
-
-
-def _queue(client: Client, name: str, owner: str) -> Queue:
-    idle = Queue(name, max_running=None, paused=False, running=0, ready=0, owner=owner)
-    return next((queue for queue in client.queues(owner=owner) if queue.name == name), idle)

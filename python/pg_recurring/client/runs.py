@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
+from pg_recurring.base.errors import InvalidValue
 from pg_recurring.base.options import Interval, RunOptions, check_names
 from pg_recurring.client.calls import call
-from pg_recurring.client.statements import Statement, function
+from pg_recurring.client.statements import NULL, Statement, function
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -71,10 +72,19 @@ class RunCalls:
 
     @call
     def set_queue(
-        self, name: str, max_running: int | None = None, paused: bool | None = None, *, owner: str | None = None
+        self,
+        name: str,
+        max_running: int | None = None,
+        paused: bool | None = None,
+        *,
+        owner: str | None = None,
+        no_limit: bool = False,
     ) -> Statement[None]:
-        """Limit or pause a queue. Without `max_running` it has no limit; without `paused` that stays as it is."""
-        return function("set_queue", name=name, max_running=max_running, paused=paused, owner=owner).nothing()
+        """Limit or pause a queue. What is left out stays as it is, and `no_limit` removes the limit."""
+        if no_limit and max_running is not None:
+            raise InvalidValue("give max_running or no_limit, not both")
+        limit = NULL if no_limit else max_running
+        return function("set_queue", name=name, max_running=limit, paused=paused, owner=owner).nothing()
 
     @call
     def prune(
