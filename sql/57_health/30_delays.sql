@@ -93,8 +93,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
     SELECT 'paused_queue', 'warning', NULL, format('The queue %s is paused.', recurring._shown(q.name)),
-           format('SELECT %s.', recurring._call_text(
-               'set_queue', who, q.name, concat('max_running => ' || q.max_running || ', ', 'paused => false'))),
+           format('SELECT %s.', recurring._call_text('set_queue', who, q.name, 'paused => false')),
            NULL::bigint, NULL::bigint, q.name, count(*) OVER ()
     FROM recurring._queues q WHERE q.owner = who AND q.paused ORDER BY q.name LIMIT max_count;
 END $$;

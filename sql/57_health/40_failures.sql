@@ -58,6 +58,33 @@ BEGIN
                   WHERE h.run_id = f.last_run AND h.owner = who OFFSET 0) h;
 END $$;
 
+-- Under overlap => 'replace', a job that outlasts its period never fails and never succeeds. It always has an
+-- unfinished run, which makes it a suspect. Runs that were asked for by hand are meant to replace each other.
+CREATE FUNCTION recurring._find_replaced(who name, only_job text, max_count bigint) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    in_a_row CONSTANT integer := 3;
+BEGIN
+    RETURN QUERY
+    SELECT 'replaced', 'error', r.job,
+           format('Each of its last %s runs was cancelled before it finished, so its work is not done.', in_a_row),
+           'Make it quicker, schedule it less often, or give it overlap => ''skip'' or ''wait''.',
+           h.last_run, NULL::bigint, NULL, count(*) OVER ()
+    FROM (SELECT DISTINCT r.job, r.job_id FROM recurring._runs r
+          WHERE r.owner = who AND r.job IS NOT NULL AND r.is_backfill = false AND (only_job IS NULL OR r.job = only_job)
+            AND (SELECT d.overlap = 'replace' FROM recurring._definitions d
+                 WHERE d.definition_id = r.definition_id AND d.owner = who)) r,
+         LATERAL (
+             SELECT max(h.run_id) AS last_run
+             FROM (SELECT * FROM (SELECT h.run_id, h.job_id, h.state, h.origin, h.attempt FROM recurring._history h
+                                  WHERE h.job = r.job AND h.owner = who
+                                  ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 100) h
+                   WHERE h.attempt > 0 LIMIT in_a_row) h
+             HAVING count(*) FILTER (WHERE h.state = 'cancelled' AND h.origin <> 'manual' AND h.job_id = r.job_id)
+                    = in_a_row) h
+    ORDER BY r.job LIMIT max_count;
+END $$;
+
 -- This outlasts the failure itself: the job stays paused after its run was retried or dismissed.
 CREATE FUNCTION recurring._find_paused_by_failure(who name, only_job text, max_count bigint)
 RETURNS SETOF recurring._finding

@@ -48,6 +48,8 @@ BEGIN
     UNION ALL
     SELECT * FROM recurring._find_failed(who, only_job, max_count) WHERE 'failed' = ANY (wanted)
     UNION ALL
+    SELECT * FROM recurring._find_replaced(who, only_job, max_count) WHERE 'replaced' = ANY (wanted)
+    UNION ALL
     SELECT * FROM recurring._find_stuck_joins(who, only_job, max_count) WHERE 'stuck_join' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_missed(who, at, only_job, max_count) WHERE 'missed' = ANY (wanted) AND working

@@ -43,6 +43,21 @@ SELECT recurring.pause('j'), t.tick('02:00'), recurring.schedule('old', sql => '
 SELECT is(t.health(), '', 'nor is a paused job, or a one-off job that was declared long after its time');
 
 CALL t.with_agent();
+CALL t.hourly($$overlap => 'replace'$$);
+-- An hour passes, the worker stops the run that was replaced, and it starts the new one.
+CREATE FUNCTION t.outlast(hour text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM t.tick(hour), t.claim();
+    CALL t.fail();
+    PERFORM t.claim();
+    RETURN t.health();
+END $$;
+SELECT t.tick('01:00'), t.claim() \gset
+SELECT is(ARRAY[t.outlast('02:00'), t.outlast('03:00'), t.outlast('04:00')], '{"", "", replaced j}', 'a job that is replaced every time');
+CALL t.complete();
+SELECT is((t.tick('05:00'), t.health())::text, (1, '')::text, 'until a run finishes');
+
+CALL t.with_agent();
 SELECT recurring.schedule('a', '* * * * *', 'SELECT 1', missed => 'all', end_at => t.at('01:00')),
        recurring.schedule('z', '0 1 * * *', 'SELECT 1'), t.tick('01:00'), t.drain('%') \gset
 SELECT results_eq($$SELECT job, run_count, problem_count FROM recurring.problems('failed')$$,

@@ -24,7 +24,7 @@ LIVE_STATES = ("queued", "retrying", "running")
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 PROBLEMS = (
     *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "unserved", "paused_by_failure", "failed"),
-    *("stuck_join", "missed", "overdue", "blocked", "paused_queue", "late_agent", "clock", "large_history"),
+    *("replaced", "stuck_join", "missed", "overdue", "blocked", "paused_queue", "late_agent", "clock", "large_history"),
 )
 
 JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"

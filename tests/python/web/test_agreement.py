@@ -128,6 +128,20 @@ def a_join_loses_a_step(owner, name):
     owner.work(name)
 
 
+def a_job_is_always_replaced(owner, name):
+    owner.schedule(name, "1 second", "SELECT 1", overlap="replace", queue=name, max_runs=4)
+    run = owner.start(name)
+    for seconds in (1, 2, 3):
+        set_clock(owner.conn, owner.now + timedelta(seconds=seconds))
+        owner.tick()
+        assert owner.claim("agent", queues=[name]) == []
+        owner.fail(run.run_id, run.token, "stopped")
+        run = owner.start(name)
+    set_clock(owner.conn, owner.now)
+    yield [("replaced", ERROR, name)]
+    owner.complete(run.run_id, run.token)
+
+
 def nobody_has_the_handler(owner, name):
     owner.schedule(name, "@yearly", handler=name)
     yield [("unserved", ERROR, name)]
@@ -183,7 +197,13 @@ def a_queue_is_paused(owner, name):
 
 TROUBLES = [
     *(a_job_fails, a_job_fails_often, many_jobs_fail, an_enqueued_run_fails, a_run_is_lost, a_failure_pauses_its_job),
-    *(a_join_loses_a_step, nobody_has_the_handler, a_job_never_gets_a_slot, a_job_is_too_late),
+    *(
+        a_job_is_always_replaced,
+        a_join_loses_a_step,
+        nobody_has_the_handler,
+        a_job_never_gets_a_slot,
+        a_job_is_too_late,
+    ),
     *(an_open_transaction_holds_a_job, a_run_waits_for_room, a_long_run_blocks_its_job, a_queue_is_paused),
 ]
 

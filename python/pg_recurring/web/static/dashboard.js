@@ -41,7 +41,9 @@ function swap(region, fresh, force) {
   });
   const focused = region.querySelector(":focus");
   region.replaceWith(fresh);
-  for (const [twin, left, top, height] of scrolled) twin?.scrollTo(left, height ? top + height - twin.scrollHeight : top);
+  for (const [twin, left, top, height] of scrolled) {
+    twin?.scrollTo(left, height ? top + height - twin.scrollHeight : top);
+  }
   const controls = [...fresh.querySelectorAll("a, button, summary")];
   controls.find((twin) => twin.isEqualNode(focused))?.focus({ preventScroll: true });
   return true;
