@@ -80,6 +80,11 @@ RETURN set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapsca
     || set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('lock_timeout', '0', true);
 
 -- Marks this backend as one that runs jobs, for run_id(). RESET ALL leaves a custom setting empty, but not NULL.
+--
+-- The first time, it also makes and frees a large value. glibc then keeps that much free memory. Otherwise it returns
+-- the memory of each job's index scans to the kernel and faults it in again, which costs a fifth of a small job.
 CREATE FUNCTION recurring._mark_worker_session() RETURNS text
 LANGUAGE sql
-RETURN set_config('recurring.worker', '', true);
+RETURN CASE WHEN current_setting('recurring.worker', true) IS NULL
+            THEN set_config('recurring.worker', left(repeat(repeat(current_user, 100), 10000 / length(current_user)), 0),
+                            true) END;

@@ -50,6 +50,10 @@ BEGIN
         PERFORM recurring._refuse_token(run_id, token);
     ELSIF job.sql IS NULL OR NOT job.in_transaction THEN
         PERFORM recurring._refuse_to_execute(run_id);
+    ELSIF NOT job.may_begin THEN
+        PERFORM recurring._refuse('token', token::pg_catalog.text,
+            pg_catalog.format('run %s was cancelled or paused before it began', run_id),
+            'Nothing has run. Hand it back: recurring.release(run_id, token, started => false).', '55000');
     END IF;
     BEGIN
         PERFORM pg_catalog.set_config('application_name', recurring._attempt_name(run_id, job.attempt), true);
@@ -78,7 +82,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION recurring.execute IS
     'Runs a transactional SQL attempt and completes it, in the caller''s transaction. It raises the job''s own error; '
-    'call fail then. With clean_up it also resets the session, so that nothing reaches the next job.';
+    'call fail then. A run that was cancelled or paused raises 55000; release it. With clean_up it also resets the '
+    'session, so that nothing reaches the next job.';
 
 -- Hands an attempt back as never begun, unless its token is stale or another session is at work on it.
 CREATE FUNCTION recurring._hand_back(claimed_run bigint, claimed_token uuid) RETURNS void

@@ -82,6 +82,17 @@ def test_a_job_of_several_statements_does_not_begin_after_a_cancel(db):
     assert value(db, "SELECT recurring.begin_sql(%s, %s)", run_id, token) is None
 
 
+@pytest.mark.parametrize(("stop", "state"), [("cancel({run})", "cancelled"), ("pause_all()", "queued")])
+def test_execute_does_not_begin_after_a_stop(db, stop, state):
+    run = enqueue(db, "SELECT 1")
+    _, (token,) = rows(db, CLAIM_ALL)[0]
+    db.execute(f"SELECT recurring.{stop.format(run=run)}")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="before it began"):
+        db.execute("SELECT recurring.execute(%s, %s)", [run, token])
+    db.execute("SELECT recurring.release(%s, %s, started => false), recurring.tick()", [run, token])
+    assert run_row(db, run).state == state
+
+
 def test_a_batch_records_what_execute_records(db):
     """The batch has its own, flat copy of the statements that finish a run."""
     db.execute("SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2030-01-01 00:00Z'")
