@@ -6,16 +6,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
+import psycopg
 
 from pg_recurring.base.errors import ConfigError, RecurringError, Refused
 from pg_recurring.base.refusals import refusal
 from pg_recurring.base.text import visible
-
-if TYPE_CHECKING:
-    import psycopg
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141
@@ -31,7 +28,7 @@ def complain(message: str, hint: str | None = None, label: str = "error", *, mul
 
 
 def _explain(error: RecurringError | psycopg.Error) -> None:
-    if not isinstance(error, RecurringError):
+    if isinstance(error, psycopg.Error):
         message = error.diag.message_primary or " ".join(str(error).split())
         error = refusal(error) or RecurringError(message, error.diag.message_hint)
     if isinstance(error, ConfigError):
@@ -43,20 +40,13 @@ def _explain(error: RecurringError | psycopg.Error) -> None:
         complain(error.message, error.hint)
 
 
-def _database_error() -> type[psycopg.Error]:
-    """psycopg is imported only when it is needed, so that the agent can choose what is loaded with it."""
-    import psycopg
-
-    return psycopg.Error
-
-
 @contextmanager
 def reported() -> Iterator[None]:
     exit_code = 1
     try:
         yield
         return
-    except (RecurringError, _database_error()) as error:
+    except (RecurringError, psycopg.Error) as error:
         _explain(error)
     except click.UsageError as error:
         # Click repeats what was typed.
