@@ -109,4 +109,4 @@ CREATE INDEX _changes_by_job ON recurring._changes (job, owner) WHERE job IS NOT
 CREATE INDEX _changes_to_prune ON recurring._changes (owner, changed_at)
     WHERE action = 'removed' AND changed_at > '-infinity';
 CREATE INDEX _changes_about_runs ON recurring._changes (owner, changed_at)
-    WHERE action IN ('run_now', 'retried', 'dismissed');
+    WHERE action IN ('run_now', 'retried', 'dismissed', 'purged');

@@ -1,5 +1,5 @@
--- Prunes what callers' requests have left: the keys of enqueue, and the records of manual runs, retries and
--- dismissals. Call it only with a cutoff that comes from an age. Returns whether there may be more.
+-- Prunes what callers' requests have left: the keys of enqueue, and the records of manual runs, retries,
+-- dismissals and purges. Call it only with a cutoff that comes from an age. Returns whether there may be more.
 CREATE FUNCTION recurring._prune_requests(who name, cutoff timestamptz, batch integer, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -21,7 +21,8 @@ BEGIN
     ), records AS (
         DELETE FROM recurring._changes g WHERE g.ctid = ANY (ARRAY(
             SELECT c.ctid FROM recurring._changes c
-            WHERE c.owner = who AND c.action IN ('run_now', 'retried', 'dismissed') AND c.changed_at <= cutoff
+            WHERE c.owner = who AND c.action IN ('run_now', 'retried', 'dismissed', 'purged')
+              AND c.changed_at <= cutoff
             LIMIT batch FOR UPDATE SKIP LOCKED))
         RETURNING 1
     )
