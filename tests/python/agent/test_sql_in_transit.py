@@ -1,5 +1,6 @@
 """SQL jobs behind something that drops, delays or cuts what the agent sends."""
 
+import re
 import socket
 import struct
 import tempfile
@@ -80,14 +81,14 @@ def test_a_delayed_batch_does_not_make_the_log_blame_the_wrong_run(agents, clust
     db.execute("CREATE TABLE doomed (run_id bigint)")
 
     def passes(message):
-        if b"execute_each" in message and not delayed:
-            listed = [part for part in message.split(b"'") if part.startswith(b"{") and b"-" not in part]
-            if len(run_ids := listed[0].strip(b"{}").split(b",")) > 2:
+        listed = message[:1] == b"B" and re.search(rb"{([0-9,]+)}", message)
+        if listed and not delayed:
+            if len(run_ids := listed[1].split(b",")) > 2:
                 delayed.extend(map(int, run_ids))
                 db.execute("INSERT INTO doomed VALUES (%s)", [delayed[1]])
                 handing_back.wait(30)
                 batch_sent.set()
-        elif b"recurring.release(" in message and delayed and not over.is_set():
+        elif b"release" in message and delayed and not over.is_set():
             handing_back.set()
             over.wait(30)
         return True

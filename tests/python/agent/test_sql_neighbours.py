@@ -195,6 +195,7 @@ def test_the_agents_role_survives_each_reset(agents, cluster, db, admin, dbname,
     assert effects() == ["app"] * 4
     assert rows(db, "SELECT DISTINCT state FROM recurring.runs") == [("succeeded",)]
 
+
 def test_a_roles_lock_timeout_does_not_fail_a_job_that_waits_for_our_tables(agents, db, dsn, admin, dbname):
     admin.execute(f"ALTER ROLE app IN DATABASE {dbname} SET lock_timeout = '50ms'")
     gate = f"SELECT set_config('lock_timeout', '0', true), {WAIT_FOR_GATE}"
@@ -209,3 +210,11 @@ def test_a_roles_lock_timeout_does_not_fail_a_job_that_waits_for_our_tables(agen
                     WHERE pid = ANY (%s) AND relation IS NOT NULL AND waitstart < now() - interval '200 ms'"""
         wait_for(lambda: value(db, waited, backends) == 2, timeout=20)
     assert [outcomes(db, finished(db, run).run_id) for run in runs] == [["succeeded"]] * 2
+
+
+def test_a_single_statement_that_hides_and_traps_the_cancel_is_ended(agents, route, db):
+    run = enqueue(db, STUBBORN.replace("BEGIN LOOP", "BEGIN SET application_name = 'incognito'; LOOP"), timeout="1 s")
+    agents.start("--lease=2s", dsn=route)
+    backend = sleeping_backend(db)
+    assert outcomes(db, finished(db, run).run_id) == ["timed_out"]
+    assert value(db, "SELECT count(*) FROM pg_stat_activity WHERE pid = %s", backend) == 0

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -107,9 +107,10 @@ class Connection:
         if self.closed:
             raise Disconnected(self._why_closed, self._last_words)
 
-    def send(self, sql: str, reply: Reply) -> None:
-        """Like `query`, with a callback in place of the future, which would take another turn of the loop."""
-        self._send(self._pg.send_query, sql.encode(), reply, keep_rows=True)
+    def send(self, sql: str, parameters: Sequence[str], reply: Reply) -> None:
+        """Send one statement. The callback saves the turn of the event loop that a future would take."""
+        values = [parameter.encode() for parameter in parameters]
+        self._send(lambda command: self._pg.send_query_params(command, values), sql.encode(), reply, keep_rows=True)
 
     def query(self, sql: str, *, keep_rows: bool = True) -> asyncio.Future[list[PGresult]]:
         """Send one or several statements in one round trip; a result for each."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
+import os
 import time
 from contextlib import suppress
 
@@ -28,6 +30,8 @@ class Pool:
         self._idle: dict[Connection, float] = {}
         """When each is to be closed."""
         self.busy: set[Connection] = set()
+        self._name = os.urandom(4).hex()
+        self._numbers: dict[Connection, int] = {}
         self._valid_from = 0.0
         self._closing: asyncio.TimerHandle | None = None
         self._planned: asyncio.TimerHandle | None = None
@@ -58,9 +62,17 @@ class Pool:
         self.busy.add(conn)
         return conn
 
+    def label(self, conn: Connection) -> str:
+        """A name for a connection that is in use. No other has it until this one is given back, in any agent."""
+        if conn not in self._numbers:
+            taken = set(self._numbers.values())
+            self._numbers[conn] = next(number for number in itertools.count() if number not in taken)
+        return f"{self._name}/{self._numbers[conn]}"
+
     def give_back(self, conn: Connection) -> None:
         now = time.monotonic()
         self.busy.discard(conn)
+        self._numbers.pop(conn, None)
         if conn.opened_at < max(self._valid_from, now - _LIFETIME):
             conn.close()
         if not conn.closed:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from psycopg.pq.abc import PGresult
 
@@ -15,8 +15,8 @@ from pg_recurring.agent.sql.work import Services, SqlWork
 # In seconds, and well beyond the 40 ms after which `execute_each` starts no more attempts.
 _BATCH_OVER = 0.1
 _NOT_IN_THIS_STATE = "55000"
-# The tokens come first, because the backend is found by the first one, and pg_stat_activity cuts a query short.
-_OPENING = "CALL recurring.execute_each(tokens => '{"
+# With parameters, pg_stat_statements does not get an entry for each call.
+_CALL = "CALL recurring.execute_each(tokens => $1, run_ids => $2, next_size => $3)"
 
 
 class SqlBatch(SqlWork):
@@ -29,7 +29,6 @@ class SqlBatch(SqlWork):
     def __init__(self, attempt: Attempt, services: Services, prefetch: Prefetch) -> None:
         super().__init__(attempt, services)
         self._prefetch = prefetch
-        self._first_token = attempt.token
         self._to_come: dict[bytes, Attempt] = {}
         """By token. One that was handed back stays here, since the server may get to it first."""
         self._stall_timer: asyncio.TimerHandle | None = None
@@ -38,30 +37,37 @@ class SqlBatch(SqlWork):
         """The usual case, jobs that succeed on an open connection, does without a task of its own."""
         if self._attempt.may_work() and (conn := self._services.pool.take()):
             self._attach(conn)
-            self._send(self._prefetch.lend() if with_prefetched else ())
+            self._send(self._prefetch.lend() if with_prefetched else (), self._end)
         else:
             self._services.active.follow(self._attempt, self._connect_and_run)
 
     async def _connect_and_run(self) -> Outcome:
         if outcome := await self._connect():
             return outcome
-        try:
-            self._prefetch.resize(int(text((await self._conn.query(self._call([self._attempt])))[0])))
-        except (QueryError, Disconnected) as error:
-            return await self._fail(error)
-        return self._succeed()
+        answer: asyncio.Future[QueryError | Disconnected | None] = asyncio.get_running_loop().create_future()
+        self._send((), lambda error: None if answer.done() else answer.set_result(error))
+        error = await answer
+        return await self._fail(error) if error else self._succeed()
 
-    def _call(self, attempts: Sequence[Attempt]) -> str:
-        tokens = ",".join([attempt.token for attempt in attempts])
-        ids = ",".join([str(attempt.run_id) for attempt in attempts])
-        return f"{_OPENING}{tokens}}}', run_ids => '{{{ids}}}', next_size => {self._prefetch.batch_size})"
+    @property
+    def _statement(self) -> str:
+        """The comment lets the backend be found, should a job change its application_name."""
+        return f"{_CALL} /* {self._services.pool.label(self._conn)} */"
 
-    def _send(self, rest: Sequence[Attempt]) -> None:
+    def _send(self, rest: Sequence[Attempt], then: Callable[[QueryError | Disconnected | None], None]) -> None:
         if rest:
             self._to_come = {attempt.token.encode(): attempt for attempt in rest}
             self._conn.takes_message = self._announced
             self._stall_timer = asyncio.get_running_loop().call_later(_BATCH_OVER, self._hand_back_rest)
-        self._conn.send(self._call([self._attempt, *rest]), self._answered)
+
+        def answered(results: list[PGresult], error: QueryError | Disconnected | None) -> None:
+            self._settle_rest(results, error)
+            then(error)
+
+        attempts = [self._attempt, *rest]
+        tokens = ",".join([attempt.token for attempt in attempts])
+        run_ids = ",".join([str(attempt.run_id) for attempt in attempts])
+        self._conn.send(self._statement, [f"{{{tokens}}}", f"{{{run_ids}}}", str(self._prefetch.batch_size)], answered)
 
     def _announced(self, message: bytes) -> bool:
         attempt = self._to_come.pop(message, None)
@@ -75,7 +81,7 @@ class SqlBatch(SqlWork):
         active.end(done, Outcome(Ending.EXECUTED, done.output.text()))
         return True
 
-    def _answered(self, results: list[PGresult], error: QueryError | Disconnected | None) -> None:
+    def _settle_rest(self, results: list[PGresult], error: QueryError | Disconnected | None) -> None:
         if self._stall_timer:
             self._stall_timer.cancel()
         if error is None:
@@ -84,6 +90,8 @@ class SqlBatch(SqlWork):
             self._hand_back_rest()
         else:
             self._prefetch.take_back(self._to_come.values())
+
+    def _end(self, error: QueryError | Disconnected | None) -> None:
         if error is None:
             self._services.active.end(self._attempt, self._succeed())
         else:
@@ -103,7 +111,7 @@ class SqlBatch(SqlWork):
         if _was_refused(error):
             outcome = Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
         else:
-            backend = f"state = 'active' AND starts_with(query, {literal(_OPENING + self._first_token)})"
+            backend = f"state = 'active' AND query = {literal(self._statement)}"
             outcome = await self._after_error(error, backend)
             if self._cancel_sent and not self._attempt.stopped:
                 outcome = Outcome(Ending.LOST, outcome.output, "it met the cancel request for the run before it")
