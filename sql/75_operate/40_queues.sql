@@ -1,9 +1,10 @@
 CREATE FUNCTION recurring.set_queue(
-    name text, max_running integer DEFAULT -1, paused boolean DEFAULT NULL, owner name DEFAULT current_user
+    name text, max_running integer DEFAULT -2147483648, paused boolean DEFAULT NULL,
+    owner name DEFAULT current_user
 ) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    as_it_is CONSTANT integer := -1;
+    as_it_is CONSTANT integer := -2147483648;  -- the default, since NULL means no limit
     who CONSTANT pg_catalog.name := owner;
     queue_name CONSTANT text := name;
     at CONSTANT timestamptz := recurring._enter(who);

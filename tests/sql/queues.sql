@@ -41,6 +41,7 @@ CALL t.afresh();
 SELECT recurring.set_queue('default', 1), recurring.schedule('j' || n, '0 * * * *', 'SELECT 1') FROM generate_series(1, 3) n;
 SELECT is((t.tick('01:00'), t.claim())::text, (3, 'j1 01:00')::text, 'the default queue can have a limit too');
 SELECT is(t.refusal($$SELECT recurring.set_queue('q', 0)$$), '22023 max_running');
+SELECT is(t.refusal($$SELECT recurring.set_queue('q', -1)$$), '22023 max_running');
 SELECT is(t.refusal($$SELECT recurring.set_queue('')$$), '22023 name');
 
 CALL t.afresh();

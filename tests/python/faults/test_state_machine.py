@@ -15,6 +15,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from psycopg.errors import ObjectNotInPrerequisiteState
 
 from faults import ledger
 from faults.sessions import EFFECT, START, minute, stale_token
@@ -268,9 +269,17 @@ class Scheduler(RuleBasedStateMachine):
         while self.attempts:
             self.end_attempt(0, how)
 
+    def execute(self, *key):
+        """Work that was cancelled or paused since its claim does not begin, and goes back."""
+        try:
+            self.db.execute(*key)
+        except ObjectNotInPrerequisiteState:
+            self.db.release(*key, started=False)
+            self.seen["not begun"] += 1
+
     def end(self, how, *key):
         if how == "execute":
-            self.db.execute(*key)
+            self.execute(*key)
         elif how == "complete":
             with self.db.conn.transaction():
                 self.db.rows("INSERT INTO effects VALUES (%s)", key[0])
@@ -347,4 +356,6 @@ def test_any_sequence_of_calls_keeps_the_ledger(scene, one):
     options = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate], report_multiple_bugs=False)
     run_state_machine_as_test(lambda: Scheduler(scene, one, seen), settings=options)
     expected = "pending ended missed overlap paused removed backfill retry after lost cancelled failed late"
-    assert {*expected.split(), "stale token", "replaced", "paused by a failure", "joined", "purged"} <= (+seen).keys()
+    assert {*expected.split(), "stale token", "not begun", "replaced", "paused by a failure", "joined", "purged"} <= (
+        +seen
+    ).keys()
