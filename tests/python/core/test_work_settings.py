@@ -21,7 +21,7 @@ def warnings(db):
         ("ALTER TABLE seen ALTER what SET DEFAULT current_setting('app.tenant')", "INSERT INTO seen DEFAULT VALUES"),
         ("CREATE VIEW tenant AS SELECT current_setting('app.tenant', true)", "INSERT INTO seen TABLE tenant"),
         (
-            "CREATE FUNCTION tenant() RETURNS text LANGUAGE plpgsql AS $$BEGIN RETURN current_setting('app.tenant'); END$$",
+            "CREATE FUNCTION tenant() RETURNS text LANGUAGE sql AS $$SELECT current_setting('app.tenant')$$",
             "INSERT INTO seen VALUES (tenant())",
         ),
         (
