@@ -119,10 +119,9 @@ CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS 
 CREATE INDEX _jobs_joining ON recurring._jobs (owner) WHERE after_all IS NOT NULL;
 CREATE INDEX _jobs_with_own_retention ON recurring._jobs (owner, job_id) WHERE keep_history IS NOT NULL;
 CREATE INDEX _jobs_to_resume ON recurring._jobs (owner, paused_until) WHERE paused_until IS NOT NULL;
-CREATE INDEX _jobs_paused_by_failure ON recurring._jobs (owner) WHERE paused_by_run IS NOT NULL;
 CREATE INDEX _jobs_by_on_failure ON recurring._jobs (on_failure, owner) WHERE on_failure IS NOT NULL;
 CREATE INDEX _jobs_by_calendar ON recurring._jobs (calendar, owner) WHERE calendar IS NOT NULL;
-CREATE INDEX _jobs_in_error ON recurring._jobs (owner) WHERE tick_error IS NOT NULL;
+CREATE INDEX _jobs_in_error ON recurring._jobs (owner) WHERE tick_error IS NOT NULL OR paused_by_run IS NOT NULL;
 CREATE INDEX _jobs_disposable ON recurring._jobs (owner, since) WHERE disposable AND next_run_at IS NULL;
 
 CREATE TABLE recurring._calendars (

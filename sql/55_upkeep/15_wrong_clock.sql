@@ -105,6 +105,8 @@ DECLARE
     some_left boolean := false;
 BEGIN
     PERFORM recurring._rewind_standalone_runs(who, future, at);
+    -- Left there by a call of prune, this would have new one-off jobs skipped.
+    UPDATE recurring._sweeps s SET pruned_one_off = at WHERE s.owner = who AND s.pruned_one_off > at;
     UPDATE recurring._leases c SET expires_at = at + interval '2 minutes'
     WHERE c.ctid = ANY (ARRAY(
         SELECT l.ctid FROM recurring._leases l

@@ -123,8 +123,8 @@ DECLARE
     d recurring._definitions := prepared;
     job recurring._jobs;
 BEGIN
-    d.rule.anchor := recurring._new_anchor(d, at);
-    IF (d.rule).anchor IS NOT NULL THEN
+    IF ((d.rule).timing).kind IS DISTINCT FROM 'cron' THEN
+        d.rule.anchor := recurring._new_anchor(d, at);
         d.rule.timing := recurring._anchored((d.rule).timing, (d.rule).anchor);
     END IF;
     job.job_id := nextval('recurring._job_ids');

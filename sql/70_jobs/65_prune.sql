@@ -92,6 +92,7 @@ BEGIN
     END IF;
     PERFORM pg_advisory_xact_lock(recurring._lock_key('sweep', who));
     INSERT INTO recurring._sweeps (owner) VALUES (who) ON CONFLICT DO NOTHING;
+    PERFORM recurring._finish_purges(who);
 
     IF jobs IS NULL THEN
         total := CASE WHEN cutoff IS NULL THEN 0

@@ -58,6 +58,10 @@ SELECT t.visit(369.1) \gset
 SELECT is(t.old_runs(), 0::bigint, 'for four days');
 
 CALL t.begin();
+SELECT t.visit(200, 400), recurring.prune(), t.tick('02:10'), recurring.schedule('new', NULL, 'SELECT 1', start_at => t.at('02:20')) \gset
+SELECT is(t.next('new'), '02:20', 'pruning by hand under a wrong clock drops no later one-off job');
+
+CALL t.begin();
 SELECT recurring.configure('keep_history', '10 days'), t.visit(7, 14, 21, 28, 35) \gset
 SELECT is(t.old_runs(), 0::bigint, 'an agent that runs once a week still prunes');
 

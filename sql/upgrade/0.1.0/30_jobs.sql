@@ -14,7 +14,7 @@ ALTER TABLE recurring._jobs
     ADD keep_history interval,
     ADD paused_until timestamptz,
     ADD paused_by_run bigint;
-DROP INDEX recurring._jobs_by_after;
+DROP INDEX recurring._jobs_by_after, recurring._jobs_in_error;
 
 ALTER TABLE recurring._owners ADD on_problem text COLLATE "C";
 
