@@ -21,6 +21,7 @@ CREATE FUNCTION recurring._resume_job(job recurring._jobs, catch_up boolean, as_
 RETURNS tstzrange
 LANGUAGE plpgsql AS $$
 DECLARE
+    d CONSTANT recurring._definitions := recurring._definition(job);
     dropped timestamptz[];
 BEGIN
     UPDATE recurring._jobs j SET paused = false, paused_until = NULL, paused_by_run = NULL, blocked = false
@@ -37,12 +38,15 @@ BEGIN
         PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
         FROM recurring._runs_at(job.owner, job.name, '{waiting}') r WHERE r.origin IN ('after', 'on_failure');
     END IF;
-    IF NOT coalesce(catch_up, recurring._catches_up((recurring._definition(job)).rule)) THEN
+    IF NOT coalesce(catch_up, recurring._catches_up(d.rule)) THEN
         PERFORM recurring._catch_up(job, 'resume', 'paused', as_of);
-        dropped := dropped || (
-            SELECT ARRAY[job.next_run_at, j.last_at] FROM recurring._jobs j
-            WHERE j.job_id = job.job_id AND j.owner = job.owner AND j.last_at >= job.next_run_at);
+    ELSIF d.start_within IS NOT NULL THEN
+        -- The next tick would skip these too, but the caller would not hear of it.
+        PERFORM recurring._catch_up(job, 'drop', 'late', at - d.start_within - interval '1 microsecond');
     END IF;
+    dropped := dropped || (
+        SELECT ARRAY[job.next_run_at, j.last_at] FROM recurring._jobs j
+        WHERE j.job_id = job.job_id AND j.owner = job.owner AND j.last_at >= job.next_run_at);
 
     INSERT INTO recurring._wakeups (owner, job) VALUES (job.owner, job.name);
     PERFORM recurring._wake_agents();
@@ -86,11 +90,7 @@ BEGIN
     LOOP
         SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = resumed.job_id AND j.owner = who
         FOR NO KEY UPDATE SKIP LOCKED;
-        IF FOUND AND NOT EXISTS (
-            SELECT FROM recurring._runs_at(who, job.name, '{ready}') r
-            WHERE (SELECT true FROM recurring._runs l WHERE l.run_id = r.run_id AND l.owner = who
-                   FOR NO KEY UPDATE SKIP LOCKED) IS NULL)
-        THEN
+        IF FOUND AND recurring._lock_ready_runs(who, job.name) THEN
             PERFORM recurring._pause_job(job, resumed.until, at);
         ELSE
             done := false;

@@ -35,6 +35,10 @@ BEGIN ATOMIC
            ('keep_history',     'duration', NULL);
 END;
 
+CREATE FUNCTION recurring._option_names() RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT o.name FROM recurring._options() o);
+
 -- The defaults that are not NULL, as {"option": value}.
 CREATE FUNCTION recurring._defaults() RETURNS jsonb
 LANGUAGE sql IMMUTABLE

@@ -74,7 +74,7 @@ END $$;
 CREATE FUNCTION recurring._check_option_names(arguments jsonb) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    known CONSTANT text[] := ARRAY(SELECT o.name FROM recurring._options() o) || '{paused,default_time_zone}'::text[];
+    known CONSTANT text[] := recurring._option_names() || '{paused,default_time_zone}'::text[];
     unknown text;
 BEGIN
     IF jsonb_typeof(arguments) <> 'object' THEN

@@ -47,5 +47,10 @@ SELECT is(t.drain(), 'j 10:00, j 11:00', 'and runs them, as after resume');
 SELECT t.tick('12:00'), recurring.pause('j'), t.tick('13:00') \gset
 SELECT is(recurring.resume('j', catch_up => false), tstzrange(t.at('12:00'), t.at('13:00'), '[]'), 'the range includes runs that were waiting');
 
+UPDATE recurring.jobs SET start_within = '2 hours', paused = true;
+CALL t.go('17:00');
+SELECT is(recurring.resume('j'), tstzrange(t.at('14:00'), t.at('14:00'), '[]'), 'and what is too late for start_within');
+SELECT is(t.drain(), 'j 15:00, j 16:00, j 17:00', 'while the rest catches up');
+
 SELECT * FROM finish();
 ROLLBACK;
