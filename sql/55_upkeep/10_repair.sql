@@ -23,7 +23,8 @@ END $$;
 
 -- Takes back the runs and skips that a clock that was ahead gave a locked job for future occurrences. Runs that have
 -- started stay. Their occurrences are returned, so that they do not run again.
-CREATE FUNCTION recurring._rewind_job(target recurring._jobs, rule recurring._rule, at timestamptz) RETURNS timestamptz[]
+CREATE FUNCTION recurring._rewind_job(target recurring._jobs, rule recurring._rule, at timestamptz)
+RETURNS timestamptz[]
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM recurring._withdraw(target.owner, target.name, at + interval '1 microsecond', 'infinity', NULL, at);

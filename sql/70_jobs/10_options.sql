@@ -44,8 +44,8 @@ CREATE FUNCTION recurring._defaults() RETURNS jsonb
 LANGUAGE sql IMMUTABLE
 RETURN (SELECT jsonb_object_agg(o.name, o.default_value) FROM recurring._options() o WHERE o.default_value IS NOT NULL);
 
--- A definition's options as {"option": value}, without those that are NULL and switches that are left off. No setting of
--- the connection changes how the values are written.
+-- A definition's options as {"option": value}, without those that are NULL and switches that are left off.
+-- No setting of the connection changes how the values are written.
 CREATE FUNCTION recurring._arguments(d recurring._definitions) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -61,8 +61,8 @@ BEGIN
     -- Rolling this block back gives up the locks on our tables, which a long job must not keep.
     BEGIN
         SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for INTO run
-        FROM (SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
-              WHERE r.running_id = wanted
+        FROM ((SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
+               WHERE r.running_id = wanted ORDER BY r.owner <> current_user)
               UNION ALL
               SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
               WHERE r.run_id = wanted
