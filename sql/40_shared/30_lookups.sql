@@ -20,7 +20,7 @@ BEGIN
 END $$;
 
 -- The job's last run that came to a result. NULL if that was a backfill, which says nothing about the present.
-CREATE FUNCTION recurring._last_result(who name, job_name text) RETURNS bigint
+CREATE FUNCTION recurring._last_decided_run(who name, job_name text) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT CASE WHEN NOT h.is_backfill THEN h.run_id END FROM recurring._history h

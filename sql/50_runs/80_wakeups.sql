@@ -115,7 +115,7 @@ BEGIN
     LOOP
         IF touched.failing AND touched.missed <> 'all' THEN
             PERFORM recurring._resolve_failures(who, (touched.job).name, last_run)
-            FROM recurring._last_result(who, (touched.job).name) last_run WHERE last_run IS NOT NULL;
+            FROM recurring._last_decided_run(who, (touched.job).name) last_run WHERE last_run IS NOT NULL;
         END IF;
         IF (touched.job).after_all IS NOT NULL THEN
             PERFORM recurring._advance_joins(touched.job, at);

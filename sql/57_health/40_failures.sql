@@ -22,7 +22,7 @@ BEGIN ATOMIC
            CASE WHEN l.run_id IS NULL THEN cardinality(f.run_ids) ELSE 1 END
     -- Unless every occurrence matters, only the job's last result counts. The older ones are about to be resolved.
     FROM failure f LEFT JOIN LATERAL (
-        SELECT j.job_id, CASE WHEN d.missed <> 'all' THEN recurring._last_result(who, f.job) END AS run_id
+        SELECT j.job_id, CASE WHEN d.missed <> 'all' THEN recurring._last_decided_run(who, f.job) END AS run_id
         FROM recurring._jobs j,
              LATERAL (SELECT d.missed FROM recurring._definitions d
                       WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
