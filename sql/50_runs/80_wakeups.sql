@@ -23,7 +23,7 @@ BEGIN
     RETURN false;
 END $$;
 
--- Closes a job's open failures, all but one run, and returns them.
+-- Closes a job's open failures, and returns them. Given a run, it leaves that one open, and those done in part.
 CREATE FUNCTION recurring._resolve_failures(who name, job_name text, except_run bigint) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -31,6 +31,7 @@ DECLARE
         SELECT f.run_id FROM recurring._history f
         WHERE f.unresolved AND f.owner = who AND f.job COLLATE "POSIX" = job_name
           AND f.run_id IS DISTINCT FROM except_run
+          AND (except_run IS NULL OR NOT recurring._done_in_part(who, f.run_id))
         FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN
     UPDATE recurring._history h SET unresolved = false WHERE h.run_id = ANY (run_ids) AND h.owner = who;
