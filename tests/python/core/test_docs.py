@@ -26,13 +26,14 @@ def run_in_psql(cluster, dbname, script):
 
 
 def test_the_readmes_example(cluster, tmp_path):
-    (tmp_path / "recurring.yml").write_text(blocks("README.md", "yaml")[0])
+    (tmp_path / "jobs.py").write_text(blocks("README.md", "python")[0])
     (command,) = [shlex.split(block, comments=True) for block in blocks("README.md", "sh") if " agent " in block]
     cluster.psql("CREATE DATABASE shop OWNER app")
     run_in_psql(cluster, "shop", blocks("README.md", "sql")[0])
     agent = Agent(command[2:], tmp_path / "log", {"PGHOST": cluster.host}, tmp_path)
     try:
         with psycopg.connect(cluster.dsn("shop", "app"), autocommit=True) as db:
+            agent.wait_for_log("is ready")
             ended = [
                 finished(db, run_id) for (run_id,) in rows(db, "SELECT recurring.run_now(name) FROM recurring.jobs")
             ]
