@@ -66,6 +66,12 @@ def at(conn, time):
     conn.execute("SELECT set_config('recurring.now', %s, false)", [f"2027-03-01 {time}Z"])
 
 
+def released(empty):
+    conn = empty().connect()
+    database.install(conn, Released("0.1.0"))
+    return conn
+
+
 def old_database(empty, plain=False):
     db = empty()
     database.install(db.connect(), Released("0.1.0"), plain=plain)
@@ -186,6 +192,50 @@ def test_a_stored_job_is_unchanged_when_it_is_defined_again(empty):
         SELECT recurring.apply(NULL, recurring.export(NULL))""")
     assert rows(bob, "SELECT name, next_run_at FROM recurring.jobs ORDER BY 1") == before[1]
     assert sorted(rows(bob, "TABLE recurring.changes"), key=repr) == sorted(before[0], key=repr)
+
+
+def test_a_key_goes_over_to_the_retry_of_its_run(empty):
+    conn = released(empty)
+    last = {}
+    for key, retries in {"waits": 1, "waits too": 2, "done": 1, "cancelled": 1}.items():
+        last[key] = value(conn, "SELECT recurring.enqueue('SELECT 1', key => %s, queue => %s)", key, key)
+        for _ in range(retries):
+            conn.execute("SELECT recurring.cancel(%s)", [last[key]])
+            last[key] = value(conn, "SELECT recurring.retry(%s)", last[key])
+    conn.execute("SELECT recurring.complete(run_id, token) FROM recurring.claim('old', 1, '{done}')")
+    conn.execute("SELECT recurring.cancel(%s)", [last["cancelled"]])
+    database.upgrade(conn, Scripts())
+    assert {key: value(conn, "SELECT recurring.find_run(%s)", key) for key in last} == last | {"cancelled": None}
+    assert value(conn, "SELECT recurring.cancel_key('waits')")
+    assert value(conn, "SELECT recurring.find_run('waits')") is None
+
+
+@pytest.mark.parametrize("sql", ["COPY (SELECT 1) TO STDOUT", "ANALYZE"])
+def test_sql_that_is_retried_after_the_upgrade_runs_as_new_sql_does(empty, sql):
+    conn = released(empty)
+    failed = value(conn, "SELECT recurring.enqueue(%s)", sql)
+    conn.execute("SELECT recurring.fail(run_id, token, 'broken') FROM recurring.claim('old')")
+    database.upgrade(conn, Scripts())
+    conn.execute("SELECT recurring.retry(%s), recurring.enqueue(%s)", [failed, sql])
+    retried, enqueued = rows(conn, "SELECT transactional, stepwise FROM recurring.claim('new', 2)")
+    assert retried == enqueued
+
+
+def test_health_reports_only_the_jobs_that_have_not_run_since_they_missed(empty):
+    conn = released(empty)
+    conn.execute("SELECT recurring.configure('test_clock', 'on')")
+    at(conn, "00:30")
+    conn.execute("""SELECT recurring.schedule(name, '@hourly', 'SELECT 1', queue => name, missed => 'skip')
+                    FROM unnest('{behind,recovered}'::text[]) AS name""")
+    for time in "01:30", "02:00", "03:30", "04:00":
+        at(conn, time)
+        work(conn, "recovered")
+    at(conn, "04:10")
+    conn.execute("SELECT recurring.tick()")
+    database.upgrade(conn, Scripts())
+    assert rows(conn, "SELECT job FROM recurring.health WHERE problem = 'missed'") == [("behind",)]
+    # Each read of health looks into every one of these.
+    assert rows(conn, "SELECT job FROM recurring._skips WHERE unresolved ORDER BY job") == [("behind",), ("recovered",)]
 
 
 @pytest.mark.parametrize("options", [["--jobs=1"], ["--jobs=2"], ["--exit-on-error"]], ids=" ".join)

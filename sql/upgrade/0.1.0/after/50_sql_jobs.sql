@@ -1,4 +1,5 @@
--- SQL that is still to run is read again: more of it now runs outside a transaction, or only under an agent.
+-- SQL that is still to run, or can be retried, is read again: more of it now runs outside a transaction, or only under
+-- an agent.
 WITH changed AS (
     UPDATE recurring._definitions d
     SET (shape, in_transaction, lane, route) = (
@@ -8,7 +9,10 @@ WITH changed AS (
              LATERAL (
                  SELECT CASE WHEN read.needs_agent OR d.timeout IS NOT NULL THEN 'sql' ELSE 'inline' END) l(new_lane))
     WHERE NOT recurring._is_one_query(d.sql)
-      AND (d.in_force OR d.definition_id IN (SELECT r.definition_id FROM recurring._runs r))
+      AND (d.in_force OR d.definition_id IN (
+          SELECT r.definition_id FROM recurring._runs r
+          UNION ALL
+          SELECT h.definition_id FROM recurring._history h WHERE h.job IS NULL AND h.state <> 'succeeded'))
     RETURNING d.definition_id, d.owner, d.lane
 )
 UPDATE recurring._runs r SET lane = c.lane
