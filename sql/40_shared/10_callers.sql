@@ -107,10 +107,8 @@ END $$;
 
 -- Every other function that writes starts here.
 CREATE FUNCTION recurring._enter(who name) RETURNS timestamptz
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN recurring._time_for(recurring._act_for(who));
-END $$;
+LANGUAGE sql
+RETURN recurring._time_for(recurring._act_for(who));
 
 -- Whether a live agent takes such work.
 CREATE FUNCTION recurring._served(who name, in_queue text, in_lane text, by_handler text, at timestamptz)
@@ -126,12 +124,14 @@ END $$;
 
 -- How to start an agent for an owner's work. Nobody can log in as some roles, so a member has to act as them.
 CREATE FUNCTION recurring._agent_hint(who name, queue text DEFAULT NULL, handler text DEFAULT NULL) RETURNS text
-LANGUAGE sql STABLE
-RETURN concat(
-    CASE WHEN EXISTS (SELECT FROM pg_roles r WHERE r.rolname = who AND NOT r.rolcanlogin)
-         THEN format('Start "pg-recurring agent --role %s" as a member of that role',
-                     CASE WHEN who ~ '^\w+$' THEN who::text ELSE format('''%s''', replace(who, '''', '''"''"''')) END)
-         ELSE format('Start "pg-recurring agent" as the role %I', who) END,
-    ', serving the queue ' || nullif(recurring._shown(queue), 'NULL'),
-    ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file',
-    '.');
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hint text := format('Start "pg-recurring agent" as the role %I', who);
+BEGIN
+    IF EXISTS (SELECT FROM pg_roles r WHERE r.rolname = who AND NOT r.rolcanlogin) THEN
+        hint := format('Start "pg-recurring agent --role %s" as a member of that role',
+            CASE WHEN who ~ '^\w+$' THEN who::text ELSE format('''%s''', replace(who, '''', '''"''"''')) END);
+    END IF;
+    RETURN concat(hint, ', serving the queue ' || nullif(recurring._shown(queue), 'NULL'),
+                  ', with the handler ' || nullif(recurring._shown(handler), 'NULL') || ' in its file', '.');
+END $$;

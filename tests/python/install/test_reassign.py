@@ -93,6 +93,25 @@ def test_a_later_role_of_the_same_name_gets_nothing(scene, event):
     assert rows(scene.app, "SELECT job FROM recurring.health WHERE problem = 'orphaned' AND job = 'j'") == [("j",)]
 
 
+@pytest.mark.parametrize("event", ["rename", "drop"])
+def test_a_cached_plan_does_not_carry_one_roles_rows_to_another(scene, event):
+    """Row-level security works out the caller's name when a query is planned."""
+    session = scene.db.connect("postgres")
+    tables = rows(session, "SELECT recurring._owned_tables()::text")
+    owners = " UNION ".join(f"SELECT owner FROM {table}" for (table,) in [*tables, ("recurring.runs",)])
+
+    def seen_by(role):
+        session.execute(f"SET ROLE {role}")
+        return session.execute(owners, prepare=True).fetchall()
+
+    assert seen_by(scene.old) == [(scene.old,)]
+    assert seen_by("bob") == []
+    assert seen_by(scene.old) == [(scene.old,)]
+    getattr(scene, event)()
+    scene.create_old()
+    assert seen_by(scene.old) == []
+
+
 def test_an_open_session_gains_nothing_by_taking_the_name(scene):
     scene.admin.execute(f"CREATE ROLE other_{scene.old} LOGIN IN ROLE team")
     other = scene.db.connect(f"other_{scene.old}")
