@@ -53,7 +53,7 @@ def test_an_apply_that_meets_an_open_transaction(agents, db, dsn, tmp_path, mome
         return jobs
 
     def start():
-        return agents.spawn("--config=shop.json", "--poll=1s", handlers=QUICK)
+        return agents.spawn("--config=shop.json", "--poll=500ms", handlers=QUICK)
 
     db.execute("SELECT recurring.apply('shop', %s)", [Jsonb(write("SELECT 1"))])
     if moment == "reload":
@@ -101,7 +101,10 @@ def test_a_byte_that_does_not_convert(agents, cluster, encoding, byte):
         unreadable = value(db, f"SELECT recurring.enqueue(handler => 'echo', args => to_jsonb({odd}::text))")
         neighbour = value(db, """SELECT recurring.enqueue(handler => 'echo', args => '"é €"')""")
         agents.start(dsn=dsn, handlers={"echo": shell("cat; printf ' ✓'")})
-        pulse_goes_on(db)
+        ended = "SELECT count(finished_at) = 4 FROM recurring.runs WHERE job IS DISTINCT FROM 'pulse'"
+        wait_for(lambda: value(db, ended), timeout=20)
+        pulse = "SELECT DISTINCT state, attempt FROM recurring.runs WHERE job = 'pulse' AND finished_at IS NOT NULL"
+        assert wait_for(lambda: rows(db, pulse), timeout=20) == [("succeeded", 1)]
         others = "SELECT state, attempt FROM recurring.runs WHERE job LIKE 'caf%%'"
         assert rows(db, others) == [("succeeded", 1)] * 2
         printed = value(db, "SELECT output FROM recurring.runs WHERE run_id = %s", neighbour)
