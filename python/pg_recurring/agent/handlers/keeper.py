@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import fcntl
 import os
 import signal
 import subprocess
@@ -76,6 +77,9 @@ class Keeper:
         finally:
             os.close(theirs)
         os.set_blocking(ours, False)
+        # Each heartbeat writes a line for every handler at once, and the usual pipe holds only a thousand.
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, 1 << 20)
         self._process, self._pipe = process, ours
         self._started_at = asyncio.get_running_loop().time()
         self._exit = exit_status(process)
