@@ -84,7 +84,8 @@ END $$;
 CREATE FUNCTION recurring._prepare_job(INOUT d recurring._definitions)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    rule recurring._rule;
+    timing recurring._timing;
+    shift interval := interval '0';
 BEGIN
     IF (length(d.name) BETWEEN 1 AND 500) IS NOT TRUE THEN
         PERFORM recurring._check_name('name', d.name);
@@ -131,21 +132,13 @@ BEGIN
     -- With no grace at all, no run of a missed => 'skip' job could ever start in time.
     d.grace := recurring._duration('grace', d.grace, d.missed <> 'skip');
 
-    IF recurring._names_no_instant(d.schedule) THEN
-        rule.zone := recurring._zone(d.time_zone);
-    ELSE
-        rule.timing := recurring._parse(d.schedule, d.time_zone, d.name);
-        rule.zone := (rule.timing).zone;
+    IF NOT recurring._names_no_instant(d.schedule) THEN
+        timing := recurring._parse(d.schedule, d.time_zone, d.name);
     END IF;
-    rule.shift := interval '0';
     IF d.jitter IS NOT NULL THEN
         d.jitter := recurring._duration('jitter', d.jitter, true);
-        rule.shift := make_interval(secs => date_part('epoch', d.jitter)
-            * recurring._pick(d.name, 'jitter', 1000000) / 1e6);
+        shift := make_interval(secs => date_part('epoch', d.jitter) * recurring._pick(d.name, 'jitter', 1000000) / 1e6);
     END IF;
-    rule.end_at := d.end_at;
-    rule.calendar := d.except_calendar;
-    rule.missed := d.missed;
-    rule.grace := d.grace;
-    d.rule := rule;
+    d.rule := ROW(timing, coalesce(timing.zone, recurring._zone(d.time_zone)), NULL, d.end_at, d.except_calendar,
+                  d.missed, d.grace, shift)::recurring._rule;
 END $$;

@@ -116,11 +116,10 @@ BEGIN
 END $$;
 
 -- Stores a new job and returns its id, or NULL if another transaction has just created one of that name.
-CREATE FUNCTION recurring._create_job(prepared recurring._definitions, paused boolean, source text, at timestamptz)
+CREATE FUNCTION recurring._create_job(d recurring._definitions, paused boolean, source text, at timestamptz)
 RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    d recurring._definitions := prepared;
     job recurring._jobs;
 BEGIN
     IF ((d.rule).timing).kind IS DISTINCT FROM 'cron' THEN
@@ -138,11 +137,12 @@ BEGIN
     job := recurring._set_cursor(recurring._point_at_version(job, d), d.rule, d.start_at, true,
                                  recurring._lock_calendar(d.owner, d.except_calendar), at);
 
-    INSERT INTO recurring._jobs VALUES (job.*) ON CONFLICT DO NOTHING;
+    -- VALUES (job.*) would set up an expression for each column, which adds a twelfth to the cost of schedule.
+    INSERT INTO recurring._jobs SELECT * FROM unnest(ARRAY[job]) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    INSERT INTO recurring._definitions VALUES (d.*);
+    INSERT INTO recurring._definitions SELECT * FROM unnest(ARRAY[d]);
     IF job.passive THEN
         PERFORM recurring._relink(job, NULL, recurring._leaders(job));
     END IF;
@@ -224,8 +224,8 @@ DECLARE
     holidays date[];
 BEGIN
     LOOP
-        SELECT * INTO job FROM recurring._jobs j WHERE j.name = d.name AND j.owner = d.owner;
-        IF NOT FOUND THEN
+        job := (SELECT j FROM recurring._jobs j WHERE j.name = d.name AND j.owner = d.owner);
+        IF job.job_id IS NULL THEN
             job_id := recurring._create_job(d, paused, source, at);
             action := 'created';
             EXIT WHEN job_id IS NOT NULL;
