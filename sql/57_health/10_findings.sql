@@ -2,7 +2,8 @@
 --
 -- Each check is a function _find_* that looks at one owner, and at one job if only_job is given. It reads an index of
 -- suspects or a bounded sample, so its cost grows with the number of problems and not with the number of jobs. It
--- counts all that it finds, but puts only the first max_count into words.
+-- counts all that it finds, but puts only the first max_count into words. A caller that must not take long, such as a
+-- tick, also gives max_read, and the costly checks then stop at that many suspects.
 --
 -- To add a problem, write its check, call it in 70_owner.sql, and name it below, in web/metrics.py and in
 -- docs/monitoring.md.

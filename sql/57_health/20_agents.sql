@@ -1,8 +1,22 @@
 -- Work that no agent takes, and agents that have gone quiet.
 
--- Jobs and ready runs that no live agent would take. Jobs are looked at by route, which stands for one queue and one
--- handler, so a million jobs that are served alike cost one index probe.
-CREATE FUNCTION recurring._unserved(who name, at timestamptz, only_job text)
+-- An agent that has been gone for no longer than this may be restarting. Its absence is then only a warning.
+CREATE FUNCTION recurring._restart_time() RETURNS interval
+LANGUAGE sql IMMUTABLE
+RETURN interval '1 minute';
+
+-- The severity with which some kind of work lacks an agent. NULL if it has one.
+CREATE FUNCTION recurring._lack_of_agent(who name, queue text, lane text, handler text, at timestamptz) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN recurring._served(who, queue, lane, handler, at) THEN NULL
+                WHEN recurring._served(who, queue, lane, handler, at - recurring._restart_time()) THEN 'warning'
+                ELSE 'error' END;
+END $$;
+
+-- Jobs and ready runs that lack an agent with one of some severities. Jobs are looked at by route, which stands for one
+-- queue and one handler, so a million jobs that are served alike cost one index probe.
+CREATE FUNCTION recurring._unserved(who name, at timestamptz, only_job text, severities text[])
 RETURNS TABLE (job text, queue text, handler text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
@@ -20,17 +34,18 @@ BEGIN ATOMIC
           AND (SELECT NOT j.paused AND j.run_count < j.max_runs AND (j.passive OR j.next_run_at IS NOT NULL)
                FROM recurring._jobs j WHERE j.job_id = d.job_id AND j.owner = who)
         OFFSET 0) d
-    WHERE r.lane <> '' AND NOT recurring._served(who, r.queue, r.lane, r.handler, at)
+    WHERE r.lane <> '' AND recurring._lack_of_agent(who, r.queue, r.lane, r.handler, at) = ANY (severities)
     UNION ALL
     SELECT r.job, l.queue, nullif(l.handler, '')
     FROM recurring._ready_lines(who, ARRAY(SELECT * FROM recurring._ready_queues(who)), false) l, LATERAL (
         SELECT r.job FROM recurring._runs r
         WHERE r.owner = who AND r.queue = l.queue AND r.lane = l.lane AND r.handler = l.handler
         ORDER BY r.priority, r.is_backfill, r.due_at, r.run_id LIMIT 10000) r
-    WHERE NOT recurring._served(who, l.queue, l.lane, l.handler, at) AND (only_job IS NULL OR r.job = only_job);
+    WHERE recurring._lack_of_agent(who, l.queue, l.lane, l.handler, at) = ANY (severities)
+      AND (only_job IS NULL OR r.job = only_job);
 END;
 
-CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, only_job text, max_count bigint)
+CREATE FUNCTION recurring._find_unserved(who name, at timestamptz, only_job text, max_count bigint, max_read bigint)
 RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -38,15 +53,17 @@ BEGIN
         RETURN;  -- no_agent says it once for all
     END IF;
     RETURN QUERY
-    SELECT 'unserved', 'error', u.job,
+    SELECT 'unserved', severity, u.job,
            format('No live agent takes %s in the queue %s.',
                   coalesce('the handler ' || nullif(recurring._shown(u.handler), 'NULL'), 'this SQL'),
                   recurring._shown(u.queue)),
            recurring._agent_hint(who, u.queue, u.handler), NULL::bigint, NULL::bigint,
            CASE WHEN u.job IS NULL THEN ROW(u.queue, u.handler)::text END, u.total
-    FROM (SELECT u.*, count(*) OVER () AS total
-          FROM (SELECT DISTINCT * FROM recurring._unserved(who, at, only_job)) u
-          ORDER BY u.job NULLS FIRST, u.queue, u.handler LIMIT max_count) u;
+    FROM unnest('{error,warning}'::text[]) severity, LATERAL (
+        SELECT u.*, count(*) OVER () AS total
+        FROM (SELECT DISTINCT *
+              FROM (SELECT * FROM recurring._unserved(who, at, only_job, ARRAY[severity]) LIMIT max_read) u) u
+        ORDER BY u.job NULLS FIRST, u.queue, u.handler LIMIT max_count) u;
 END $$;
 
 CREATE FUNCTION recurring._has_agent(who name, at timestamptz) RETURNS boolean
@@ -59,7 +76,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF recurring._has_agent(who, at) THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM recurring._unserved(who, at, NULL))
+    ELSIF EXISTS (SELECT FROM recurring._unserved(who, at, NULL, '{error,warning}'))
           OR EXISTS (SELECT FROM recurring._wakeups w
                      WHERE w.owner = who
                        AND (SELECT true FROM recurring._runs r WHERE r.run_id = w.run_id AND r.owner = who))
@@ -67,8 +84,9 @@ BEGIN
                      WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at < at
                        AND (SELECT true FROM recurring._runs r WHERE r.run_id = l.run_id AND r.owner = who))
     THEN
-        RETURN NEXT recurring._owner_finding('no_agent', 'error', format('%I has work to do and no live agent.', who),
-                                             recurring._agent_hint(who));
+        RETURN NEXT recurring._owner_finding('no_agent',
+            CASE WHEN recurring._has_agent(who, at - recurring._restart_time()) THEN 'warning' ELSE 'error' END,
+            format('%I has work to do and no live agent.', who), recurring._agent_hint(who));
     END IF;
 END $$;
 

@@ -1,6 +1,6 @@
 -- Work that should have started by now. The checks allow two minutes, which is twice an agent's longest poll.
 
-CREATE FUNCTION recurring._find_overdue_jobs(who name, at timestamptz, only_job text, max_count bigint)
+CREATE FUNCTION recurring._find_overdue_jobs(who name, at timestamptz, only_job text, max_count bigint, max_read bigint)
 RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -9,11 +9,13 @@ BEGIN
            format('It fell due %s ago, and no tick has enqueued it.', recurring._ago(j.due_at, at)),
            'Check that an agent is running, and that no open transaction has changed this job.',
            NULL::bigint, NULL::bigint, NULL, j.total
-    FROM (SELECT j.name, j.due_at, count(*) OVER () AS total FROM recurring._jobs j
-          WHERE j.owner = who AND j.due_at < at - interval '2 minutes' AND NOT j.paused AND NOT j.blocked
-            AND j.run_count < j.max_runs AND (only_job IS NULL OR j.name = only_job)
-            -- A job that waits for an earlier run of its own is blocked, also before a tick has marked it so.
-            AND CASE WHEN (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
+    FROM (SELECT j.name, j.due_at, count(*) OVER () AS total
+          FROM (SELECT j.name, j.due_at, j.definition_id FROM recurring._jobs j
+                WHERE j.owner = who AND j.due_at < at - interval '2 minutes' AND NOT j.paused AND NOT j.blocked
+                  AND j.run_count < j.max_runs AND (only_job IS NULL OR j.name = only_job)
+                ORDER BY j.due_at LIMIT max_read) j
+          -- A job that waits for an earlier run of its own is blocked, also before a tick has marked it so.
+          WHERE CASE WHEN (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1)
                      THEN (SELECT d.overlap IN ('allow', 'replace')
                                   OR recurring._blocked_since(who, j.name, d.missed) IS NULL
                            FROM recurring._definitions d WHERE d.definition_id = j.definition_id AND d.owner = who)

@@ -1,26 +1,27 @@
 -- Jobs that missed an occurrence and have not run since. A new skip is marked "unresolved", which makes its job a
 -- suspect. The sweep takes the mark off once the job has run, so that starting a run does no work for this.
 
--- Whether a skip is its job's last missed one, and no run of the job has started since.
+-- Whether a skip is its job's last missed one, and no run of the job has started since. Where a job's runs take turns,
+-- an occurrence that fell due during one of them had to give way to it, and does not count.
 CREATE FUNCTION recurring._still_missed(skip recurring._skips) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (
-        SELECT FROM recurring._jobs j
+        SELECT FROM recurring._jobs j, LATERAL (
+            SELECT d.changed_at, CASE WHEN d.overlap = 'allow' THEN skip.last_occurrence ELSE '-infinity' END AS since
+            FROM recurring._definitions d WHERE d.definition_id = j.definition_id AND d.owner = j.owner OFFSET 0) d
         WHERE j.job_id = skip.job_id AND j.owner = skip.owner
+          -- A one-off job that was declared after its time has missed nothing.
+          AND NOT (j.disposable AND d.changed_at > skip.last_occurrence)
           AND coalesce(
               (SELECT true FROM recurring._history h
                WHERE h.job = j.name AND h.owner = j.owner AND h.finished_at >= skip.last_occurrence
-                 AND h.started_at >= skip.last_occurrence LIMIT 1),
+                 AND h.started_at >= d.since LIMIT 1),
               (SELECT true FROM recurring._skips s
                WHERE s.job = j.name AND s.owner = j.owner AND s.last_occurrence > skip.last_occurrence
                  AND s.reason IN ('missed', 'late') LIMIT 1),
               (SELECT true FROM recurring._runs_at(j.owner, j.name, '{running,retrying}') r
-               WHERE r.started_at >= skip.last_occurrence LIMIT 1),
-              -- A one-off job that was declared after its time has missed nothing.
-              (SELECT true FROM recurring._definitions d
-               WHERE j.disposable AND d.definition_id = j.definition_id AND d.owner = j.owner
-                 AND d.changed_at > skip.last_occurrence)) IS NULL);
+               WHERE r.started_at >= d.since LIMIT 1)) IS NULL);
 END $$;
 
 -- Takes the mark off a batch of skips. Returns whether it is worth calling again at once.
@@ -55,7 +56,7 @@ BEGIN
             ORDER BY s.last_occurrence LIMIT 1);
 END $$;
 
-CREATE FUNCTION recurring._find_missed(who name, at timestamptz, only_job text, max_count bigint)
+CREATE FUNCTION recurring._find_missed(who name, at timestamptz, only_job text, max_count bigint, max_read bigint)
 RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -63,10 +64,11 @@ BEGIN
     WITH missed AS MATERIALIZED (
         SELECT DISTINCT ON (s.job) s.job, s.last_occurrence, recurring._missing_since(s) AS since,
                (SELECT r.run_id FROM recurring._runs_at(who, s.job, '{ready,waiting}', '{false}') r LIMIT 1) AS run_id
-        FROM recurring._skips s
-        WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who
-          AND (only_job IS NULL OR s.job = only_job)
-          AND (SELECT NOT j.paused FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
+        FROM (SELECT * FROM recurring._skips s
+              WHERE s.unresolved AND s.reason IN ('missed', 'late') AND s.owner = who
+                AND (only_job IS NULL OR s.job = only_job)
+              LIMIT max_read) s
+        WHERE (SELECT NOT j.paused FROM recurring._jobs j WHERE j.job_id = s.job_id AND j.owner = who)
           AND recurring._still_missed(s)
     )
     SELECT 'missed', 'error', m.job,

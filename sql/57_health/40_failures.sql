@@ -7,30 +7,32 @@ RETURN (SELECT recurring._head(split_part(h.error, E'\n', 1), 200) FROM recurrin
         WHERE h.run_id = failed_run AND h.owner = who);
 
 -- The open failures: one row for each job, and for runs with no job one for each handler and one for all SQL.
-CREATE FUNCTION recurring._open_failures(who name, only_job text)
+CREATE FUNCTION recurring._open_failures(who name, only_job text, max_read bigint)
 RETURNS TABLE (job text, handler text, last_run bigint, run_count bigint)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     WITH failure AS (
-        SELECT h.job, h.job_id, array_agg(h.run_id) AS run_ids, max(h.run_id) AS last_run,
+        SELECT h.job, h.job_id, array_agg(h.run_id) AS run_ids,
                CASE WHEN h.job IS NULL THEN (SELECT d.handler FROM recurring._definitions d
                                              WHERE d.definition_id = h.definition_id AND d.owner = who) END AS handler
         FROM recurring._history h WHERE h.unresolved AND h.owner = who AND (only_job IS NULL OR h.job = only_job)
-        GROUP BY h.job, h.job_id, 5
+        GROUP BY h.job, h.job_id, 4 LIMIT max_read
     )
-    SELECT f.job, f.handler, coalesce(l.run_id, f.last_run),
-           CASE WHEN l.run_id IS NULL THEN cardinality(f.run_ids) ELSE 1 END
-    -- Unless every occurrence matters, only the job's last result counts. The older ones are about to be resolved.
+    SELECT f.job, f.handler, open.last_run, open.run_count
     FROM failure f LEFT JOIN LATERAL (
         SELECT j.job_id, CASE WHEN d.missed <> 'all' THEN recurring._last_decided_run(who, f.job) END AS run_id
         FROM recurring._jobs j,
              LATERAL (SELECT d.missed FROM recurring._definitions d
                       WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
-        WHERE j.job_id = f.job_id AND j.owner = who OFFSET 0) l ON true
-    WHERE f.job IS NULL OR l.job_id IS NOT NULL AND (l.run_id IS NULL OR l.run_id = ANY (f.run_ids));
+        WHERE j.job_id = f.job_id AND j.owner = who OFFSET 0) l ON true,
+         -- Unless every occurrence matters, a later result supersedes a failure, which is then about to be resolved.
+         LATERAL (SELECT max(id) AS last_run, count(*) AS run_count FROM unnest(f.run_ids) id
+                  WHERE l.run_id IS NULL OR id = l.run_id OR recurring._done_in_part(who, id)) open
+    WHERE (f.job IS NULL OR l.job_id IS NOT NULL) AND open.run_count > 0;
 END;
 
-CREATE FUNCTION recurring._find_failed(who name, only_job text, max_count bigint) RETURNS SETOF recurring._finding
+CREATE FUNCTION recurring._find_failed(who name, only_job text, max_count bigint, max_read bigint)
+RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
@@ -52,7 +54,7 @@ BEGIN
                                      'job IS NULL AND handler IS NULL'))
            END,
            f.last_run, f.run_count, f.handler, f.total
-    FROM (SELECT f.*, count(*) OVER () AS total FROM recurring._open_failures(who, only_job) f
+    FROM (SELECT f.*, count(*) OVER () AS total FROM recurring._open_failures(who, only_job, max_read) f
           ORDER BY f.job NULLS FIRST, f.handler LIMIT max_count) f,
          LATERAL (SELECT h.scheduled_for FROM recurring._history h
                   WHERE h.run_id = f.last_run AND h.owner = who OFFSET 0) h;
@@ -60,7 +62,8 @@ END $$;
 
 -- Under overlap => 'replace', a job that outlasts its period never fails and never succeeds. It always has an
 -- unfinished run, which makes it a suspect. Runs that were asked for by hand are meant to replace each other.
-CREATE FUNCTION recurring._find_replaced(who name, only_job text, max_count bigint) RETURNS SETOF recurring._finding
+CREATE FUNCTION recurring._find_replaced(who name, only_job text, max_count bigint, max_read bigint)
+RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     in_a_row CONSTANT integer := 3;
@@ -70,9 +73,12 @@ BEGIN
            format('Each of its last %s runs was cancelled before it finished, so its work is not done.', in_a_row),
            'Make it quicker, schedule it less often, or give it overlap => ''skip'' or ''wait''.',
            h.last_run, NULL::bigint, NULL, count(*) OVER ()
-    FROM (SELECT DISTINCT r.job, r.job_id FROM recurring._runs r
-          WHERE r.owner = who AND r.job IS NOT NULL AND r.is_backfill = false AND (only_job IS NULL OR r.job = only_job)
-            AND (SELECT d.overlap = 'replace' FROM recurring._definitions d
+    FROM (SELECT DISTINCT r.job, r.job_id
+          FROM (SELECT r.job, r.job_id, r.definition_id FROM recurring._runs r
+                WHERE r.owner = who AND r.job IS NOT NULL AND r.is_backfill = false
+                  AND (only_job IS NULL OR r.job = only_job)
+                LIMIT max_read) r
+          WHERE (SELECT d.overlap = 'replace' FROM recurring._definitions d
                  WHERE d.definition_id = r.definition_id AND d.owner = who)) r,
          LATERAL (
              SELECT max(h.run_id) AS last_run

@@ -19,8 +19,9 @@ BEGIN
 END $$;
 
 -- Runs the checks for the wanted problems. With only_job, it also gives those of the owner that hold every job up.
-CREATE FUNCTION recurring._findings(who name, at timestamptz, wanted text[], only_job text, max_count bigint)
-RETURNS SETOF recurring._finding
+CREATE FUNCTION recurring._findings(
+    who name, at timestamptz, wanted text[], only_job text, max_count bigint, max_read bigint
+) RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     settings recurring._owners;
@@ -42,19 +43,21 @@ BEGIN
     UNION ALL
     SELECT * FROM recurring._find_tick_errors(who, only_job, max_count) WHERE 'tick_error' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._find_unserved(who, at, only_job, max_count) WHERE 'unserved' = ANY (wanted)
+    SELECT * FROM recurring._find_unserved(who, at, only_job, max_count, max_read) WHERE 'unserved' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_paused_by_failure(who, only_job, max_count) WHERE 'paused_by_failure' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._find_failed(who, only_job, max_count) WHERE 'failed' = ANY (wanted)
+    SELECT * FROM recurring._find_failed(who, only_job, max_count, max_read) WHERE 'failed' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._find_replaced(who, only_job, max_count) WHERE 'replaced' = ANY (wanted)
+    SELECT * FROM recurring._find_replaced(who, only_job, max_count, max_read) WHERE 'replaced' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_stuck_joins(who, only_job, max_count) WHERE 'stuck_join' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._find_missed(who, at, only_job, max_count) WHERE 'missed' = ANY (wanted) AND working
+    SELECT * FROM recurring._find_missed(who, at, only_job, max_count, max_read)
+    WHERE 'missed' = ANY (wanted) AND working
     UNION ALL
-    SELECT * FROM recurring._find_overdue_jobs(who, at, only_job, max_count) WHERE 'overdue' = ANY (wanted) AND working
+    SELECT * FROM recurring._find_overdue_jobs(who, at, only_job, max_count, max_read)
+    WHERE 'overdue' = ANY (wanted) AND working
     UNION ALL
     SELECT * FROM recurring._find_overdue_runs(who, at, only_job, max_count) WHERE 'overdue' = ANY (wanted) AND working
     UNION ALL
@@ -76,12 +79,13 @@ END $$;
 
 -- An owner's findings, the worst first. Where a check found more than it listed, one more row stands for the rest.
 -- In what this returns, "total" is the number of findings that the row stands for.
-CREATE FUNCTION recurring._owner_health(who name, at timestamptz, wanted text[], only_job text, max_count bigint)
-RETURNS SETOF recurring._finding
+CREATE FUNCTION recurring._owner_health(
+    who name, at timestamptz, wanted text[], only_job text, max_count bigint, max_read bigint DEFAULT NULL
+) RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    WITH found AS (SELECT * FROM recurring._findings(who, at, wanted, only_job, max_count) WITH ORDINALITY)
+    WITH found AS (SELECT * FROM recurring._findings(who, at, wanted, only_job, max_count, max_read) WITH ORDINALITY)
     SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, f.total
     FROM (SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, 1::bigint AS total,
                  f.ordinality

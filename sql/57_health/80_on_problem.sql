@@ -1,5 +1,23 @@
 -- configure('on_problem', job): telling a job which problems have appeared and cleared since it was last told.
 
+-- Whether a finding is a warning that comes and goes in ordinary work, and so is no news. An agent that does not come
+-- back becomes an error. A job may outlast its period every time, so a run is news only when it takes twice as long as
+-- the last success did, or when the job falls ever further behind, as it does with missed => 'all'.
+CREATE FUNCTION recurring._is_routine(who name, finding recurring._finding, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF finding.problem <> 'blocked' THEN
+        RETURN finding.problem IN ('no_agent', 'unserved') AND finding.severity = 'warning';
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM recurring._runs r
+        WHERE r.run_id = finding.run_id AND r.owner = who AND r.stage = 'running'
+          AND (recurring._present_definition(r)).missed <> 'all'
+          AND at - r.started_at < (
+              SELECT 2 * (h.finished_at - h.started_at) FROM recurring._history h
+              WHERE h.run_id = recurring._last_decided_run(who, r.job) AND h.owner = who AND h.state = 'succeeded'));
+END $$;
+
 -- An owner's problems as a JSON object. A problem keeps its key while it lasts, whatever becomes of its detail, so a
 -- job that fails every second is one problem. The reporter's own are left out, or each report could cause the next.
 CREATE FUNCTION recurring._open_problems(who name, reporter text, at timestamptz) RETURNS jsonb
@@ -11,8 +29,8 @@ BEGIN
                    jsonb_build_object('problem', f.problem, 'severity', f.severity, 'job', f.job, 'detail', f.detail,
                                       'hint', f.hint, 'run_id', f.run_id, 'run_count', f.run_count,
                                       'problem_count', f.total)), '{}')
-        FROM recurring._owner_health(who, at, recurring._problem_names(), NULL, 1000) f
-        WHERE f.job IS DISTINCT FROM reporter);
+        FROM recurring._owner_health(who, at, recurring._problem_names(), NULL, max_count => 1000, max_read => 10000) f
+        WHERE f.job IS DISTINCT FROM reporter AND NOT recurring._is_routine(who, f, at));
 END $$;
 
 -- The problems that are in one such object and not in another: the worst hundred, and how many there are.
