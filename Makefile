@@ -70,7 +70,7 @@ lint:
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) -m mypy --strict python
-	lint-imports
+	.venv/bin/lint-imports
 	$(PY) -m tools.check_sql
 
 bench:

@@ -1,4 +1,4 @@
-"""The wheel, the source archive and a git URL, each installed far from the checkout, do real work."""
+"""The wheel, built from the source archive, and a git URL, each installed far from the checkout, do real work."""
 
 import functools
 import json
@@ -55,11 +55,7 @@ def sources(tmp_path_factory):
     for command in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "--message=Test"]:
         run(*git, *command)
     run(sys.executable, "-m", "build", f"--outdir={folder}", repository)
-    return {
-        "wheel": next(folder.glob("*.whl")),
-        "sdist": next(folder.glob("*.tar.gz")),
-        "git": f"git+{repository.as_uri()}",
-    }
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{repository.as_uri()}"}
 
 
 def test_the_wheel_holds_the_whole_package_and_the_same_sql(sources, tmp_path):
@@ -92,7 +88,7 @@ def test_the_tutorial(installed, source, server, managed, tmp_path):
     tutorial.follow(server if source == "git" else managed, installed(source), tmp_path)
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_two_agents_run_each_form_of_job_once(installed, source, empty, server, managed, tmp_path):
     program = installed(source) / "pg-recurring"
     assert "install" in run(program, "--help")  # It imports every command, here without the extra "web".
