@@ -7,14 +7,11 @@ RETURNS TABLE (sql text, shape text, in_transaction boolean, attempt integer, ma
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT d.sql, d.shape, d.in_transaction, r.attempt,
-           coalesce(
-               (SELECT false FROM recurring._cancel_requests c WHERE c.run_id = claimed_run AND c.owner = who
-                LIMIT 1),
-               (SELECT false FROM recurring._owners o WHERE o.owner = who AND o.paused),
-               (SELECT false FROM recurring._queues q WHERE q.name = r.queue AND q.owner = who AND q.paused),
-               (SELECT false FROM recurring._jobs j
-                WHERE j.job_id = r.job_id AND j.owner = who AND j.paused AND r.origin <> 'manual'),
-               true)
+           NOT (EXISTS (SELECT FROM recurring._cancel_requests c WHERE c.run_id = claimed_run AND c.owner = who)
+                OR EXISTS (SELECT FROM recurring._owners o WHERE o.owner = who AND o.paused)
+                OR (SELECT q.paused FROM recurring._queues q WHERE q.name = r.queue AND q.owner = who) IS TRUE
+                OR (SELECT j.paused FROM recurring._jobs j WHERE j.job_id = r.job_id AND j.owner = who) IS TRUE
+                   AND r.origin <> 'manual')
     FROM recurring._runs r,
          LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
                   WHERE d.definition_id = r.definition_id AND d.owner = who OFFSET 0) d

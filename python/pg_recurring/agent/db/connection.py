@@ -83,6 +83,8 @@ class Connection:
         self.on_notice: Callable[[str], None] | None = None
         self.takes_message: Callable[[bytes], bool] | None = None
         """Sees each notice's bare message first. If it returns True, `on_notice` does not get that notice."""
+        self.next_read_in = 0.0
+        """Set while a message is handled, this leaves the rest of the answer unread for that many seconds."""
         self.on_event: Callable[[], None] | None = None
         """Called for another session's NOTIFY, and when the connection closes."""
         # libpq closes its own descriptor when the connection breaks, too early for the loop to stop watching it.
@@ -187,6 +189,10 @@ class Connection:
         except psycopg.OperationalError as error:
             self._broken(error)
 
+    def _resume_reading(self) -> None:
+        if not self.closed:
+            self._loop.add_reader(self._fd, self._read)
+
     def _read(self) -> None:
         try:
             self._pg.consume_input()
@@ -197,6 +203,10 @@ class Connection:
                     self.on_event()
         except psycopg.OperationalError as error:
             self._broken(error)
+        if self.next_read_in > 0 and not self.closed:
+            self._loop.remove_reader(self._fd)
+            self._loop.call_later(self.next_read_in, self._resume_reading)
+        self.next_read_in = 0
 
     def _take_results(self) -> None:
         pg = self._pg
@@ -227,7 +237,7 @@ class Connection:
 
     def _answer(self, error: QueryError | Disconnected | None) -> None:
         reply, results = self._reply, self._results
-        self._reply, self._results, self._error = None, [], None
+        self._reply, self._results, self._error, self.next_read_in = None, [], None, 0
         if reply:
             reply(results, error)
 

@@ -1,7 +1,7 @@
 """Claiming ahead: attempts that are claimed a moment before there is room for them.
 
 A claim costs as much as several small jobs, however few runs it takes, and so does a round trip. So while SQL jobs are
-quick, the agent keeps the next batch for each slot at hand. `claim` gives only runs that a loss cannot harm.
+quick, the agent keeps the next batch or two for each slot at hand. `claim` gives only runs that a loss cannot harm.
 
 This is only an optimisation. With `wanted` always 0, each batch holds one attempt and nothing else changes.
 """
@@ -51,7 +51,7 @@ class Prefetch:
         """How many more to claim. None are until half of the last claim is gone, so that claims stay large."""
         if self._size < _SMALLEST_BATCH:
             return 0
-        count = min(self._size * self._slots, _MOST)
+        count = min(2 * self._size * self._slots, _MOST)
         return (
             count if 2 * len(self._waiting) <= count and self._dry_until <= time.monotonic() < self._size_until else 0
         )
