@@ -102,7 +102,7 @@ def test_a_batch_records_what_execute_records(db):
     db.execute("CALL recurring.execute_each(%s, %s)", [run_ids[:1], tokens[:1]])
     db.execute("SELECT recurring.execute(%s, %s)", [run_ids[1], tokens[1]])
     for table in ("_history", "_wakeups"):
-        query = f"SELECT to_jsonb(t) - '{{run_id,token}}'::text[] FROM recurring.{table} t WHERE token = %s"
+        query = f"SELECT to_jsonb(t) - '{{run_id,token,ordinal}}'::text[] FROM recurring.{table} t WHERE token = %s"
         by_batch, by_execute = (rows(db, query, token) for token in tokens)
         assert by_batch == by_execute != []
 

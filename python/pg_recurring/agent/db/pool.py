@@ -25,7 +25,7 @@ class Pool:
     def __init__(self) -> None:
         self._dsn = ""
         self.behind_pooler = False
-        self.refused_until = 0.0
+        self._refused_until = 0.0
         """After the server has refused a connection: when to try again, on the monotonic clock."""
         self._idle: dict[Connection, float] = {}
         """When each is to be closed."""
@@ -42,7 +42,7 @@ class Pool:
         self._retire_all()
         self._dsn = dsn
         self.behind_pooler = behind_pooler
-        self.refused_until = 0
+        self._refused_until = 0
 
     def take(self) -> Connection | None:
         """The connection that was used last, so that those which are not needed stay idle and get closed."""
@@ -57,7 +57,7 @@ class Pool:
         try:
             conn = await Connection.open(self._dsn)
         except ConnectionFailed:
-            self.refused_until = time.monotonic() + _RETRY_AFTER
+            self._refused_until = time.monotonic() + _RETRY_AFTER
             raise
         self.busy.add(conn)
         return conn
@@ -82,7 +82,7 @@ class Pool:
 
     def limit(self) -> int | None:
         """While the server refuses more connections: how many jobs can start without a new one."""
-        return len(self._idle) if time.monotonic() < self.refused_until else None
+        return len(self._idle) if time.monotonic() < self._refused_until else None
 
     def prepare(self, count: int, delay: float) -> None:
         """After the delay, have that many connections ready for work that is about to fall due."""

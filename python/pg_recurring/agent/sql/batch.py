@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from psycopg.pq.abc import PGresult
 
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome, Stop
 from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, text
 from pg_recurring.agent.sql.prefetch import Prefetch
 from pg_recurring.agent.sql.work import Services, SqlWork
@@ -84,6 +84,8 @@ class SqlBatch(SqlWork):
         done.on_stop, self._attempt = None, attempt
         self._attach(self._conn)
         active.add(attempt)
+        if done.stopped is Stop.SHUTDOWN:
+            attempt.stop(Stop.SHUTDOWN)
         active.end(done, Outcome(Ending.EXECUTED, done.output.text()))
         return True
 
@@ -92,10 +94,11 @@ class SqlBatch(SqlWork):
             self._stall_timer.cancel()
         if error is None:
             self._prefetch.resize(int(text(results[0])))
-        if isinstance(error, Disconnected) or _was_refused(error):
+        if _was_refused(error):
             self._hand_back_rest()
-        else:
+        elif not isinstance(error, Disconnected):
             self._prefetch.take_back(self._to_come.values())
+            self._to_come = {}
 
     def _end(self, error: QueryError | Disconnected | None) -> None:
         if error is None:
@@ -119,6 +122,8 @@ class SqlBatch(SqlWork):
         else:
             backend = f"state = 'active' AND query = {literal(self._statement)}"
             outcome = await self._after_error(error, backend)
+            # After a broken connection only now, since the backend may have gone on to one of them.
+            self._hand_back_rest()
             if self._cancel_sent and not self._attempt.stopped:
                 outcome = Outcome(Ending.LOST, outcome.output, "it met the cancel request for the run before it")
         self._services.pool.give_back(self._conn)

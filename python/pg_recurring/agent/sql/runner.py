@@ -48,11 +48,6 @@ class SqlRunner:
         """While the server refuses more connections: how many attempts can start on those that are open."""
         return self._pool.limit()
 
-    @property
-    def refused_until(self) -> float:
-        """When the limit ends, on the monotonic clock."""
-        return self._pool.refused_until
-
     def spare_wanted(self) -> int:
         """How many runs to claim ahead, given that more are waiting: the `spare` of `claim`."""
         wanted = self._prefetch.wanted()
