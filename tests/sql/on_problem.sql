@@ -63,5 +63,12 @@ CALL t.watched();
 SELECT t.tick('2028-01-01 00:00'), t.tick('00:40'), recurring.enqueue('SELECT 1'), t.drain('00:40'), t.tick('00:42') \gset
 SELECT is(t.told(), '00:42 +failed', 'a clock that was ahead does not silence it');
 
+CALL t.watched();
+SELECT recurring.schedule('j', '@manual', 'SELECT 1'), recurring.run_now('j'), t.drain('j %') \gset
+CALL t.live('00:31', '00:31', '1 minute');
+SELECT recurring.configure('on_problem', NULL), t.tick('00:33'), recurring.configure('on_problem', 'tell'), t.tick('00:35'),
+       t.drain() \gset
+SELECT is(t.told(), '00:31 +failed j; 00:35 +failed j, clock', 'switched on again, it starts afresh');
+
 SELECT * FROM finish();
 ROLLBACK;
