@@ -51,18 +51,20 @@ def press(page, name, *, confirm=None):
 
 
 def sign_in(page, path="/"):
+    """Gets the cookie without drawing the form, which has a test of its own."""
+    assert page.request.post("/sign-in", form={"token": TOKEN}, max_redirects=0).status == 303
     page.goto(path)
-    page.get_by_label("Token").fill(TOKEN)
-    press(page, "Sign in")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    page.wait_for_load_state()
 
 
 def test_signing_in_and_every_action(scene, page):
     scene.go(hours=-3)
     job_id = scene.schedule("report", "@hourly", "SELECT 1")
     heading = page.locator("h1")
-    sign_in(page, f"/jobs/{job_id}")
+    page.goto(f"/jobs/{job_id}")
+    page.get_by_label("Token").fill(TOKEN)
+    press(page, "Sign in")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
 
     press(page, "Pause")
     expect(heading).to_have_text("report paused")
