@@ -106,7 +106,7 @@ def test_random_kills_double_nothing(agents, db, handlers):
         wait_for(lambda target=target: value(db, done) >= min(target, len(runs)))
         if fault == "worker":
             workers = [child for child in psutil.Process(agent.pid).children() if child != agent.keeper()]
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.NoSuchProcess, IndexError):
                 chance.choice(workers).kill()
         elif fault == "backend":
             db.execute("""

@@ -284,3 +284,15 @@ def prints_around_a_wait(run):
     print("before")
     waits_for_file(run)
     print("after")
+
+
+def wraps_stdout(run):
+    """The wrapper closes the real stream when it is dropped."""
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="ascii")
+    print("wrapped")
+
+
+def forks(run):
+    if not (child := os.fork()):
+        sys.exit(3)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -41,6 +41,11 @@ def test_a_crash_or_an_exit_fails_only_its_own_run(in_turn):
     assert zero.state == after.state == "succeeded"
 
 
+def test_a_fork_and_a_replaced_stream_do_not_harm_the_next_attempt(in_turn):
+    forked, wrapped, after = in_turn("forks", "wraps_stdout", "state")
+    assert (forked.result, wrapped.output, after.output) == (3, "wrapped\n", f"run {after.run_id}\n")
+
+
 def test_what_an_attempt_leaves_running_ends_with_its_worker(in_turn, agents, tmp_path):
     steps = [("leaves_process", {"args": str(tmp_path / "pids")}), "leaves_daemon", "leaves_thread", "pid"]
     process, daemon, thread, after = in_turn(*steps)

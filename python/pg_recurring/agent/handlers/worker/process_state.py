@@ -46,13 +46,18 @@ class ProcessState:
         """The working directory as the function's module left it when it was imported."""
         os.chdir(self._folders[_module_of(target)])
 
-    def restore(self) -> None:
+    def restore(self) -> bool:
+        """False if that is not possible, because the handler has closed or detached a standard stream."""
         if self._environ != _ENVIRON:
             os.environb.clear()
             os.environb.update(self._environ)
         sys.stdout, sys.stderr = self._streams
         if signal.getsignal(signal.SIGTERM) is not self._on_sigterm:
             signal.signal(signal.SIGTERM, self._on_sigterm)
+        try:
+            return not (sys.stdout.closed or sys.stderr.closed)
+        except (AttributeError, ValueError):
+            return False
 
     def _remember(self) -> None:
         self._environ = dict(_ENVIRON)

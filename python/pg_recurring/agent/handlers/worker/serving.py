@@ -47,6 +47,15 @@ def _log_to_output() -> None:
         handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
 
 
+def _end_forked_copy(error: BaseException | None) -> None:
+    """The handler has called os.fork, and the child has left the function. It must neither commit nor report."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        os._exit(error.code)
+    if error:
+        print_error(error)
+    os._exit(1 if error else 0)
+
+
 class Worker:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -99,12 +108,15 @@ class Worker:
             return False
         threads = threads_now()
         outcome = self._attempt(database, function, request)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
         leftover = left_running(threads, request["function"]) if request["reuse"] else None
         last = bool(leftover or self._caller.stopped or not request["reuse"])
         # Threads that are left finish before the process exits, and may still need what belongs to the attempt.
         if not last:
             database.close_connections()
-            self._state.restore()
+            last = not self._state.restore()
         self._reply(outcome, last=last, leftover=leftover)
         return not last
 
@@ -124,8 +136,7 @@ class Worker:
                     returned = self._caller.call(function, run.Run.from_claim(claim, session), request["function"])
                 finally:
                     if os.getpid() != self._pid:
-                        # The handler has forked, and this copy must neither commit nor report.
-                        os._exit(0 if sys.exc_info()[1] is None else 1)
+                        _end_forked_copy(sys.exc_info()[1])
                 result = result_text(returned)
                 if claim["transactional"]:
                     session.complete(result)
@@ -140,9 +151,6 @@ class Worker:
         return Outcome(Ending.EXECUTED) if claim["transactional"] else Outcome(Ending.SUCCEEDED, result=result)
 
     def _reply(self, outcome: Outcome, *, last: bool, leftover: str | None = None) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
         fields = {name: value for name in _OUTCOME_FIELDS if (value := getattr(outcome, name)) is not None}
         reply = {"ending": outcome.ending.name, "outcome": fields, "last": last, "leftover": leftover}
         with suppress(ConnectionError):
