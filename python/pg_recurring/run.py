@@ -102,7 +102,7 @@ class Run:
 
     @cached_property
     def last_result(self) -> Any:
-        """What the job's last successful run returned. None if it has had none, or if this run has no job."""
+        """What the job's last successful run returned, leaving out backfills. None if there is no such run."""
         return self.job and self._client().last_result(self.job)
 
     @cached_property

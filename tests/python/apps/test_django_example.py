@@ -114,7 +114,7 @@ def test_a_request_enqueues_a_transactional_job(shop, served):
     shop[0].manage("shell", "-c", f"from django.test import Client\nfor cents in (1200, 0): {post}")
     ids = rows(served, "SELECT run_id FROM recurring.runs WHERE handler = 'issue_receipt' ORDER BY 1")
     issued, refused = (finished(served, run_id) for (run_id,) in ids)
-    assert issued.output == f"INFO shop.jobs: issued receipt {issued.result}\n"
+    assert wait_for(lambda: finished(served, issued.run_id).output) == f"INFO shop.jobs: issued receipt {issued.result}\n"
     assert (refused.state, refused.attempt) == ("failed", 1)
     assert rows(served, "SELECT id FROM shop_receipt") == [(issued.result,)]
 

@@ -139,6 +139,7 @@ def sleeps_in_database(run):
 
 def handles_sigterm(run):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("own handler")))
+    write(run)
     time.sleep(600)
 
 

@@ -54,11 +54,12 @@ def test_logging_reaches_the_output_and_can_be_configured(in_turn):
 
 def test_a_handler_reads_earlier_results_and_its_previous_occurrence(agents, db, python):
     db.execute("""
-        SELECT recurring.schedule('count', '0 2 * * *', handler => 'counts');
+        SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2020-01-01Z';
+        SELECT recurring.schedule('count', '0 2 * * *', handler => 'counts', missed => 'all', max_runs => 2);
         SELECT recurring.schedule('report', after => 'count', handler => 'upstream');
-        SELECT recurring.backfill('count', '2020-01-01Z', '2020-01-03Z')""")
+        RESET recurring.now""")
     agents.once(handlers={name: python(name) for name in ("counts", "upstream")})
-    results = "SELECT result FROM recurring.runs WHERE job = %s AND scheduled_for < '2021-01-01' ORDER BY scheduled_for"
+    results = "SELECT result FROM recurring.runs WHERE job = %s ORDER BY scheduled_for"
     counts = [
         {"count": 1, "previous": "2019-12-31 02:00:00+00:00"},
         {"count": 2, "previous": "2020-01-01 02:00:00+00:00"},

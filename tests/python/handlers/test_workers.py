@@ -79,7 +79,7 @@ def test_a_timeout_is_raised_inside_the_handler_and_ends_its_worker(agents, db, 
 
 
 def test_output_is_live_and_a_cancel_is_raised_inside_the_handler(agents, db, python):
-    handlers = {name: python(name) for name in ("sleeps", "sleeps_in_database", "handles_sigterm")}
+    handlers = {name: python(name) for name in ("sleeps", "sleeps_in_database")}
     agents.start("--poll=0.1s", handlers=handlers)
     sleeps, in_database = enqueue(db, handler="sleeps"), enqueue(db, handler="sleeps_in_database")
     worker = int(wait_for(lambda: run_row(db, sleeps).output))
@@ -91,11 +91,12 @@ def test_output_is_live_and_a_cancel_is_raised_inside_the_handler(agents, db, py
     assert gone(worker)
 
 
-def test_a_handler_may_still_take_sigterm_itself(agents, db, python):
-    agents.start("--concurrency=1", handlers={name: python(name) for name in ("pid", "handles_sigterm")})
-    finished(db, enqueue(db, handler="pid"))
-    run = finished(db, enqueue(db, handler="handles_sigterm", timeout="0.5 s"))
-    assert (outcomes(db, run.run_id), run.output) == (["timed_out"], "own handler\n")
+def test_a_handler_may_still_take_sigterm_itself_and_then_commits_nothing(agents, db, python, effects):
+    agents.start("--concurrency=1", handlers={name: python(name) for name in ("session", "handles_sigterm")})
+    finished(db, enqueue(db, handler="session"))
+    run = finished(db, enqueue(db, handler="handles_sigterm", timeout="1 s", transactional=True))
+    assert (outcomes(db, run.run_id), effects()) == (["timed_out"], [])
+    assert run.output.startswith("own handler\n")
 
 
 def test_workers_start_on_demand_and_retire_on_sighup_and_with_their_agent(agents, db, python, tmp_path):
@@ -138,7 +139,7 @@ def test_a_stop_during_the_import_loses_nothing(agents, db, tmp_path):
 
 
 @pytest.fixture
-def app(monkeypatch):
+def app(db, monkeypatch):
     """For an agent inside this process, whose limits a test can change."""
     monkeypatch.syspath_prepend(Path(__file__).parent)
     import functions

@@ -34,8 +34,6 @@ class Caller:
                 raise
             returned = None
         refuse_generator(returned, target)
-        # A handler that swallows the interruption has not succeeded, and its transaction must not commit.
-        self.check_not_stopped()
         return returned
 
     @contextmanager

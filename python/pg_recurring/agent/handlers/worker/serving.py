@@ -137,6 +137,7 @@ class Worker:
                 finally:
                     if os.getpid() != self._pid:
                         _end_forked_copy(sys.exc_info()[1])
+                self._check_not_stopped()
                 result = result_text(returned)
                 if claim["transactional"]:
                     session.complete(result)
@@ -163,11 +164,17 @@ class Worker:
             signal.raise_signal(signal.SIGTERM)
         if self._waiting:
             raise Interrupted("SIGTERM")
-        self._caller.stop(self._reason_to_stop())
+        self._caller.stop(self._reason_to_stop() or "SIGTERM")
 
-    def _reason_to_stop(self) -> str:
+    def _check_not_stopped(self) -> None:
+        """A handler that swallows the interruption, or takes SIGTERM itself, has not succeeded and must not commit."""
+        if reason := self._reason_to_stop():
+            self._caller.stop(reason)
+        self._caller.check_not_stopped()
+
+    def _reason_to_stop(self) -> str | None:
         """The agent sends its reason before the signal. Someone else's signal comes without one."""
         try:
             return str(json.loads(self._channel.recv(1024, socket.MSG_DONTWAIT))["stop"])
         except (OSError, ValueError, KeyError):
-            return "SIGTERM"
+            return None
