@@ -63,21 +63,28 @@ BEGIN
         SELECT FROM needed n WHERE n.name IS NULL);
 END $$;
 
--- Whether a job's last finished run for an instant succeeded, as far as the history goes.
-CREATE FUNCTION recurring._has_succeeded(who name, job_name text, instant timestamptz) RETURNS boolean
+-- The state of a job's last finished run for an instant. NULL if the history has none.
+CREATE FUNCTION recurring._last_state_for(who name, job_name text, instant timestamptz) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT h.state = 'succeeded' FROM recurring._history h
+    RETURN (SELECT h.state FROM recurring._history h
             WHERE h.job = job_name AND h.owner = who AND h.finished_at >= instant AND h.scheduled_for = instant
               AND NOT h.no_followups
-            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1) IS TRUE;
+            ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
+END $$;
+
+-- The latest scheduled_for among a job's pruned runs, or NULL.
+CREATE FUNCTION recurring._pruned_until(who name, job_name text) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT m.pruned_until FROM recurring._prune_marks m WHERE m.job = job_name AND m.owner = who);
 END $$;
 
 -- Where a join stands for an instant:
 --   'complete'  all its leaders have succeeded, so it is due a run
 --   'waiting'   the missing ones are on their way
 --   'stuck'     a missing one is not
---   'repeat'    it has had its run, and only some of its leaders have been run again
+--   'repeat'    it has had its run, or that may have been pruned, and only some of its leaders have been run again
 -- A leader with no arrival still counts if it has succeeded, as it may have before the join was created.
 CREATE FUNCTION recurring._join_state(target recurring._jobs, instant timestamptz, OUT state text, OUT missing text[])
 LANGUAGE plpgsql STABLE AS $$
@@ -90,7 +97,9 @@ BEGIN
     FOREACH leader IN ARRAY without_arrival LOOP
         IF recurring._is_on_its_way(target.owner, leader, instant) THEN
             missing := missing || leader;
-        ELSIF NOT recurring._has_succeeded(target.owner, leader, instant) THEN
+        -- If the leader's run is not on record, a run of the join shows that it succeeded and has been pruned.
+        ELSIF NOT coalesce(recurring._last_state_for(target.owner, leader, instant) = 'succeeded',
+                           recurring._run_for(target.owner, target.name, instant, instant) IS NOT NULL) THEN
             missing := missing || leader;
             stuck := true;
         END IF;
@@ -98,8 +107,9 @@ BEGIN
     state := CASE WHEN stuck THEN 'stuck'
                   WHEN cardinality(missing) > 0 THEN 'waiting'
                   WHEN cardinality(without_arrival) = 0 THEN 'complete'
-                  WHEN recurring._run_for(target.owner, target.name, instant, instant) IS NULL THEN 'complete'
-                  ELSE 'repeat' END;
+                  WHEN recurring._run_for(target.owner, target.name, instant, instant) IS NOT NULL
+                       OR instant <= recurring._pruned_until(target.owner, target.name) THEN 'repeat'
+                  ELSE 'complete' END;
 END $$;
 
 -- Looks at a batch of the instants for which a locked join has new arrivals, and adds the runs that are due.
@@ -135,7 +145,7 @@ BEGIN
 END $$;
 
 -- After a locked join's leaders have changed: drops the arrivals of those that it no longer has, and has the rest
--- counted again. The caller leaves a wake-up.
+-- counted again by the next _advance_joins.
 CREATE FUNCTION recurring._recount_arrivals(target recurring._jobs, leaders text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -144,6 +154,29 @@ BEGIN
       AND (a.leader = ANY (leaders)) IS NOT TRUE;
     UPDATE recurring._arrivals a SET checked = false
     WHERE a.job_id = target.job_id AND a.owner = target.owner AND a.scheduled_for > '-infinity';
+END $$;
+
+-- A leader whose transaction is older than a change of its followers goes by the old links. It can complete a join
+-- without leaving an arrival, or leave one for a job that is no longer a join. No wake-up follows that up, so each
+-- sweep looks at the owner's newest hundred arrivals.
+CREATE FUNCTION recurring._advance_overlooked_joins(who name, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    target recurring._jobs;
+BEGIN
+    FOR target IN
+        SELECT * FROM recurring._jobs t
+        WHERE t.owner = who AND t.job_id = ANY (ARRAY(
+            SELECT a.job_id
+            FROM (SELECT a.job_id, a.scheduled_for FROM recurring._arrivals a
+                  WHERE a.owner = who AND a.arrived_at > '-infinity' ORDER BY a.arrived_at DESC LIMIT 100) a
+            WHERE (SELECT (recurring._join_state(j, a.scheduled_for)).state = 'complete' FROM recurring._jobs j
+                   WHERE j.job_id = a.job_id AND j.owner = who)))
+        FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        PERFORM recurring._recount_arrivals(target, recurring._leaders(target));
+        PERFORM recurring._advance_joins(target, at);
+    END LOOP;
 END $$;
 
 -- For health: the instants at which an owner's joins are stuck, of each join's newest hundred arrivals. Like a failure,

@@ -1,7 +1,8 @@
 -- Pruning what is neither a run nor a skip. Each function removes at most a batch, and returns whether there may be
 -- more. The caller holds the owner's "sweep" lock.
 
--- Removes finished one-off jobs. One without a start_at stays: declared again, it would run again.
+-- Removes finished one-off jobs that have no unresolved failure. One without a start_at stays: declared again, it would
+-- run again.
 CREATE FUNCTION recurring._prune_one_offs(who name, cutoff timestamptz, batch integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -15,7 +16,8 @@ BEGIN
             WHERE j.disposable AND j.next_run_at IS NULL AND j.owner = who AND j.since <= cutoff
               AND (SELECT d.changed_at FROM recurring._definitions d
                    WHERE d.definition_id = j.definition_id AND d.owner = who) <= cutoff
-              AND (SELECT h.finished_at > cutoff FROM recurring._history h WHERE h.job = j.name AND h.owner = who
+              AND (SELECT h.finished_at > cutoff OR h.unresolved FROM recurring._history h
+                   WHERE h.job = j.name AND h.owner = who
                    ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1) IS NOT TRUE
               AND (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) IS NULL
               AND recurring._named_by(who, j.name) IS NULL
@@ -73,19 +75,36 @@ BEGIN
     RETURN more;
 END $$;
 
--- Prunes the arrivals of joins that are stuck or gone. One that still waits keeps them, however old they are.
-CREATE FUNCTION recurring._prune_arrivals(who name, cutoff timestamptz, batch integer) RETURNS boolean
+-- Whether a join has no more use for an arrival. One that waits has, however old the arrival is. So has one that is
+-- stuck behind an unresolved failure, because a retry must let it go on.
+CREATE FUNCTION recurring._has_given_up(target recurring._jobs, instant timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    standing CONSTANT record := recurring._join_state(target, instant);
+BEGIN
+    RETURN standing.state IN ('stuck', 'repeat') AND NOT EXISTS (
+        SELECT FROM unnest(standing.missing) leader, LATERAL (
+            SELECT FROM recurring._history h
+            WHERE h.unresolved AND h.owner = target.owner AND h.job COLLATE "POSIX" = leader
+              AND h.scheduled_for = instant LIMIT 1) failure);
+END $$;
+
+-- Prunes the arrivals of joins that are gone or have given up, but for what a join's own keep_history covers.
+CREATE FUNCTION recurring._prune_arrivals(who name, cutoff timestamptz, batch integer, present timestamptz)
+RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     removed integer;
 BEGIN
     DELETE FROM recurring._arrivals g WHERE g.ctid = ANY (ARRAY(
         SELECT a.ctid
-        FROM (SELECT a.ctid, a.job_id, a.scheduled_for FROM recurring._arrivals a
+        FROM (SELECT a.ctid, a.job_id, a.scheduled_for, a.arrived_at FROM recurring._arrivals a
               WHERE a.owner = who AND a.arrived_at > '-infinity' AND a.arrived_at <= cutoff LIMIT batch) a
+        -- The second subquery tells a join that is locked from one that is gone.
         WHERE coalesce(
-            (SELECT (recurring._join_state(j, a.scheduled_for)).state IN ('stuck', 'repeat') FROM recurring._jobs j
-             WHERE j.job_id = a.job_id AND j.owner = who FOR NO KEY UPDATE SKIP LOCKED),
+            (SELECT (a.arrived_at > present - j.keep_history) IS NOT TRUE
+                    AND recurring._has_given_up(j, a.scheduled_for)
+             FROM recurring._jobs j WHERE j.job_id = a.job_id AND j.owner = who FOR NO KEY UPDATE SKIP LOCKED),
             (SELECT false FROM recurring._jobs j WHERE j.job_id = a.job_id AND j.owner = who), true)));
     GET DIAGNOSTICS removed = ROW_COUNT;
     RETURN removed = batch;

@@ -26,7 +26,7 @@ BEGIN
         who, sweep.passed_at, sweep.passed_run_id, cutoff, 9223372036854775807, batch, present);
     skips := recurring._prune_skips(who, sweep.skips_passed_at, cutoff, batch, present);
     more := recurring._prune_records(who, cutoff, batch, present) OR more;
-    more := recurring._prune_arrivals(who, cutoff, batch) OR more;
+    more := recurring._prune_arrivals(who, cutoff, batch, present) OR more;
     more := recurring._prune_requests(who, cutoff, batch, present) OR more OR runs.more OR skips.more;
     sweep.passed_at := runs.passed_at;
     sweep.passed_run_id := runs.passed_run_id;
@@ -74,6 +74,7 @@ BEGIN
         WHERE c.owner = who AND (SELECT true FROM recurring._runs r WHERE r.run_id = c.run_id AND r.owner = who) IS NULL
         FOR UPDATE SKIP LOCKED));
 
+    PERFORM recurring._advance_overlooked_joins(who, at);
     more := recurring._resolve_skips(who, batch) OR more;
     PERFORM recurring._report_problems(who, at);
 

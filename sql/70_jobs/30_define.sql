@@ -198,7 +198,8 @@ BEGIN
     INSERT INTO recurring._definitions VALUES (d.*);
     IF (job.after, job.after_all) IS DISTINCT FROM (locked.after, locked.after_all) THEN
         PERFORM recurring._relink(job, recurring._leaders(locked), recurring._leaders(job));
-        PERFORM recurring._recount_arrivals(job, job.after_all);
+        PERFORM recurring._recount_arrivals(job, recurring._leaders(job));
+        PERFORM recurring._advance_joins(job, at);
     END IF;
     PERFORM recurring._save_job(job, at);
     IF new_start AND job.disposable AND job.next_run_at <= at THEN

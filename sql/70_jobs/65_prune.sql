@@ -97,7 +97,7 @@ BEGIN
     IF jobs IS NULL THEN
         total := CASE WHEN cutoff IS NULL THEN 0
                       ELSE recurring._prune_all(who, cutoff, cutoff_run_id, batch, present) END;
-        WHILE recurring._prune_arrivals(who, age_cutoff, batch) LOOP END LOOP;
+        WHILE recurring._prune_arrivals(who, age_cutoff, batch, present) LOOP END LOOP;
         WHILE recurring._prune_requests(who, age_cutoff, batch, present) LOOP END LOOP;
     END IF;
     RETURN total + (

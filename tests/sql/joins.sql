@@ -99,5 +99,40 @@ CALL t.go('05:00');
 SELECT recurring.prune('1 minute') \gset
 SELECT is(t.joins(), 'd 04:00 waiting {hourly} {slow}', 'pruning removes the stuck, and keeps the waiting');
 
+CREATE PROCEDURE t.pair(leaders_keep interval DEFAULT NULL, join_keeps interval DEFAULT NULL) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL t.afresh();
+    PERFORM recurring.schedule(name, '0 * * * *', 'SELECT 1', missed => 'all', keep_history => leaders_keep) FROM unnest('{b,c}'::text[]) name;
+    PERFORM recurring.schedule('d', after_all => '{b,c}', sql => 'SELECT 1', keep_history => join_keeps);
+END $$;
+
+CALL t.pair(join_keeps => '0');
+SELECT t.tick('02:00'), t.drain(), recurring.prune(), recurring.backfill('b', t.at('01:00'), t.at('01:00'), rerun => true) \gset
+SELECT is((t.drain(), t.joins())::text, ('b 01:00', '')::text, 'a join whose run has been pruned does not run again');
+CALL t.pair();
+SELECT t.tick('02:00'), t.drain(), recurring.prune('0', jobs => '{c}'), recurring.backfill('b', t.at('01:00'), t.at('01:00'), rerun => true) \gset
+SELECT is((t.drain(), t.joins())::text, ('b 01:00', '')::text, 'and is not stuck for a leader whose run has been');
+
+CALL t.pair();
+SELECT t.tick('02:00'), t.drain('c 01:00'), t.tick('02:30'), recurring.prune('0'), recurring.retry(t.failed()) \gset
+SELECT is(t.drain(), 'c 01:00, d 01:00', 'a join can go on for as long as the failure that holds it up is unresolved');
+CALL t.pair(join_keeps => '1 day');
+SELECT t.tick('01:00'), recurring.cancel(t.last_run()), t.drain(), recurring.prune('0') \gset
+SELECT is(t.joins(), 'd 01:00 stuck {b} {c}', 'and for as long as its own keep_history');
+
+CALL t.pair();
+SELECT t.tick('01:00'), t.drain('c %') \gset
+UPDATE recurring.jobs SET after_all = NULL, after = 'b' WHERE name = 'd';
+SELECT is((t.drain(), (SELECT count(*) FROM recurring._arrivals))::text, ('d 01:00', 0)::text, 'a join that becomes a plain follower goes on');
+
+CALL t.pair();
+SELECT t.tick('01:00'), t.step(), t.claim() \gset
+CALL t.complete();
+-- A leader whose snapshot is older than the join leaves no arrival, and wakes nothing.
+DELETE FROM recurring._arrivals WHERE leader = 'c';
+DELETE FROM recurring._wakeups WHERE job = 'd';
+SELECT t.tick('01:05') \gset
+SELECT is(t.drain(), 'd 01:00', 'a sweep finds a join that its last leader did not know of');
+
 SELECT * FROM finish();
 ROLLBACK;
