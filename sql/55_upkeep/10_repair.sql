@@ -7,6 +7,15 @@ CREATE FUNCTION recurring._is_ahead(since timestamptz, start_at timestamptz, at 
 LANGUAGE sql STABLE
 RETURN since > at + interval '5 minutes' AND (start_at IS NULL OR since >= start_at);
 
+-- Whether runs of the next few days have been made and pruned. Nothing would keep those from running again, so the job
+-- waits for the clock to pass them. A longer wait would do more harm than the repeats.
+CREATE FUNCTION recurring._has_pruned_ahead(job recurring._jobs, at timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (recurring._pruned_until(job.owner, job.name) <@ tstzrange(at, at + recurring._longest_step(), '(]'))
+           IS TRUE;
+END $$;
+
 -- Whether a job's cursor is not where its schedule and the clock put it.
 CREATE FUNCTION recurring._is_stale(job recurring._jobs, rule recurring._rule, start_at timestamptz, at timestamptz)
 RETURNS boolean
@@ -16,7 +25,8 @@ BEGIN
         (rule.timing).kind IS NOT NULL AND job.next_run_at IS DISTINCT FROM
             recurring._expected_next(job, rule, recurring._holidays(job.owner, rule.calendar))
         -- The repair needs the zone, so it must still be known.
-        OR recurring._is_ahead(job.since, start_at, at) AND recurring._utc_offset(at, rule.zone) IS NOT NULL);
+        OR recurring._is_ahead(job.since, start_at, at) AND recurring._utc_offset(at, rule.zone) IS NOT NULL)
+        AND NOT recurring._has_pruned_ahead(job, at);
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN false;  -- the tick reports it when the job falls due
 END $$;
@@ -91,6 +101,8 @@ BEGIN
     INSERT INTO recurring._wakeups (owner, job) VALUES (job.owner, job.name);
     PERFORM recurring._record_change(job, 'mended', at,
         recurring._next_run_json(job.next_run_at), recurring._next_run_json(mended.next_run_at));
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
+    NULL;  -- An RRULE may never fire from today's anchor, for example. That must stop no tick; later sweeps try again.
 END $$;
 
 -- Checks and repairs the next batch of an owner's jobs. Returns the id to go on from, or 0 after the last.

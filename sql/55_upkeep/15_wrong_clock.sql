@@ -1,12 +1,12 @@
 -- Keeping a wrong server clock from doing lasting harm. Sweeps come about once a minute, so the time between two of
 -- them shows when the clock has jumped.
 
--- A step of the clock that is longer than this may be a fault. It may also be an outage, and only time tells.
+-- A clock that is set by more than this, either way, is no longer steady.
 CREATE FUNCTION recurring._longest_step() RETURNS interval
 LANGUAGE sql IMMUTABLE
 RETURN interval '72 hours';
 
--- How long the clock must go on after such a step before it is believed.
+-- The longest that the clock must go on after a step before it is believed.
 CREATE FUNCTION recurring._probation() RETURNS interval
 LANGUAGE sql IMMUTABLE
 RETURN interval '96 hours';
@@ -24,21 +24,26 @@ BEGIN
          WHERE h.owner = who AND h.finished_at > '-infinity' AND h.attempt > 0 ORDER BY h.finished_at LIMIT 1));
 END $$;
 
--- The long steps forward that are still on probation at an instant. A step back takes them back. A later long step
--- serves only _longest_step of an earlier one's probation: two jumps in a row prove nothing, but an agent that is
--- started once a week gets its history pruned in the end.
+-- The steps forward that are still on probation at an instant. A step of more than an hour may be a fault or an outage,
+-- and only time tells: it is believed once the clock has gone on for as long again, or for _probation. A step back
+-- takes it back. One later step serves at most three quarters of that time: two jumps in a row prove nothing, but an
+-- agent that is started once a week gets its history pruned in the end.
 CREATE FUNCTION recurring._doubted_steps(who name, sweep recurring._sweeps, at timestamptz) RETURNS tstzrange[]
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    latest CONSTANT tstzrange := tstzrange(least(recurring._clock_last_seen(who, sweep.swept_at), at), at);
 BEGIN
     RETURN ARRAY(
-        SELECT s.step
-        FROM (SELECT step, sum(upper(step) - lower(step) - recurring._longest_step())
-                           OVER (ORDER BY step DESC ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS not_served
-              FROM unnest(sweep.doubted_steps
-                          || tstzrange(least(recurring._clock_last_seen(who, sweep.swept_at), at), at)) whole,
-                   LATERAL (SELECT whole * tstzrange(NULL, at)) part(step)
-              WHERE upper(step) - lower(step) > recurring._longest_step()) s
-        WHERE at - upper(s.step) - coalesce(s.not_served, '0') < recurring._probation()
+        WITH steps AS (
+            SELECT step, length, least(length, recurring._probation()) AS probation
+            FROM unnest(sweep.doubted_steps || latest) whole,
+                 LATERAL (SELECT whole * tstzrange(NULL, at)) s(step),
+                 LATERAL (SELECT upper(step) - lower(step)) l(length)
+            WHERE length > interval '1 hour')
+        SELECT s.step FROM steps s, LATERAL (
+            SELECT coalesce(sum(greatest(later.length - s.probation * 0.75, '0')), '0') AS not_served
+            FROM steps later WHERE later.step > s.step) n
+        WHERE at - upper(s.step) - n.not_served < s.probation
         ORDER BY s.step);
 END $$;
 
@@ -107,6 +112,9 @@ BEGIN
     PERFORM recurring._rewind_standalone_runs(who, future, at);
     -- Left there by a call of prune, this would have new one-off jobs skipped.
     UPDATE recurring._sweeps s SET pruned_one_off = at WHERE s.owner = who AND s.pruned_one_off > at;
+    -- And this would have backfills refused. The nearer ones are needed: see _has_pruned_ahead.
+    UPDATE recurring._prune_marks m SET pruned_until = at
+    WHERE m.owner = who AND m.pruned_until > at + recurring._longest_step();
     UPDATE recurring._leases c SET expires_at = at + interval '2 minutes'
     WHERE c.ctid = ANY (ARRAY(
         SELECT l.ctid FROM recurring._leases l

@@ -87,5 +87,34 @@ SELECT is((t.next('punctual'), t.next('queued'), t.next('rule'), t.skips())::tex
           'one-off jobs that did not run get their times back, and an RRULE its anchor');
 SELECT is(t.drain(), 'now 03:00', 'one that was to run at once does');
 
+CREATE FUNCTION t.short_jump(title text, days numeric) RETURNS SETOF text LANGUAGE plpgsql AS $$
+DECLARE
+    keyed bigint;
+BEGIN
+    CALL t.begin();
+    UPDATE recurring.jobs SET keep_history = '2 hours' WHERE name = 'j';
+    keyed := recurring.enqueue('SELECT 1', key => 'k');
+    PERFORM recurring.configure('keep_history', '2 hours'), t.visit(days, 0.02);
+    RETURN NEXT is((t.old_runs(), recurring.enqueue('SELECT 1', key => 'k'), t.in_future(), t.next())::text, (3, keyed, '', '03:00')::text,
+                   title || ' cost nothing with a short keep_history');
+END $$;
+SELECT t.short_jump('6 hours', 0.25);
+SELECT t.short_jump('2 days', 2);
+
+CALL t.afresh();
+CALL t.hourly($a$keep_history => '0', missed => 'all'$a$);
+SELECT t.tick('03:00'), t.drain(), recurring.prune(), t.tick('00:40') \gset
+CALL t.go('04:00');
+SELECT is(t.drain(), 'j 04:00', 'a clock that falls back repeats no occurrence that has been pruned');
+
+CALL t.begin();
+SELECT t.visit(200, 200.1), recurring.prune('0', jobs => '{j}'), t.visit(0.02, 0.1) \gset
+SELECT is(t.refusal($$SELECT recurring.backfill('j', t.at('03:00'), t.at('04:00'))$$), 'accepted', 'pruning by hand under a wrong clock bars no later backfill');
+
+CALL t.afresh();
+CALL t.hourly();
+SELECT t.tick('2027-07-05 00:00'), recurring.schedule('rule', 'FREQ=YEARLY;BYMONTH=2', 'SELECT 1') \gset
+SELECT lives_ok($$SELECT t.tick('2027-01-30 00:00')$$, 'a job that cannot be repaired stops no tick');
+
 SELECT * FROM finish();
 ROLLBACK;
