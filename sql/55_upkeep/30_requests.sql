@@ -26,6 +26,10 @@ BEGIN
             LIMIT batch FOR UPDATE SKIP LOCKED))
         RETURNING 1
     )
-    SELECT batch IN ((SELECT count(*) FROM old), (SELECT count(*) FROM records)) INTO more;
+    -- Under a very short keep_history the keys that were kept are old again at once, and must not count as a backlog.
+    SELECT batch IN (
+        (SELECT count(*) FROM old HAVING count(old.aged_from) < batch OR cutoff < at - interval '1 minute'),
+        (SELECT count(*) FROM records)) IS TRUE
+    INTO more;
     RETURN more;
 END $$;

@@ -31,11 +31,11 @@ SELECT recurring.configure('keep_history', '2 hours'),
        recurring.schedule('long', '0 1-3 * * *', 'SELECT 1', keep_history => '1 day'),
        recurring.schedule('gone', '0 1-3 * * *', 'SELECT 1', keep_history => '1 day'),
        recurring.schedule('usual', '0 1-3 * * *', 'SELECT 1'), recurring.pause('long'), t.hours(1, 1), recurring.resume('long'),
-       t.hours(2, 3), recurring.unschedule('gone'), t.tick('09:00') \gset
+       t.hours(2, 3), recurring.unschedule('gone'), t.hours(4, 9) \gset
 SELECT is((t.kept('long'), t.skips(), t.kept('usual'))::text, ('02:00, 03:00', '01:00..01:00 paused', '03:00')::text, 'or they stay longer');
 SELECT is(t.kept('gone'), '01:00, 02:00, 03:00', 'also after the job is removed');
 SELECT is(recurring.prune('0'), 0::bigint, 'and against a prune of everything');
-SELECT recurring.pause_all(), t.tick('2027-01-05 09:01'), t.tick('2027-01-05 09:01') \gset
+SELECT recurring.pause_all(), t.hours(10, 33) \gset
 SELECT is((t.kept('long'), t.kept('gone'), t.skips())::text, ('03:00', '', '')::text, 'until their time is up');
 SELECT is((SELECT string_agg(job, ' ' ORDER BY job) FROM recurring._prune_marks), 'long usual', 'nothing is left of the removed job');
 
@@ -77,6 +77,35 @@ SELECT is(t.refusal($$SELECT recurring.unschedule('alarm', purge => true)$$), '2
 SELECT is(t.refusal($$SELECT recurring.configure('on_problem', 'none')$$), '42704 on_problem', 'which must name one');
 SELECT recurring.configure('on_problem', NULL) \gset
 SELECT ok(recurring.unschedule(job_id, purge => true), 'purge takes an id') FROM recurring.jobs;
+
+CREATE PROCEDURE t.alarms() LANGUAGE plpgsql AS $$
+BEGIN
+    CALL t.afresh();
+    PERFORM recurring.schedule('alarm', '@manual', 'SELECT 1'), recurring.schedule('other', '0 1 * * *', 'SELECT 1'),
+            recurring.schedule('user-7', NULL, 'SELECT 1', start_at => t.at('01:00'), args => '"secret"', on_failure => 'alarm');
+END $$;
+CALL t.alarms();
+SELECT recurring.configure('on_problem', 'other'), t.hours(1, 1, 'user%'), t.tick('01:10'), t.drain(),
+       recurring.configure('on_problem', NULL), recurring.unschedule('user-7', purge => true), t.drain() \gset
+SELECT is(t.traces('user-7'), '_changes', 'purge finds what a job was told that on_problem no longer names');
+CALL t.alarms();
+SELECT t.hours(1, 1, 'user%'), recurring.unschedule('user-7'), t.tick('01:30'), recurring.prune('0') \gset
+SELECT is((recurring.unschedule('user-7', purge => true), t.traces('secret'))::text, (true, '')::text, 'and a report that has outlived the job''s own history');
+CALL t.alarms();
+SELECT recurring.configure('on_problem', 'alarm'), t.hours(1, 1, '%r% 01:00'), t.tick('01:10'),
+       recurring.unschedule('user-7', purge => true), t.tick('01:12'), t.drain() \gset
+SELECT ok(EXISTS (SELECT FROM recurring.runs WHERE state = 'succeeded' AND args @> '{"appeared": [{"job": "other"}]}'),
+          'other jobs'' problems in a report that purge cancels are reported again');
+
+CALL t.alarms();
+SELECT t.hours(1, 1, 'user%'), t.tick('01:30'), recurring.prune('0') \gset
+SELECT is(t.kept('user-7'), '01:00', 'a one-off job stays while its failure is unresolved');
+
+CALL t.afresh();
+SELECT recurring.configure('keep_history', '0') \gset
+SELECT count(recurring.enqueue('SELECT 1', key => n::text)) FROM generate_series(1, 1000) n \gset
+SELECT t.tick('00:40'), t.tick('00:40:01') \gset
+SELECT ok(recurring.next_wake() > '30 seconds', 'the keys of waiting runs do not keep ticks busy');
 
 SELECT * FROM finish();
 ROLLBACK;

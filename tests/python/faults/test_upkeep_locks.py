@@ -36,8 +36,9 @@ def test_a_sweep_waits_for_no_lock(scene, one, two, days):
         leave_a_row_in_each_table(one)
 
         lock_all(two, table)
-        scene.now += timedelta(days=days)
-        scene.at_once(one, one.tick)
+        for _ in range(3 if days > 0 else 1):  # Pruning believes a step forward only after two more.
+            scene.now += timedelta(days=days)
+            scene.at_once(one, one.tick)
         two.rollback()
 
         scene.now += timedelta(minutes=2)
@@ -48,6 +49,20 @@ def test_a_sweep_waits_for_no_lock(scene, one, two, days):
         )
         assert one.column("SELECT paused FROM recurring.jobs WHERE name = 'frozen'") == [days < 0]
         scene.clear()
+
+
+def test_a_failure_during_an_open_purge_leaves_no_report(scene, one, two):
+    one.schedule("alarm", "@manual", EFFECT)
+    one.schedule("a", MINUTELY, EFFECT, on_failure="alarm")
+    scene.now = minute(1)
+    attempt = one.take()
+    two.begin()
+    two.unschedule("a", purge=True)
+    scene.at_once(one, lambda: one.fail(attempt.run_id, attempt.token, "a secret"))
+    two.commit()
+    one.work_off()
+    one.tick()
+    assert one.column("SELECT job FROM recurring.runs") == []
 
 
 def test_an_open_purge_holds_up_no_other_job(scene, one, two):
