@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from agents import finished
+from pg_recurring.config import apply_config, load_configs
 from support import rows, value, wait_for
 from tools.cluster import PROJECT, run
 
@@ -86,7 +87,8 @@ def test_dump(cluster, db, agents, tmp_path, code):
 def test_rollup(db, agents, code):
     db.execute("""
         CREATE TABLE hourly_totals (hour timestamptz PRIMARY KEY, total integer);
-        CREATE TABLE orders AS SELECT date_trunc('hour', now(), 'UTC') + n * interval '10 minutes' AS placed_at, 1 AS amount
+        CREATE TABLE orders AS
+        SELECT date_trunc('hour', now(), 'UTC') + n * interval '10 minutes' AS placed_at, 1 AS amount
         FROM generate_series(-60, 60) n""")
     db.execute(code[0])
     agents.once()
@@ -121,10 +123,11 @@ def test_message(db, agents, tmp_path, code):
     with HTTPServer(("127.0.0.1", 0), Chat) as chat:
         threading.Thread(target=chat.serve_forever, daemon=True).start()
         webhook = {"CHAT_WEBHOOK": f"http://127.0.0.1:{chat.server_port}", "no_proxy": "*"}
-        agents.start("--config=recurring.yml", env=webhook)
-        db.execute("SELECT recurring.schedule('broken', '@manual', 'SELECT 1 / 0')")
-        finished(db, value(db, "SELECT recurring.run_now('broken')"))
+        db.execute("SELECT recurring.schedule('broken', '@manual', 'SELECT 1 / 0'), recurring.run_now('broken')")
+        db.execute("SELECT recurring.fail(run_id, token, 'division by zero') FROM recurring.claim('test')")
+        apply_config(db, load_configs([tmp_path / "recurring.yml"])[0])
         db.execute(setting)
+        agents.start("--config=recurring.yml", env=webhook)
         wait_for(lambda: messages, timeout=90)
         chat.shutdown()
     assert re.match("broken: .*division by zero", messages[0])
