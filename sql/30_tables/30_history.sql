@@ -39,6 +39,7 @@ CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id
 -- Always empty. It lets "runs WHERE finished_at IS NULL" pass over the history.
 CREATE INDEX _history_unfinished ON recurring._history (run_id) WHERE finished_at IS NULL;
 CREATE INDEX _history_unresolved ON recurring._history (owner, job COLLATE "POSIX") WHERE unresolved;
+CREATE INDEX _history_reports ON recurring._history (owner COLLATE "POSIX") WHERE no_followups;  -- for a purge
 
 -- Attempts that did not succeed.
 CREATE TABLE recurring._attempts (
@@ -67,6 +68,7 @@ CREATE TABLE recurring._skips (
     job              text COLLATE "C" NOT NULL,
     reason           text NOT NULL,
     unresolved       boolean NOT NULL DEFAULT true,  -- until the job is seen to have run since
+    tick_id          bigint,                         -- of a run that was taken back: the tick that made it
 
     CONSTRAINT a_range_runs_forward CHECK (first_occurrence <= last_occurrence)
 );
@@ -82,7 +84,7 @@ CREATE TABLE recurring._ticks (
     enqueued    integer NOT NULL,
     owner       name NOT NULL,
     agent       text,
-    pruned_runs integer NOT NULL DEFAULT 0  -- those of its runs that went by their job's own keep_history
+    pruned_runs integer NOT NULL DEFAULT 0  -- those of its runs, or their skips, that went by their job's own keep_history
 );
 CREATE UNIQUE INDEX _ticks_key ON recurring._ticks (tick_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._ticks REPLICA IDENTITY USING INDEX _ticks_key;

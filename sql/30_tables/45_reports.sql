@@ -4,6 +4,5 @@ CREATE TABLE recurring._reports (
     checked_at timestamptz NOT NULL,
     run_id     bigint,                       -- the run that carried the last report
     reported   jsonb NOT NULL DEFAULT '{}',  -- the problems that were open at that report
-    earlier    jsonb NOT NULL DEFAULT '{}',  -- and at the one before, in case that run fails to deliver it
-    reporters  text[] NOT NULL DEFAULT '{}'  -- every job that has been told, so that a purge can find their runs
+    earlier    jsonb NOT NULL DEFAULT '{}'   -- and at the one before, in case that run fails to deliver it
 );

@@ -17,10 +17,11 @@ BEGIN
                 SELECT q.run_id FROM recurring._runs_at(who, job_name, '{waiting,ready}', '{false}') q
                 WHERE q.origin = 'schedule' AND q.scheduled_for BETWEEN since AND until))
             FOR UPDATE SKIP LOCKED))
-        RETURNING r.job_id, r.scheduled_for, r.due_at
+        RETURNING r.job_id, r.scheduled_for, r.due_at, r.tick_id
     ), skipped AS (
-        INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)
-        SELECT who, g.job_id, job_name, g.scheduled_for, g.scheduled_for, skip_reason, at
+        INSERT INTO recurring._skips (
+            owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at, tick_id)
+        SELECT who, g.job_id, job_name, g.scheduled_for, g.scheduled_for, skip_reason, at, g.tick_id
         FROM gone g WHERE skip_reason IS NOT NULL
     ), uncounted AS (
         UPDATE recurring._jobs j SET run_count = j.run_count - (SELECT count(*) FROM gone)

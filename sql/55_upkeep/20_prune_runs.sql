@@ -132,13 +132,17 @@ BEGIN
             WHERE s.job = job_name AND s.owner = who AND s.last_occurrence <= cutoff
               AND (s.recorded_at <= cutoff) IS TRUE AND NOT (s.unresolved AND s.reason IN ('missed', 'late'))
             LIMIT batch FOR UPDATE SKIP LOCKED))
-        RETURNING g.recorded_at
+        RETURNING g.recorded_at, g.tick_id
+    ), made AS (
+        SELECT tick_ids || ARRAY(SELECT g.tick_id FROM gone g) AS by_ticks
     ), counted AS (
-        UPDATE recurring._ticks t SET pruned_runs = t.pruned_runs + cardinality(array_positions(tick_ids, t.tick_id))
-        WHERE t.tick_id = ANY (tick_ids) AND t.owner COLLATE "POSIX" = who
+        UPDATE recurring._ticks t
+        SET pruned_runs = t.pruned_runs + cardinality(array_positions((TABLE made), t.tick_id))
+        WHERE t.tick_id = ANY ((TABLE made)::bigint[]) AND t.owner COLLATE "POSIX" = who
         RETURNING t.ticked_at
     )
-    SELECT ARRAY(TABLE gone UNION TABLE counted), (SELECT count(*) FROM gone) INTO tick_times, skips;
+    SELECT ARRAY(SELECT g.recorded_at FROM gone g UNION TABLE counted), (SELECT count(*) FROM gone)
+    INTO tick_times, skips;
     runs := cardinality(tick_ids);
 
     -- A tick's skips are recorded with its time.

@@ -61,8 +61,7 @@ BEGIN
     SELECT * INTO reporter FROM recurring._jobs j
     WHERE j.owner = who AND j.name = (SELECT o.on_problem FROM recurring._owners o WHERE o.owner = who);
     IF NOT FOUND THEN
-        UPDATE recurring._reports r SET checked_at = '-infinity', run_id = NULL, reported = '{}', earlier = '{}'
-        WHERE r.owner = who AND isfinite(r.checked_at);
+        DELETE FROM recurring._reports r WHERE r.owner = who;
         RETURN;
     END IF;
     INSERT INTO recurring._reports (owner, checked_at) VALUES (who, '-infinity') ON CONFLICT DO NOTHING;
@@ -91,8 +90,5 @@ BEGIN
         run_args => jsonb_build_object('appeared', appeared.listed, 'cleared', cleared.listed,
                                        'appeared_count', appeared.total, 'cleared_count', cleared.total,
                                        'open_count', (recurring._problems_not_in(open, '{}')).total));
-    UPDATE recurring._reports r
-    SET run_id = report.run_id, reported = open, earlier = known,
-        reporters = array_remove(r.reporters, reporter.name) || reporter.name
-    WHERE r.owner = who;
+    UPDATE recurring._reports r SET run_id = report.run_id, reported = open, earlier = known WHERE r.owner = who;
 END $$;

@@ -102,6 +102,11 @@ SELECT t.hours(1, 1, 'user%'), t.tick('01:30'), recurring.prune('0') \gset
 SELECT is(t.kept('user-7'), '01:00', 'a one-off job stays while its failure is unresolved');
 
 CALL t.afresh();
+CALL t.hourly($a$keep_history => '30 minutes'$a$);
+SELECT t.tick('01:00'), t.tick('02:00'), t.hours(3, 5), t.tick('05:10') \gset
+SELECT is((t.kept('j'), t.skips(), t.ticks())::text, ('05:00', '', '05:00')::text, 'a tick goes whose run a newer occurrence replaced');
+
+CALL t.afresh();
 SELECT recurring.configure('keep_history', '0') \gset
 SELECT count(recurring.enqueue('SELECT 1', key => n::text)) FROM generate_series(1, 1000) n \gset
 SELECT t.tick('00:40'), t.tick('00:40:01') \gset

@@ -18,7 +18,7 @@ DELETE FROM recurring._wakeups w
 WHERE job IS NULL AND token IS NULL AND NOT EXISTS (SELECT FROM recurring._runs r WHERE r.run_id = w.run_id);
 
 -- Health looks into each unresolved skip, and only a job's last miss can still count.
-ALTER TABLE recurring._skips ADD unresolved boolean NOT NULL DEFAULT false;
+ALTER TABLE recurring._skips ADD unresolved boolean NOT NULL DEFAULT false, ADD tick_id bigint;
 ALTER TABLE recurring._skips ALTER unresolved SET DEFAULT true;
 UPDATE recurring._skips SET unresolved = true WHERE ctid = ANY (ARRAY(
     SELECT DISTINCT ON (owner, job) ctid FROM recurring._skips WHERE reason = 'missed'
