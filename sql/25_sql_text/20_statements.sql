@@ -74,3 +74,9 @@ BEGIN
     END IF;
     RETURN ARRAY(SELECT statement FROM recurring._split(sql));
 END $$;
+
+-- A statement of plain words, with one space in place of whatever stands between them.
+CREATE FUNCTION recurring._without_comments(statement text) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN (SELECT string_agg(recurring._slice(bytes, t.start, t.stop), ' ' ORDER BY t.start)
+        FROM convert_to(statement, getdatabaseencoding()) bytes, recurring._tokens(bytes) t);

@@ -1,3 +1,8 @@
+-- Inside a procedure, statement_timestamp() is the start of the whole call.
+CREATE FUNCTION recurring._reads_statement_time(sql text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN strpos(lower(sql COLLATE "C"), 'statement_timestamp') > 0;
+
 -- Whether only a client can give a statement its meaning. Inside a function the statement's timer is running already,
 -- the transaction has begun, and there is nowhere to copy to.
 CREATE FUNCTION recurring._needs_client(statement text, outline text) RETURNS boolean
@@ -5,6 +10,7 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN outline ~ '^(re)?set (local |session )?(statement_timeout|transaction_(timeout|isolation|deferrable)) '
     OR outline ~ '^set (local |session )?transaction (.* )?(isolation|deferrable|snapshot) '
     OR outline ~ '^copy .* (to|from) (stdout|stdin) '
+    OR recurring._reads_statement_time(statement)
     OR outline ~ '^(savepoint|release|rollback) '
     OR outline ~ '^(select|set) ' AND statement COLLATE "C" ~* '(set_config *[(] *''|")(statement|transaction)_timeout';
 
@@ -20,7 +26,7 @@ LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     statements bigint;
 BEGIN
-    IF recurring._is_one_query(sql) THEN
+    IF recurring._is_one_query(sql) AND NOT recurring._reads_statement_time(sql) THEN
         shape := recurring._shape(sql);
         in_transaction := transactional IS NOT FALSE;
         needs_agent := NOT in_transaction;

@@ -24,7 +24,7 @@ END;
 -- The loop is flat on purpose. PL/pgSQL sets up each function and each expression anew in every transaction, and a
 -- call of a function of ours costs about as much as a small job.
 CREATE PROCEDURE recurring._run_batch(
-    run_ids bigint[], tokens uuid[], keep recurring._session, is_inline boolean, INOUT next_size integer,
+    run_ids bigint[], tokens uuid[], keep recurring._session, for_work boolean, INOUT next_size integer,
     OUT begun integer, OUT refused boolean, OUT error_code text, OUT error text, OUT failed_after interval
 )
 LANGUAGE plpgsql AS $$
@@ -42,30 +42,30 @@ DECLARE
     job_sql pg_catalog.text;
     job_shape pg_catalog.text;
     job_attempt integer;
-    unlocked boolean;
+    got_lock boolean;
     began timestamptz;
     row_count bigint;
     job_output pg_catalog.text;
     durability pg_catalog.text;
     run record;
-    done pg_catalog.text := recurring._mark_worker_session();  -- An assignment is much cheaper than PERFORM.
+    done pg_catalog.text := recurring._prepare_backend();  -- An assignment is much cheaper than PERFORM.
     detail pg_catalog.text;
     hint pg_catalog.text;
 BEGIN
     begun := 0;
     refused := false;
     FOR i IN 1 .. coalesce(pg_catalog.cardinality(run_ids), 0) LOOP
-        IF i > 1 AND NOT is_inline THEN
+        IF i > 1 AND NOT for_work THEN
             RAISE INFO '%', tokens[i];
         END IF;
 
         -- Take the attempt's lock, and then look at its run. Rolling this block back gives up the locks on our tables,
         -- which would otherwise hold up VACUUM FULL, and every tick behind it, for as long as the job runs. RC000 is a
         -- code of our own, and variables keep their values.
-        unlocked := pg_catalog.pg_try_advisory_xact_lock(recurring._attempt_key(tokens[i]));
+        got_lock := pg_catalog.pg_try_advisory_xact_lock(recurring._attempt_key(tokens[i]));
         BEGIN
             done := recurring._use_our_settings();
-            SELECT s.sql, s.shape, s.attempt, NOT (unlocked AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL)
+            SELECT s.sql, s.shape, s.attempt, NOT (got_lock AND s.may_begin AND s.in_transaction AND s.sql IS NOT NULL)
             INTO job_sql, job_shape, job_attempt, refused
             FROM recurring._sql_to_run(who, run_ids[i], tokens[i]) s;
             RAISE SQLSTATE 'RC000';
@@ -94,10 +94,10 @@ BEGIN
             IF keeps_nothing AND current_user = who AND session_user = login THEN
                 RESET ALL;
                 DISCARD SEQUENCES;
+                EXECUTE 'CLOSE ALL';
                 DISCARD TEMP;
                 DEALLOCATE ALL;
                 UNLISTEN *;
-                EXECUTE 'CLOSE ALL';
                 done := pg_catalog.pg_advisory_unlock_all();
             ELSE
                 PERFORM CASE WHEN session_user <> login
@@ -130,7 +130,7 @@ BEGIN
         EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
             -- A rollback undoes neither session locks nor prepared statements.
             PERFORM recurring._reset_session(keep);
-            IF NOT is_inline THEN
+            IF NOT for_work THEN
                 RAISE;
             END IF;
             GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;

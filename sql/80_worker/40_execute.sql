@@ -15,7 +15,7 @@ BEGIN
             FROM recurring._sql_to_run(current_user, claimed_run, claimed_token);
             RAISE SQLSTATE 'RC000';
         EXCEPTION WHEN SQLSTATE 'RC000' THEN
-            PERFORM recurring._mark_worker_session();
+            PERFORM recurring._prepare_backend();
         END;
     END IF;
 END $$;

@@ -12,7 +12,10 @@ BEGIN
     ELSIF job.sql IS NULL THEN
         PERFORM recurring._refuse('run_id', run_id::text, 'it is not a SQL job', 'Run its handler.');
     END IF;
-    SELECT array_agg(s.statement), min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
+    -- Behind a pooler, a worker must read these to know whether the transaction goes on, so they lose their comments.
+    SELECT array_agg(CASE WHEN s.outline ~ '^(commit|end|rollback|abort) [^&]*$'
+                          THEN recurring._without_comments(s.statement) ELSE s.statement END),
+           min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
     INTO statements, control FROM recurring._split(job.sql) s;
     IF job.in_transaction AND control IS NOT NULL THEN
         PERFORM recurring._refuse_commit(

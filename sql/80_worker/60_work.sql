@@ -1,8 +1,10 @@
 -- A worker inside the database.
 
 -- Hands back what is left of the last batch, ticks, and starts attempts for the next. Their lease is short, since that
--- of an attempt whose SQL is running does not run out. "scans" carries the settings in which ticks and claims keep
--- their place beside an old snapshot, past the reset after each job.
+-- of an attempt whose SQL is running does not run out.
+--
+-- Ticks and claims remember in two settings where their last scans ended. The reset after each job removes those, so
+-- "scans" carries their values from one call to the next.
 CREATE FUNCTION recurring._next_batch(
     size integer, carried_settings text[], INOUT run_ids bigint[], INOUT tokens uuid[], INOUT scans text[]
 )
@@ -46,6 +48,22 @@ BEGIN
     END IF;
 END $$;
 
+-- Raises an error, before anything is claimed, if the caller has a setting that could not be restored after a job.
+CREATE FUNCTION recurring._check_settings() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    setting pg_catalog.text;
+BEGIN
+    SELECT s.name INTO setting FROM pg_catalog.pg_settings s
+    WHERE s.source = 'session' AND s.context = 'superuser' AND NOT pg_catalog.has_parameter_privilege(s.name, 'SET');
+    IF FOUND THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = pg_catalog.format('%s is set in this session, and %I may not set it again after each job',
+                                        setting, current_user),
+            HINT = 'Reset it before SET ROLE, or set it with ALTER ROLE or in the connection''s options.';
+    END IF;
+END $$;
+
 -- An attempt is on record before its SQL starts, so a job that crashes its backend is counted as lost.
 CREATE PROCEDURE recurring.work(duration interval DEFAULT '0', settings text[] DEFAULT NULL)
 LANGUAGE plpgsql AS $$
@@ -63,6 +81,7 @@ DECLARE
     run_ids bigint[];
     tokens pg_catalog.uuid[];
 BEGIN
+    PERFORM recurring._check_settings();
     IF pg_catalog.current_setting('statement_timeout') <> '0' THEN
         RAISE WARNING 'statement_timeout (%) counts for this whole call, and not for each statement of a job',
             pg_catalog.current_setting('statement_timeout')

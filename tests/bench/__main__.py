@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -75,6 +76,9 @@ def main(
         results = Results.load(saved)
         click.echo(results.markdown())
     else:
+        # As after an installation. Otherwise each Python worker might compile the package while the clock runs.
+        for folder in ("python", "tests/bench"):
+            compileall.compile_dir(PROJECT / folder, quiet=1)
         with private_server(dict(setting.split("=", 1) for setting in settings)) as cluster:
             bench = Bench(cluster, scale, repeats, with_peers=not only_ours)
             results = Results.begin(bench, is_whole=is_whole)

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tests.bench import ours
-from tests.bench.harness import INSTALLED, Bench, child, expect, restart, value
+from tests.bench.harness import INSTALLED, Bench, child, expect, restart
 from tests.bench.timing import medians, timed
 
 DELAY = 0.001

@@ -15,7 +15,8 @@ CLAIM = f"SELECT * FROM recurring.claim('a', {SLOTS}, handlers => '{{known}}')"
 # What an agent does for each few runs, with the enqueuing.
 ROUND = f"""
     SELECT (SELECT count(recurring.enqueue('SELECT')) FROM generate_series(1, {SLOTS})), recurring.tick('a'),
-           (SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {SLOTS})), recurring.next_wake()"""
+           (SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {SLOTS})),
+           recurring.next_wake()"""
 
 
 def cost(conn: Connection, query: str) -> tuple[int, int]:

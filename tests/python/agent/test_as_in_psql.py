@@ -43,7 +43,7 @@ TEXTS = {
     f"COPY (SELECT 1) TO STDOUT; {see(1)}": True,
     "SET lock_timeout = '20s'; REINDEX TABLE parted": True,
     f"SELECT pg_sleep(0.01); {see('statement_timestamp() > now() + interval $$10 ms$$')}": True,
-    f"SET search_path = ''; SET LOCAL TimeZone = 'Asia/Tokyo'; {setting('TimeZone')}; RESET ALL; {setting('TimeZone')}": True,
+    f"SET search_path = ''; SET LOCAL jit = off; {setting('jit')}; RESET ALL; {setting('jit')}": True,
     f"{see(1)}; SET ROLE pg_monitor; SELECT current_user": True,
     f"SELECT 1 AS one INTO TEMP made; {see('TABLE made')}": True,
     f"{see(1)}; SELECT 1 / 0": False,
@@ -146,3 +146,19 @@ def test_transaction_timeout_is_one_failed_attempt(agents, db, admin, dbname):
     agents.once()
     assert [outcomes(db, run) for run in runs] == [["failed"]] * 4
     assert all("transaction timeout" in run_row(db, run).error for run in runs)
+
+
+def test_a_job_can_set_temp_buffers_whatever_ran_before(agents, db):
+    texts = [f"{setting}CREATE TEMP TABLE t AS SELECT 1" for setting in ("", "SET temp_buffers = '64MB';", "")]
+    runs = [enqueue(db, text) for text in texts]
+    agents.once("--concurrency=1")
+    assert [outcomes(db, run) for run in runs] == [["succeeded"]] * 3
+
+
+def test_comments_do_not_change_what_a_rollback_does(agents, route, db, effects):
+    add = "INSERT INTO effects (what) VALUES ('{}');".format
+    rollbacks = ["ROLLBACK /* x */ TO /* y */ a", "rollback work -- x\n to savepoint a", "ROLLBACK AND /**/ CHAIN"]
+    runs = [enqueue(db, f"BEGIN; SAVEPOINT a; {rollback}; {add('no')} ROLLBACK") for rollback in rollbacks]
+    runs.append(enqueue(db, f"BEGIN; {add('no')} ROLLBACK /* /* */ to */ AND NO CHAIN; {add('yes')}"))
+    agents.once("--concurrency=1", dsn=route)
+    assert ([run_row(db, run).state for run in runs], effects()) == (["succeeded"] * 4, ["yes"])

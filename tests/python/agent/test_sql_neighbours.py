@@ -44,10 +44,14 @@ def test_a_stop_within_a_batch_holds_for_its_next_job(db, stop, state):
     first = enqueue(db, f"SELECT recurring.{stop.format(run=second)}", priority=1)
     run_ids, tokens = rows(db, CLAIM_ALL)[0]
     assert run_ids == [first, second]
+
+    def run_both():
+        db.execute("CALL recurring.execute_each(%s, %s)", [run_ids, tokens])
+        # On a slow machine that call ends after one job.
+        db.execute("CALL recurring.execute_each(%s, %s)", [run_ids[1:], tokens[1:]])
+
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
-        while True:  # On a slow machine the first call ends after one job.
-            db.execute("CALL recurring.execute_each(%s, %s)", [run_ids, tokens])
-            run_ids, tokens = run_ids[1:] or run_ids, tokens[1:] or tokens
+        run_both()
     db.execute("SELECT recurring.tick()")
     assert (run_row(db, first).state, run_row(db, second).state, outcomes(db, second)) == ("succeeded", state, None)
     assert value(db, "SELECT is_called FROM begun") is False

@@ -1,6 +1,7 @@
 """work() honours a setting, leaves the job to an agent, or says that it cannot."""
 
 import psutil
+import psycopg
 import pytest
 
 from agents import enqueue, run_row
@@ -63,6 +64,7 @@ def test_it_leaves_to_an_agent_what_only_a_client_can_do(db):
         "SELECT set_config('statement_timeout', '200ms', true); SELECT pg_sleep(1)",
         "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; SELECT 1",
         "COPY (SELECT 1) TO STDOUT",
+        "SELECT statement_timestamp()",
         "ANALYZE",
     ]
     left = [enqueue(db, text) for text in texts]
@@ -93,3 +95,37 @@ def test_many_statements_cost_in_proportion(db):
         return used / statements
 
     assert cost_of_each(90_000) < 1.8 * cost_of_each(5000)
+
+
+def test_the_callers_things_stay_and_a_jobs_go(db):
+    def things(name, key):
+        return f"""CREATE TEMP TABLE {name} (id serial); CREATE TYPE pg_temp.{name}_type AS (a int);
+                   CREATE VIEW pg_temp.{name}_view AS TABLE {name}; DECLARE {name} CURSOR WITH HOLD FOR SELECT;
+                   LISTEN {name}; SELECT pg_advisory_lock({key}), pg_advisory_lock_shared(-{key}, {key})"""
+
+    look = """SELECT relname::text FROM pg_class WHERE relnamespace = pg_my_temp_schema()
+              UNION ALL SELECT name FROM pg_cursors WHERE is_holdable UNION ALL SELECT pg_listening_channels()
+              UNION ALL SELECT concat(classid, objid, mode) FROM pg_locks WHERE pid = pg_backend_pid() AND objsubid > 0
+              ORDER BY 1"""
+    db.execute(things("mine", 1))
+    before = rows(db, look)
+    runs = [enqueue(db, things("its", 2) + ending) for ending in ("", "", "; SELECT 1 / 0")]
+    db.execute("CALL recurring.work()")
+    assert [run_row(db, run).error for run in runs] == [None, None, "division by zero"]
+    assert rows(db, look) == before
+
+
+def test_a_cursor_on_a_temporary_table_does_not_fail_its_job(db):
+    db.execute("""CREATE FUNCTION report(OUT c refcursor) LANGUAGE plpgsql
+                  AS 'BEGIN CREATE TEMP TABLE r AS SELECT 1; OPEN c FOR TABLE r; END'""")
+    run = enqueue(db, "SELECT report()")
+    db.execute("CALL recurring.work()")
+    assert (run_row(db, run).state, run_row(db, run).error) == ("succeeded", None)
+
+
+def test_a_setting_that_it_could_not_restore_is_refused_before_any_claim(db, admin):
+    run = enqueue(db, "SELECT 1")
+    admin.execute("SET log_min_duration_statement = 1000; SET ROLE app")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="log_min_duration_statement"):
+        admin.execute("CALL recurring.work()")
+    assert run_row(db, run).state == "queued"

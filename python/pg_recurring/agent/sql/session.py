@@ -10,8 +10,8 @@ from psycopg.pq.abc import PGresult
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.db.connection import Connection, QueryError, literal, text
 
-_COMMENT = re.compile(r"--[^\n]*|/\*.*\*/", re.DOTALL)
-_STAYS_IN_TRANSACTION = re.compile(r"\bto\b|\band\s+chain\b", re.IGNORECASE)
+# `begin_sql` gives COMMIT and ROLLBACK as bare words.
+_STAYS_IN_TRANSACTION = re.compile(r"\w+ (work |transaction )?(to |and chain)", re.IGNORECASE)
 _FLUSH_WITHIN = 5
 """Seconds. The server connection is ours by then, so the answer has nothing to wait for."""
 
@@ -84,14 +84,17 @@ class TransactionSession(JobSession):
 
     async def finish(self) -> Outcome:
         # Deferred checks run with the job's role and settings and, as at any commit, without a time limit.
-        *_, read_only = await self._conn.query(
+        *_, state = await self._conn.query(
             "SET LOCAL statement_timeout = 0; SET CONSTRAINTS ALL IMMEDIATE;"
             "RESET SESSION AUTHORIZATION; RESET ROLE;"
-            "SELECT pg_catalog.current_setting('transaction_read_only')::boolean"
-            " AND pg_catalog.pg_current_xact_id_if_assigned() IS NULL"
+            "SELECT pg_catalog.current_setting('transaction_read_only'), pg_catalog.pg_current_xact_id_if_assigned()"
         )
+        read_only, has_written = text(state) == "on", bool(text(state, 0, 1))
+        if read_only and has_written:
+            problem = "the job wrote and then made its transaction read-only, so its success cannot be recorded"
+            raise QueryError("25006", problem, {"HINT": "Nothing was committed. Take SET TRANSACTION READ ONLY out."})
         # A job that could write nothing needs no common commit with its record.
-        writable = "COMMIT; BEGIN READ WRITE;" if text(read_only) == "t" else ""
+        writable = "COMMIT; BEGIN READ WRITE;" if read_only else ""
         # Output that the database's encoding might refuse must not fail the job, so it is added afterwards.
         output = self._attempt.output.text() or ""
         now, later = (output, None) if output.isascii() else (None, output)
@@ -146,8 +149,7 @@ class PooledJobSession(JobSession):
             self._in_block = True
         elif tag in ("COMMIT", "ROLLBACK", "PREPARE TRANSACTION"):
             # ROLLBACK TO SAVEPOINT and AND CHAIN have these tags too.
-            words = _COMMENT.sub(" ", statement)
-            self._in_block = tag != "PREPARE TRANSACTION" and bool(_STAYS_IN_TRANSACTION.search(words))
+            self._in_block = bool(_STAYS_IN_TRANSACTION.match(statement))
         elif not self._in_block:
             # BEGIN takes over the open transaction. A COMMIT alone would draw a warning.
             await self._conn.query_unsynced("BEGIN")

@@ -17,11 +17,11 @@ _IDENTITY = (
 class StepwiseWork(SqlWork):
     def __init__(self, attempt: Attempt, services: Services) -> None:
         super().__init__(attempt, services)
-        self._started = False
+        self._started = self._needs_new_session = False
         self._backend = "false"
 
     async def run(self) -> Outcome:
-        if outcome := await self._connect():
+        if outcome := await self._connect(new=self._needs_new_session):
             return outcome
         session = self._session()
         try:
@@ -31,11 +31,13 @@ class StepwiseWork(SqlWork):
             self._detach()
             outcome = await self._after_error(error, self._backend, started=self._started)
         await self._clean_up(session)
-        if outcome.ending is Ending.UNSTARTED and self._conn.closed:
+        if outcome is None or self._needs_new_session:
+            self._conn.close()
+        if self._conn.closed and (outcome is None or outcome.ending is Ending.UNSTARTED):
             # Until its backend is gone, the database takes the attempt for one that has begun.
             await self._end_backend(self._backend)
         self._services.pool.give_back(self._conn)
-        return outcome
+        return outcome or await self.run()
 
     def _session(self) -> JobSession:
         assert self._attempt.details
@@ -44,11 +46,16 @@ class StepwiseWork(SqlWork):
             return TransactionSession(self._conn, self._attempt, behind_pooler=behind_pooler)
         return (PooledJobSession if behind_pooler else JobSession)(self._conn, self._attempt)
 
-    async def _run_statements(self, session: JobSession) -> Outcome:
+    async def _run_statements(self, session: JobSession) -> Outcome | None:
+        """None means that nothing has run, and that the job needs a new session."""
         attempt = self._attempt
         statements = await self._begin()
         if not statements:
             return Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
+        # This setting cannot be changed in a session in which an earlier job has used a temporary table.
+        if not self._needs_new_session and any("temp_buffers" in statement.lower() for statement in statements):
+            self._needs_new_session = True
+            return None
         await session.begin()
         for statement in statements:
             if not attempt.may_work():

@@ -37,11 +37,11 @@ class SqlWork:
         self._services = services
         self._cancel_sent = False
 
-    async def _connect(self) -> Outcome | None:
+    async def _connect(self, *, new: bool = False) -> Outcome | None:
         """Get a connection, or else the outcome of an attempt that cannot start."""
         pool = self._services.pool
         try:
-            conn = pool.take() or await pool.open()
+            conn = (None if new else pool.take()) or await pool.open()
         except ConnectionFailed as error:
             return Outcome(Ending.UNSTARTED, error=error.message)
         if not self._attempt.may_work():

@@ -8,7 +8,7 @@ WITH changed AS (
         FROM recurring._read_sql(d.sql, d.transactional) read,
              LATERAL (
                  SELECT CASE WHEN read.needs_agent OR d.timeout IS NOT NULL THEN 'sql' ELSE 'inline' END) l(new_lane))
-    WHERE NOT recurring._is_one_query(d.sql)
+    WHERE (NOT recurring._is_one_query(d.sql) OR recurring._reads_statement_time(d.sql))
       AND (d.in_force OR d.definition_id IN (
           SELECT r.definition_id FROM recurring._runs r
           UNION ALL
