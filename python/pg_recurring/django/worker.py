@@ -2,68 +2,112 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import django
-from asgiref.sync import sync_to_async
+import psycopg
+from asgiref.sync import SyncToAsync
 from django.db import close_old_connections, connections, reset_queries, transaction
+from django.db.backends.signals import connection_created
 
-from pg_recurring.agent.handlers.worker.database import Claim, ConnectionLost, Database, Session
+from pg_recurring.agent.handlers.worker.database import RESET, AttemptConnections, Claim, ConnectionLost, Database
+from pg_recurring.agent.handlers.worker.reporting import print_error
 from pg_recurring.django import settings
+
+# The one thread on which the ORM's async methods run.
+_ORM_THREAD = SyncToAsync.single_thread_executor
 
 
 class DjangoDatabase(Database):
-    """A transactional attempt is an `atomic` block on the ORM's connection, which is then also `run.connection`."""
+    """The ORM's connection belongs to the attempt, as `run.connection` does: it carries its name, and is cleaned.
+
+    A transactional attempt is an `atomic` block on that connection, which is then also `run.connection`.
+    """
 
     def __init__(self, dsn: str) -> None:
         super().__init__(dsn)
         django.setup()
-        self._alias = settings.alias()
-        _share_connections_with_async_code()
+        self._orm = connections[settings.alias()]
+        self._naming: str | None = None
+        connection_created.connect(self._name_connection)
+        _ORM_THREAD.submit(_adopt, connections.all()).result()
 
     @contextmanager
-    def attempt(self, claim: Claim) -> Iterator[Session]:
+    def attempt(self, claim: Claim) -> Iterator[AttemptConnections]:
         # A worker can be idle for minutes, so it cannot wait for a query to fail, as a web server does by default.
         for each in connections.all():
             if each.connection is not None and not each.is_usable():
                 each.close()
         close_old_connections()
         try:
-            with (self._atomic if claim["transactional"] else super().attempt)(claim) as session:
+            with (self._atomic if claim["transactional"] else self._autocommit)(claim) as session:
                 yield session
         finally:
-            close_old_connections()
+            self._clean_orm()
             reset_queries()
 
+    def wait_for_statements(self) -> None:
+        """A task that was cancelled leaves its query running on the ORM's thread."""
+        _ORM_THREAD.submit(lambda: None).result()
+
     @contextmanager
-    def _atomic(self, claim: Claim) -> Iterator[Session]:
-        orm = connections[self._alias]
+    def _autocommit(self, claim: Claim) -> Iterator[AttemptConnections]:
+        with super().attempt(claim) as session:
+            self._naming = session.naming
+            try:
+                self._name_connection(self._orm)
+                yield session
+            finally:
+                self._naming = None
+
+    @contextmanager
+    def _atomic(self, claim: Claim) -> Iterator[AttemptConnections]:
+        orm = self._orm
         session = self._new_session(claim, lambda: orm.connection.pgconn)
-        committing = False
+        progress = []
         try:
-            with transaction.atomic(using=self._alias):
-                with orm.cursor() as cursor:
-                    cursor.execute(session.naming)
+            with transaction.atomic(using=orm.alias):
+                orm.on_commit(lambda: progress.append("committed"))
+                orm.connection.execute(session.naming)
+                session.pgconn = orm.connection.pgconn
                 with session.watching_transaction():
                     yield session
                 # After set_rollback(True) the block would roll back in silence, and pass for a success.
                 orm.validate_no_broken_transaction()
-                committing = True
-        except django.db.OperationalError as error:
-            if committing and getattr(error.__cause__, "sqlstate", None) in (None, "57P01"):
+                progress.append("committing")
+        except Exception as error:
+            if "committed" in progress:
+                # It comes from one of the handler's on_commit callbacks. The run has succeeded all the same.
+                print_error(error)
+            elif progress and session.is_broken:
                 raise ConnectionLost(f"its connection broke during the commit: {error}") from error
-            raise
+            else:
+                raise
+
+    def _name_connection(self, connection: Any, **_: object) -> None:
+        if self._naming and connection is self._orm and connection.connection is not None:
+            connection.connection.execute(self._naming)
+
+    def _clean_orm(self) -> None:
+        orm = self._orm
+        if orm.connection is not None and orm.settings_dict["OPTIONS"].get("pool"):
+            # Django's pool would keep the session as it is, and sets up only new connections.
+            orm.connection.close()
+        close_old_connections()
+        if orm.connection is not None:
+            try:
+                orm.connection.execute(RESET)
+                # The time zone, the role, and whatever the project sets on each new connection.
+                orm.init_connection_state()
+                connection_created.send(sender=type(orm), connection=orm)
+            except (psycopg.Error, django.db.Error):
+                orm.close()
 
 
-def _share_connections_with_async_code() -> None:
-    """Django's async methods run on one other thread. Give it this thread's connections, and so its transaction."""
-    ours = {each.alias: each for each in connections.all()}
-
-    def adopt() -> None:
-        for alias, each in ours.items():
-            each.inc_thread_sharing()
-            connections[alias] = each
-
-    asyncio.run(sync_to_async(adopt)())
+def _adopt(ours: Iterable[Any]) -> None:
+    """Give this thread the main thread's connections, and so its transaction."""
+    for each in ours:
+        each.inc_thread_sharing()
+        connections[each.alias] = each

@@ -10,21 +10,22 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from pg_recurring.agent.handlers.worker.database import Session
-from pg_recurring.base.connection import connect, resolve_dsn
+from pg_recurring.agent.handlers.worker.database import AttemptConnections
+from pg_recurring.agent.handlers.worker.lent import LentConnection
+from pg_recurring.base.connection import connect, parse_dsn, resolve_dsn
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.client import Client
 
 _HINT = "Give a psycopg connection, django.db.connection, or the connection string or URL of the test's database."
 
 
-class Database:
+class Sandbox:
     """One psycopg connection, whichever way the test named it."""
 
     def __init__(self, given: Any) -> None:
         self.transaction: Callable[[], AbstractContextManager[object]]
         """A transaction, or a savepoint if the test has one open."""
-        self._is_ours = bool(given and (isinstance(given, str) or hasattr(given, "render_as_string")))
+        self._is_ours = _names_a_database(given)
         self.is_django = hasattr(given, "ensure_connection")
         if self.is_django:
             from django.db.transaction import atomic
@@ -36,8 +37,7 @@ class Database:
             self.conn = connect(resolve_dsn(given)) if self._is_ours else given
             self.transaction = self.conn.transaction
         else:
-            # None and "" would lead to the database of the environment.
-            raise RecurringError(f"cannot test on {given!r}", _HINT)
+            raise RecurringError(f"cannot test on this {type(given).__name__}: it names no database", _HINT)
         self.client = Client(self.conn)
 
     @property
@@ -67,9 +67,9 @@ class Database:
         with psycopg.Cursor(self.conn) as cursor:
             cursor.execute("SELECT pg_catalog.set_config(%s, %s, false)", [setting, value])
 
-    def session(self, claim: Mapping[str, Any]) -> Session:
+    def session(self, claim: Mapping[str, Any]) -> AttemptConnections:
         dsn = make_conninfo(self.conn.info.dsn, password=self.conn.info.password or None)
-        return (_NestedSession if self.in_transaction else Session)(claim, dsn, lambda: self.conn.pgconn)
+        return (_NestedConnections if self.in_transaction else AttemptConnections)(claim, dsn, lambda: self.conn.pgconn)
 
     def reset(self) -> None:
         self.client.configure("test_clock", "on")
@@ -80,15 +80,29 @@ class Database:
             self.conn.close()
 
 
-class _NestedSession(Session):
+class _NestedConnections(AttemptConnections):
     """Inside the test's transaction, a handler's commit must not end it."""
 
     def may_end_transaction(self) -> bool:
         super().may_end_transaction()
         return False
 
+    def connect(self, **options: Any) -> psycopg.Connection[Any]:
+        """What a new connection committed would stay behind when the test rolls back."""
+        conn = LentConnection(self.pgconn, lambda: False)
+        conn.row_factory = options.get("row_factory", conn.row_factory)
+        return conn
+
+
+def _names_a_database(given: Any) -> bool:
+    """A connection string with no database's name would lead to the database of the environment."""
+    if not (isinstance(given, str) or hasattr(given, "render_as_string")):
+        return False
+    parameters = parse_dsn(resolve_dsn(given))
+    return bool(parameters.get("dbname") or parameters.get("service"))
+
 
 def reset(connection: Any) -> None:
     """Remove all jobs, runs, history and settings of this connection's role, and unset the connection's clock."""
-    with closing(Database(connection)) as database:
+    with closing(Sandbox(connection)) as database:
         database.reset()

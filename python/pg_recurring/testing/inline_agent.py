@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 
 from pg_recurring.agent.handlers.worker.calling import Caller, refuse_generator
-from pg_recurring.agent.handlers.worker.database import Session
+from pg_recurring.agent.handlers.worker.database import AttemptConnections
 from pg_recurring.agent.handlers.worker.reporting import failure, result_text
 from pg_recurring.agent.output import storable
 from pg_recurring.app import App, HandlerFunction
@@ -23,7 +23,7 @@ from pg_recurring.client.rows import Claim, RunRecord
 from pg_recurring.config import apply_config
 from pg_recurring.outcomes import Fail, Retry
 from pg_recurring.run import Run
-from pg_recurring.testing.database import Database
+from pg_recurring.testing.database import Sandbox
 from pg_recurring.testing.runs import aware
 
 _AGENT = "test"
@@ -48,7 +48,7 @@ class InlineAgent:
     """
 
     def __init__(self, connection: Any, *apps: App, start: datetime | None = None, raise_errors: bool = True) -> None:
-        self._database = Database(connection)
+        self._database = Sandbox(connection)
         self._client = self._database.client
         self._raise_errors = raise_errors
         self._caller = Caller()
@@ -146,7 +146,7 @@ class InlineAgent:
             self._client.complete(claim.run_id, claim.token)
 
     @contextmanager
-    def _working_for(self, claim: Claim, output: io.StringIO) -> Iterator[Session]:
+    def _working_for(self, claim: Claim, output: io.StringIO) -> Iterator[AttemptConnections]:
         """Makes the connection the attempt's, and records a failure of the block."""
         database = self._database
         session = database.session({name: getattr(claim, name) for name in ("run_id", "attempt", "transactional")})
@@ -191,7 +191,7 @@ def _kept(output: io.StringIO) -> str | None:
     return storable(output.getvalue()) or None
 
 
-def _run(claim: Claim, session: Session) -> Run:
+def _run(claim: Claim, session: AttemptConnections) -> Run:
     columns = {each.name: getattr(claim, each.name) for each in fields(Run) if hasattr(claim, each.name)}
     columns["scheduled_for"] = claim.scheduled_for.astimezone(timezone.utc)
     return Run(**columns, _connections=session)

@@ -38,9 +38,9 @@ def make_run(
     claim = {"run_id": run_id, "attempt": attempt, "transactional": False}
     session = None
     if connection is not None:
-        from pg_recurring.testing.database import Database
+        from pg_recurring.testing.database import Sandbox
 
-        session = Database(connection).session(claim)
+        session = Sandbox(connection).session(claim)
     run = Run(
         run_id=run_id,
         attempt=attempt,

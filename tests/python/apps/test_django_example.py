@@ -14,7 +14,7 @@ from support import rows, value, wait_for
 from tools.cluster import PROJECT
 
 MORE_JOBS = """
-import os
+import asyncio, os
 from django.db import connection, transaction
 from pg_recurring import App, Fail
 from shop.models import Order
@@ -36,6 +36,22 @@ async def awaited(run):
     await Order.objects.acreate(cents=run.args)
     if run.args == 50:
         raise Fail("undone")
+
+@other.handler()
+async def gathers(run):
+    await asyncio.gather(Order.objects.aget(pk=-1), *(Order.objects.acreate(cents=-7) for _ in range(20)))
+
+@other.handler()
+def late_error(run):
+    transaction.on_commit(lambda: 1 / 0)
+
+@other.handler()
+def session(run):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT recurring.run_id(), current_setting('work_mem'), current_setting('TimeZone')")
+        found = cursor.fetchone()
+        cursor.execute("SET work_mem = '77MB'")
+    return found
 
 @other.handler()
 def backend(run):
@@ -114,7 +130,9 @@ def test_a_request_enqueues_a_transactional_job(shop, served):
     shop[0].manage("shell", "-c", f"from django.test import Client\nfor cents in (1200, 0): {post}")
     ids = rows(served, "SELECT run_id FROM recurring.runs WHERE handler = 'issue_receipt' ORDER BY 1")
     issued, refused = (finished(served, run_id) for (run_id,) in ids)
-    assert wait_for(lambda: finished(served, issued.run_id).output) == f"INFO shop.jobs: issued receipt {issued.result}\n"
+    assert (
+        wait_for(lambda: finished(served, issued.run_id).output) == f"INFO shop.jobs: issued receipt {issued.result}\n"
+    )
     assert (refused.state, refused.attempt) == ("failed", 1)
     assert rows(served, "SELECT id FROM shop_receipt") == [(issued.result,)]
 
@@ -142,6 +160,20 @@ def test_the_orm_and_run_connection_are_one_transaction(served):
     assert [run.state for run in runs] == ["succeeded", "failed", "failed", "succeeded", "failed"]
     wait_for(lambda: finished(served, runs[0].run_id).output == "committed\n")
     assert rows(served, "SELECT cents FROM shop_order WHERE cents BETWEEN 10 AND 60 ORDER BY 1") == [(11,), (40,)]
+
+
+def test_the_tasks_of_a_failed_attempt_write_nothing_afterwards(served):
+    steps = ("gathers", "awaited", "late_error")
+    failed, _, late = (finished(served, enqueue(served, handler=name, args=99, transactional=True)) for name in steps)
+    assert (failed.state, late.state) == ("failed", "succeeded")
+    assert "ZeroDivisionError" in wait_for(lambda: finished(served, late.run_id).output)
+    assert rows(served, "SELECT * FROM shop_order WHERE cents = -7") == []
+
+
+def test_the_orms_session_belongs_to_one_attempt(served):
+    for transactional in (True, True, False, False, True):
+        run = finished(served, enqueue(served, handler="session", transactional=transactional))
+        assert run.result == [run.run_id, "4MB", "UTC"]
 
 
 @pytest.mark.parametrize("transactional", [False, True])

@@ -34,8 +34,8 @@ def page(run):
 
 @app.handler()
 def broken(run):
-    run.connection.execute("INSERT INTO effects VALUES (9)")
-    run.connection.commit()
+    with run.connect() as conn:
+        conn.execute("INSERT INTO effects VALUES (9)")
     run.connection.execute(run.args) if run.args else {}["region"]
 
 
@@ -63,7 +63,7 @@ def test_make_run_works_on_the_tests_connection(conn):
     assert rows(conn, "SELECT n FROM effects") == [(2,)]
 
 
-@pytest.mark.parametrize("nothing", [None, ""])
+@pytest.mark.parametrize("nothing", [None, "", " ", "postgresql://", "postgresql+psycopg://", "user=app"])
 def test_the_environments_database_is_never_used(nothing, dsn, monkeypatch):
     monkeypatch.setenv("PG_RECURRING_DSN", dsn)
     for use in (reset, InlineAgent):

@@ -26,7 +26,7 @@ def pid(run):
 def state(run):
     print("run", run.run_id)
     variables = {name: os.environ.get(name) for name in ("RECURRING_RUN_ID", "SECRET", "LEFT")}
-    variables["tenant"] = tenant.get()
+    variables |= {"tenant": tenant.get(), "alarm": signal.alarm(0), "umask_left": os.umask(0o022) == 0o777}
     return {"pid": os.getpid(), "cwd": os.getcwd(), "closed": [conn.closed for conn in kept], **variables}
 
 
@@ -35,6 +35,8 @@ def untidy(run):
     os.environ["LEFT"] = "behind"
     tenant.set("north")
     os.chdir("/")
+    os.umask(0o777)
+    signal.alarm(600)
     sys.stdout = io.StringIO()
     kept.append(run.connect())
     return os.getpid()
@@ -103,7 +105,8 @@ async def event_loop(run):
 
     kept.append(asyncio.get_running_loop())
     task = asyncio.create_task(forever())
-    await asyncio.to_thread(time.sleep, 0)
+    kept[-1].call_later(0.05 if len(kept) == 1 else 600, print, "late timer")
+    await asyncio.sleep(0 if len(kept) == 1 else 0.1)
     return [os.getpid(), len(kept), kept[0] is kept[-1], task.done()]
 
 
@@ -150,6 +153,7 @@ def returns(run):
         "nul": "a\0b",
         "surrogate": "\ud800",
         "huge": "x" * (1 << 20),
+        "long_in_jsonb": [1e300] * 5000,
         "escape": "\\u0000",
         "plain": {"é": [1, 2.5, None, True], "quote": "it's \\"},
     }[run.args]

@@ -18,6 +18,12 @@ def test_a_json_value_is_kept_and_any_other_is_ignored(in_turn):
     assert "The result was not kept" in others[-1].output
 
 
+def test_a_result_that_the_database_refuses_does_not_fail_a_transactional_run(in_turn):
+    [run] = in_turn(("returns", {"args": "long_in_jsonb", "transactional": True}))
+    assert (run.state, run.result) == ("succeeded", None)
+    assert "The result was not kept" in run.output
+
+
 def test_retry_sets_the_delay_and_fail_is_final(in_turn):
     three = {"max_attempts": 3}
     retried, exhausted, failed = in_turn(("retries", three), "retries", ("fails", three))

@@ -24,14 +24,17 @@ def test_a_worker_is_used_again_and_nothing_of_an_attempt_reaches_the_next(in_tu
         "SECRET": None,
         "LEFT": None,
         "tenant": None,
+        "alarm": 0,
+        "umask_left": False,
     }
 
 
 def test_a_handlers_env_is_its_own_and_reuse_can_be_turned_off(in_turn, python):
     handlers = {"secret": python("state", env={"SECRET": "sesame"}), "fresh": python("pid", reuse=False)}
-    secret, plain, first, second = in_turn("secret", "state", "fresh", "fresh", handlers=handlers)
+    handlers["connected"] = python("pid", database=True)
+    secret, plain, *fresh = in_turn("secret", "state", "fresh", "fresh", "connected", "connected", handlers=handlers)
     assert (secret.result["SECRET"], plain.result["SECRET"]) == ("sesame", None)
-    assert len({secret.result["pid"], plain.result["pid"], first.result, second.result}) == 4
+    assert len({secret.result["pid"], plain.result["pid"], *(run.result for run in fresh)}) == 6
 
 
 def test_a_crash_or_an_exit_fails_only_its_own_run(in_turn):

@@ -12,7 +12,7 @@ from pg_recurring.agent.attempt import Attempt, Outcome
 from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.handlers.child import Supervision
 from pg_recurring.agent.handlers.launch import Environments
-from pg_recurring.agent.handlers.python_worker import PythonWorker
+from pg_recurring.agent.handlers.python_worker import PythonWorker, may_reuse
 from pg_recurring.agent.handlers.waiting_line import WaitingLine
 from pg_recurring.agent.log import Log
 from pg_recurring.config.model import Handler
@@ -55,10 +55,10 @@ class PythonPool:
         """Raises OSError or ValueError if no worker could be started."""
         # Handlers share a worker only if each would have started the very same process.
         env = tuple(handler.env.items())
-        kind = (self._target.dsn, env, handler.cwd, handler.database, handler.import_path, handler.reuse)
+        kind = (self._target.dsn, env, handler.cwd, handler.import_path, may_reuse(handler))
         line = self._lines[kind]
         worker = self._take(kind)
-        if not worker and handler.reuse and line.is_worth_joining(attempt):
+        if not worker and may_reuse(handler) and line.is_worth_joining(attempt):
             worker = await line.wait(attempt)
             if not attempt.may_work():
                 if worker:

@@ -153,12 +153,17 @@ class PythonWorker:
             self._reply.set_result(None)
 
 
+def may_reuse(handler: Handler) -> bool:
+    """With `database`, every connection is named for the attempt, and one that a module keeps would keep that name."""
+    return handler.reuse and not handler.database
+
+
 def _request(attempt: Attempt, handler: Handler) -> dict[str, object]:
     assert attempt.details
     columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
     return {
         "function": handler.python,
-        "reuse": handler.reuse,
+        "reuse": may_reuse(handler),
         "variables": attempt_variables(handler, attempt),
         "run": {**attempt.details, **columns, "timeout": attempt.timeout},
     }

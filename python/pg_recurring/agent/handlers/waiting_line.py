@@ -17,6 +17,8 @@ from pg_recurring.agent.handlers.python_worker import PythonWorker
 
 # The seconds between two looks at the line: about what it takes to start a worker.
 _PATIENCE = 0.4
+# The wait counts towards a timeout, so an attempt with a shorter one than this does not wait.
+_SHORT_TIMEOUT = 10
 _SMALL_ATTEMPT = 0.004
 # New workers for each busy one, at one look. Hundreds that start at once would make every attempt seem slow.
 _GROWTH = 3
@@ -34,7 +36,7 @@ class WaitingLine:
         self._timer: asyncio.TimerHandle | None = None
 
     def is_worth_joining(self, attempt: Attempt) -> bool:
-        if attempt.timeout is not None and attempt.timeout < 25 * _PATIENCE:
+        if attempt.timeout is not None and attempt.timeout < _SHORT_TIMEOUT:
             return False
         recently = time.monotonic() - _PATIENCE
         return sum(since > recently for since in self._busy_since.values()) >= _CORES

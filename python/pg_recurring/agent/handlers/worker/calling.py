@@ -58,9 +58,14 @@ class Caller:
         if self.stopped:
             raise self.stopped
 
+    @property
+    def spoilt(self) -> bool:
+        """Whether the event loop is unfit for another attempt."""
+        return bool(self._loop and self._loop.spoilt)
+
     def close(self) -> None:
         if self._loop:
-            self._loop.close()
+            self._loop.finish()
 
     def _shared_loop(self) -> SharedLoop:
         if not self._loop:

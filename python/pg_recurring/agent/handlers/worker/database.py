@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -18,7 +19,7 @@ Claim = Mapping[str, Any]
 """The columns of `recurring.claim`, as the agent sends them."""
 
 # DISCARD ALL in parts. It cannot follow a COMMIT in one message, and it would also drop the plans of `complete`.
-_RESET = (
+RESET = (
     "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DEALLOCATE ALL; UNLISTEN *;"
     "SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES"
 )
@@ -32,7 +33,7 @@ class ConnectionLost(Exception):
     """The connection of a transactional attempt broke. It has committed with its success record, or not at all."""
 
 
-class Session:
+class AttemptConnections:
     """What one attempt has of the database. `Run` hands these out."""
 
     def __init__(self, claim: Claim, dsn: str, borrow: Callable[[], PGconn]) -> None:
@@ -45,7 +46,7 @@ class Session:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A Run can be pickled for another process, as multiprocessing does. Only `connect` works there."""
-        return Session, (self._claim, self._dsn, _not_in_this_process)
+        return AttemptConnections, (self._claim, self._dsn, _not_in_this_process)
 
     @cached_property
     def pgconn(self) -> PGconn:
@@ -83,38 +84,59 @@ class Session:
         """The statement that makes a connection this attempt's. It is the first of a transactional attempt."""
         return f"SET {'LOCAL ' if self._claim['transactional'] else ''}application_name = '{self.name}'"
 
+    @property
+    def is_broken(self) -> bool:
+        return self.pgconn.status != _OK
+
     @contextmanager
     def watching_transaction(self) -> Iterator[None]:
         """Surrounds the work of a transactional attempt, and tells its own failures from those of the transaction."""
         try:
             yield
         except Exception as error:
-            if self.pgconn.status != _OK:
+            if self.is_broken:
                 raise ConnectionLost(f"its connection broke: {error}") from error
             self._check_same_transaction()
             raise
 
     def complete(self, result: str | None) -> None:
         """Record the success in the handler's transaction."""
-        from psycopg import errors, sql
+        from psycopg import errors
 
         self._check_same_transaction()
-        # Deferred checks belong to the handler. It may have changed the role, which `complete` goes by.
-        statements = sql.SQL(
-            "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE {owner};"
-            "SELECT recurring.complete({run_id}, {token}, result => {result})"
-        ).format(
-            owner=sql.Identifier(self._claim["owner"]),
-            run_id=self._claim["run_id"],
-            token=self._claim["token"],
-            result=result,
-        )
         try:
-            execute(self.pgconn, statements.as_bytes(self.connection))
+            # Deferred checks belong to the handler. It may have changed the role, which `complete` goes by.
+            before = "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE {owner};"
+            if result is None:
+                self._send_complete(before, None)
+                return
+            self._send(before + "SAVEPOINT result", None)
+            try:
+                self._send_complete("", result)
+            except errors.DataError as error:
+                print(f"The result was not kept: {error.diag.message_primary}", file=sys.stderr)
+                self._send_complete("ROLLBACK TO result;", None)
         except errors.InFailedSqlTransaction:
             raise RecurringError(
                 "the handler caught a database error, which had already spoilt its transaction; nothing was committed"
             ) from None
+        except errors.ObjectNotInPrerequisiteState:
+            raise RecurringError(
+                "nothing was committed, because the attempt had already ended: its lease ran out, or the handler "
+                "called complete, which a transactional handler does by returning"
+            ) from None
+
+    def _send_complete(self, before: str, result: str | None) -> None:
+        self._send(before + "SELECT recurring.complete({run_id}, {token}, result => {result})", result)
+
+    def _send(self, template: str, result: str | None) -> None:
+        from psycopg import sql
+
+        claim = self._claim
+        statements = sql.SQL(template).format(
+            owner=sql.Identifier(claim["owner"]), run_id=claim["run_id"], token=claim["token"], result=result
+        )
+        execute(self.pgconn, statements.as_bytes(self.connection))
 
     def _check_same_transaction(self) -> None:
         """The name was set with SET LOCAL, so it is gone if the handler has sent a COMMIT or a ROLLBACK as SQL."""
@@ -130,13 +152,13 @@ class Database:
     def __init__(self, dsn: str) -> None:
         self._dsn = dsn
         self._kept: psycopg.Connection[Any] | None = None
-        self._session: Session | None = None
+        self._session: AttemptConnections | None = None
         self._used = False
 
     @contextmanager
-    def attempt(self, claim: Claim) -> Iterator[Session]:
+    def attempt(self, claim: Claim) -> Iterator[AttemptConnections]:
         """Surrounds one attempt, and commits a transactional one. If entering it fails, nothing has run."""
-        session: Session = self._new_session(claim, lambda: self._borrow(session.naming))
+        session: AttemptConnections = self._new_session(claim, lambda: self._borrow(session.naming))
         try:
             if claim["transactional"]:
                 session.pgconn = self._borrow(f"BEGIN; {session.naming}")
@@ -150,13 +172,16 @@ class Database:
         finally:
             self._clean()
 
+    def wait_for_statements(self) -> None:
+        """Called as soon as the function has ended, for a framework whose queries can outlast it."""
+
     def close_connections(self) -> None:
         """Close those that the last attempt opened with `run.connect()`."""
         for conn in self._session.opened if self._session else ():
             conn.close()
 
-    def _new_session(self, claim: Claim, borrow: Callable[[], PGconn]) -> Session:
-        self._session = Session(claim, self._dsn, borrow)
+    def _new_session(self, claim: Claim, borrow: Callable[[], PGconn]) -> AttemptConnections:
+        self._session = AttemptConnections(claim, self._dsn, borrow)
         return self._session
 
     def _borrow(self, first_statement: str) -> PGconn:
@@ -179,7 +204,7 @@ class Database:
     def _commit(self, pgconn: PGconn) -> None:
         try:
             # In one message, so that through a pooler the reset reaches the session that did the work.
-            execute(pgconn, f"COMMIT; {_RESET}")
+            execute(pgconn, f"COMMIT; {RESET}")
         except Exception as error:
             if pgconn.status != _OK:
                 raise ConnectionLost(f"its connection broke during the commit: {error}") from error
@@ -193,7 +218,7 @@ class Database:
         pgconn = self._kept.pgconn
         with suppress(Exception):
             if pgconn.transaction_status in (_IDLE, _IN_TRANSACTION, _IN_FAILED_TRANSACTION):
-                execute(pgconn, _RESET if pgconn.transaction_status == _IDLE else f"ROLLBACK; {_RESET}")
+                execute(pgconn, RESET if pgconn.transaction_status == _IDLE else f"ROLLBACK; {RESET}")
                 while pgconn.notifies():
                     pass
                 return

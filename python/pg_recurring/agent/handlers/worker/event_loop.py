@@ -4,60 +4,93 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 from pg_recurring.agent.handlers.worker.process_state import is_library
 from pg_recurring.outcomes import Interrupted
 
 
-class SharedLoop:
-    """It runs only while a handler does."""
+class SharedLoop(asyncio.SelectorEventLoop):
+    """It runs only while a handler does, and notes which tasks and timers the handler's own code makes."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._task: asyncio.Task[Any] | None = None
+        super().__init__()
+        self._target = ""
+        self._handlers_task: asyncio.Task[Any] | None = None
+        self._own_work: WeakSet[asyncio.Task[Any] | asyncio.TimerHandle] = WeakSet()
         self._interruption: Interrupted | None = None
+        self.spoilt = False
+        """A library's task had to be cancelled, so the library may no longer work."""
 
     def run(self, coroutine: Coroutine[Any, Any, object], target: str) -> object:
-        """Like asyncio.run, except that the loop and the background tasks of libraries stay."""
-        asyncio.set_event_loop(self._loop)
-        threads = ThreadPoolExecutor(thread_name_prefix="asyncio")
-        self._loop.set_default_executor(threads)
-        self._task = self._loop.create_task(coroutine)
+        """Like asyncio.run, except that the loop stays, and so do the tasks that libraries have made for themselves."""
+        asyncio.set_event_loop(self)
+        self.set_default_executor(threads := ThreadPoolExecutor(thread_name_prefix="asyncio"))
+        self._target, before = target, asyncio.all_tasks(self)
+        self._handlers_task = task = super().create_task(coroutine)
+        self._own_work.add(task)
         try:
-            return self._loop.run_until_complete(self._task)
+            return self.run_until_complete(task)
         except asyncio.CancelledError as error:
             if not self._interruption:
                 raise
             raise self._interruption from error
         finally:
-            self._task = None
-            self._cancel([task for task in asyncio.all_tasks(self._loop) if not _serves_library(task, target)])
+            self._handlers_task = None
+            failed = not task.done() or task.cancelled() or task.exception() is not None
+            self._end_own_work()
+            # After a failure, a library may be in the middle of something that the handler asked for.
+            if failed and (unfinished := asyncio.all_tasks(self) - before):
+                self.spoilt = True
+                self._cancel(unfinished)
             threads.shutdown()
 
     def cancel_if_waiting(self, interruption: Interrupted) -> bool:
         """Cancel the handler's task. False if some task is running code, which only an exception can interrupt."""
-        if not self._task or asyncio.current_task(self._loop):
+        if not self._handlers_task or asyncio.current_task(self):
             return False
         self._interruption = interruption
-        self._loop.call_soon_threadsafe(self._task.cancel)
+        self.call_soon_threadsafe(self._handlers_task.cancel)
         return True
 
-    def close(self) -> None:
-        self._cancel(list(asyncio.all_tasks(self._loop)))
-        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
-        asyncio.set_event_loop(None)
-        self._loop.close()
+    def create_task(self, *arguments: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = super().create_task(*arguments, **options)
+        self._note(task)
+        return task
 
-    def _cancel(self, tasks: list[asyncio.Task[Any]]) -> None:
+    def call_at(self, *arguments: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
+        timer = super().call_at(*arguments, **options)
+        self._note(timer)
+        return timer
+
+    def finish(self) -> None:
+        self._cancel(asyncio.all_tasks(self))
+        self.run_until_complete(self.shutdown_asyncgens())
+        asyncio.set_event_loop(None)
+        self.close()
+
+    def _note(self, work: asyncio.Task[Any] | asyncio.TimerHandle) -> None:
+        """It is the handler's own unless the nearest caller outside asyncio is a library, or this loop itself."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame and (caller := frame.f_globals.get("__name__", "")).startswith("asyncio."):
+            frame = frame.f_back
+        if caller != __name__ and not is_library(sys.modules.get(caller), self._target):
+            self._own_work.add(work)
+
+    def _end_own_work(self) -> None:
+        # A task that is cancelled may make others while it cleans up.
+        while tasks := [work for work in self._own_work if isinstance(work, asyncio.Task) and not work.done()]:
+            self._cancel(tasks)
+        for work in self._own_work:
+            work.cancel()
+        self._own_work.clear()
+
+    def _cancel(self, tasks: Collection[asyncio.Task[Any]]) -> None:
         for task in tasks:
             task.cancel()
         if tasks:
-            self._loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
-
-
-def _serves_library(task: asyncio.Task[Any], target: str) -> bool:
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    return frame is not None and is_library(sys.modules.get(frame.f_globals.get("__name__", "")), target)
+            self.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))

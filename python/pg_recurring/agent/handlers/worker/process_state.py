@@ -8,17 +8,19 @@ import signal
 import site
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 
 _PR_SET_CHILD_SUBREAPER = 36
+_LIBRARY_FOLDERS = (*site.getsitepackages(), site.getusersitepackages())
 # The dict behind os.environ. Comparing through os.environ itself would take a tenth of a small attempt's time.
 _ENVIRON: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 class ProcessState:
-    """The environment, the working directory, the standard streams and the handler of SIGTERM.
+    """The environment, the working directory, the umask, an alarm, the standard streams and the SIGTERM handler.
 
     What a module changes while it is imported stays, as it would in a new process. What a handler changes is undone.
     """
@@ -26,6 +28,7 @@ class ProcessState:
     def __init__(self) -> None:
         self._first_folder = os.getcwd()
         self._folders: dict[str, str] = {}
+        self._variables: Mapping[str, str] = {}
         self._remember()
 
     def set_variables(self, variables: Mapping[str, str]) -> None:
@@ -51,6 +54,9 @@ class ProcessState:
         if self._environ != _ENVIRON:
             os.environb.clear()
             os.environb.update(self._environ)
+            time.tzset()
+        os.umask(self._umask)
+        signal.alarm(0)
         sys.stdout, sys.stderr = self._streams
         if signal.getsignal(signal.SIGTERM) is not self._on_sigterm:
             signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -60,8 +66,10 @@ class ProcessState:
             return False
 
     def _remember(self) -> None:
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
         self._environ = dict(_ENVIRON)
-        self._variables: Mapping[str, str] = {}
+        self._variables = {}
         self._streams = (sys.stdout, sys.stderr)
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
 
@@ -94,7 +102,7 @@ def is_library(module: ModuleType | None, target: str) -> bool:
     """Whether the module is part of an installed package other than the handler's own."""
     if module is None or module.__name__.partition(".")[0] == _module_of(target).partition(".")[0]:
         return False
-    return (getattr(module, "__file__", None) or "").startswith((*site.getsitepackages(), site.getusersitepackages()))
+    return (getattr(module, "__file__", None) or "").startswith(_LIBRARY_FOLDERS)
 
 
 def _module_of(target: str) -> str:

@@ -112,7 +112,7 @@ class Worker:
             with suppress(Exception):
                 stream.flush()
         leftover = left_running(threads, request["function"]) if request["reuse"] else None
-        last = bool(leftover or self._caller.stopped or not request["reuse"])
+        last = bool(leftover or self._caller.stopped or self._caller.spoilt or not request["reuse"])
         # Threads that are left finish before the process exits, and may still need what belongs to the attempt.
         if not last:
             database.close_connections()
@@ -137,6 +137,7 @@ class Worker:
                 finally:
                     if os.getpid() != self._pid:
                         _end_forked_copy(sys.exc_info()[1])
+                    database.wait_for_statements()
                 self._check_not_stopped()
                 result = result_text(returned)
                 if claim["transactional"]:
