@@ -11,6 +11,7 @@ import psycopg
 from asgiref.sync import SyncToAsync
 from django.db import close_old_connections, connections, reset_queries, transaction
 from django.db.backends.signals import connection_created
+from psycopg import sql
 
 from pg_recurring.agent.handlers.worker.database import RESET, AttemptConnections, Claim, ConnectionLost, Database
 from pg_recurring.agent.handlers.worker.reporting import print_error
@@ -91,19 +92,20 @@ class DjangoDatabase(Database):
             connection.connection.execute(self._naming)
 
     def _clean_orm(self) -> None:
-        orm = self._orm
-        if orm.connection is not None and orm.settings_dict["OPTIONS"].get("pool"):
-            # Django's pool would keep the session as it is, and sets up only new connections.
-            orm.connection.close()
-        close_old_connections()
+        """Also a connection that is about to be closed, because closing may only return it to Django's pool."""
+        orm: Any = self._orm
         if orm.connection is not None:
             try:
                 orm.connection.execute(RESET)
-                # The time zone, the role, and whatever the project sets on each new connection.
-                orm.init_connection_state()
+                # Set up again what Django and the project set on a new connection.
+                orm.ensure_timezone()
+                if role := orm.settings_dict["OPTIONS"].get("assume_role"):
+                    orm.connection.execute(sql.SQL("SET ROLE {}").format(sql.Identifier(role)))
                 connection_created.send(sender=type(orm), connection=orm)
             except (psycopg.Error, django.db.Error):
+                orm.connection.close()
                 orm.close()
+        close_old_connections()
 
 
 def _adopt(ours: Iterable[Any]) -> None:
