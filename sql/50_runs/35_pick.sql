@@ -144,6 +144,8 @@ BEGIN
                        )::recurring._picked AS run
                 FROM recurring._runs r
                 WHERE r.ctid = c.place AND r.stage = 'ready'
+                  -- The call may have waited for a table's lock since it read the clock.
+                  AND (r.expires_at IS NULL OR r.expires_at >= recurring._now())
                   AND (r.job = ANY (ARRAY(SELECT p.job FROM recurring._pause_requests p WHERE p.owner = who)))
                       IS NOT TRUE
                 FOR NO KEY UPDATE SKIP LOCKED) r

@@ -1,7 +1,7 @@
 -- Running quick SQL jobs one after another, each in a transaction of its own. The agent and work() both do so here.
 
--- What an attempt is to run, and whether it may begin: it may have been cancelled or paused since its claim. There is
--- no row if the token is stale. The planner inlines this.
+-- What an attempt is to run, and whether it may begin: since its claim it may have been cancelled or paused, or have
+-- passed its deadline. There is no row if the token is stale. The planner inlines this.
 CREATE FUNCTION recurring._sql_to_run(who name, claimed_run bigint, claimed_token uuid)
 RETURNS TABLE (sql text, shape text, in_transaction boolean, attempt integer, may_begin boolean)
 LANGUAGE sql STABLE
@@ -11,7 +11,8 @@ BEGIN ATOMIC
                 OR EXISTS (SELECT FROM recurring._owners o WHERE o.owner = who AND o.paused)
                 OR (SELECT q.paused FROM recurring._queues q WHERE q.name = r.queue AND q.owner = who) IS TRUE
                 OR (SELECT j.paused FROM recurring._jobs j WHERE j.job_id = r.job_id AND j.owner = who) IS TRUE
-                   AND r.origin <> 'manual')
+                   AND r.origin <> 'manual'
+                OR r.expires_at IS NOT NULL AND r.expires_at < recurring._now())
     FROM recurring._runs r,
          LATERAL (SELECT d.sql, d.shape, d.in_transaction FROM recurring._definitions d
                   WHERE d.definition_id = r.definition_id AND d.owner = who OFFSET 0) d

@@ -52,7 +52,7 @@ BEGIN
         PERFORM recurring._refuse_to_execute(run_id);
     ELSIF NOT job.may_begin THEN
         PERFORM recurring._refuse('token', token::pg_catalog.text,
-            pg_catalog.format('run %s was cancelled or paused before it began', run_id),
+            pg_catalog.format('run %s was cancelled, paused or too late before it began', run_id),
             'Nothing has run. Hand it back: recurring.release(run_id, token, started => false).', '55000');
     END IF;
     BEGIN
@@ -124,7 +124,7 @@ BEGIN
     PERFORM recurring._hand_back(run_ids[begun + 1], tokens[begun + 1]);
     COMMIT;
     PERFORM recurring._refuse('tokens', tokens[begun + 1]::pg_catalog.text,
-        pg_catalog.format('run %s was cancelled, paused or recovered before it began', run_ids[begun + 1]),
+        pg_catalog.format('run %s was cancelled, paused, recovered or too late before it began', run_ids[begun + 1]),
         'Its attempt is over, and nothing of it has run. Those after it are still yours.', '55000');
 END $$;
 COMMENT ON PROCEDURE recurring.execute_each IS

@@ -10,7 +10,7 @@ from psycopg.pq.abc import PGresult
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome, Stop
 from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, text
 from pg_recurring.agent.sql.prefetch import Prefetch
-from pg_recurring.agent.sql.work import Services, SqlWork
+from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
 # In seconds, and well beyond the 40 ms after which `execute_each` starts no more attempts.
 _BATCH_OVER = 0.1
@@ -118,7 +118,7 @@ class SqlBatch(SqlWork):
     async def _fail(self, error: QueryError | Disconnected) -> Outcome:
         self._detach()
         if _was_refused(error):
-            outcome = Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
+            outcome = Outcome(Ending.UNSTARTED, error=NOT_BEGUN)
         else:
             backend = f"state = 'active' AND query = {literal(self._statement)}"
             outcome = await self._after_error(error, backend)

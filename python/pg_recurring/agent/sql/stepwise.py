@@ -7,7 +7,7 @@ import asyncio
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.db.connection import Disconnected, QueryError, text
 from pg_recurring.agent.sql.session import JobSession, PooledJobSession, TransactionSession
-from pg_recurring.agent.sql.work import Services, SqlWork
+from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
 _IDENTITY = (
     "SELECT pid, extract(epoch FROM backend_start) FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"
@@ -51,7 +51,7 @@ class StepwiseWork(SqlWork):
         attempt = self._attempt
         statements = await self._begin()
         if not statements:
-            return Outcome(Ending.UNSTARTED, error="it was cancelled, paused or recovered before it began")
+            return Outcome(Ending.UNSTARTED, error=NOT_BEGUN)
         # This setting cannot be changed in a session in which an earlier job has used a temporary table.
         if not self._needs_new_session and any("temp_buffers" in statement.lower() for statement in statements):
             self._needs_new_session = True

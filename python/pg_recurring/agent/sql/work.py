@@ -14,6 +14,7 @@ from pg_recurring.agent.sql.backends import Backends
 from pg_recurring.agent.sql.errors import describe
 from pg_recurring.base.errors import ConnectionFailed
 
+NOT_BEGUN = "it was cancelled, paused, recovered or too late before it began"
 _TRANSACTION_TIMEOUT = "25P04"
 
 
