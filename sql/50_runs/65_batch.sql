@@ -19,13 +19,14 @@ BEGIN ATOMIC
     WHERE r.running_id = claimed_run AND r.owner = who AND r.token = claimed_token;
 END;
 
--- Runs attempts in turn until one fails, one may not begin, or the batch's time is up. "begun" counts them,
--- and "refused" says that the next may not begin. A job's error is raised, unless the batch is that of work().
+-- Runs attempts in turn until one fails, one may not begin, or "start_for" has passed. "begun" counts them, and
+-- "refused" says that the next may not begin. A job's error is raised, unless the batch is that of work().
 --
 -- The loop is flat on purpose. PL/pgSQL sets up each function and each expression anew in every transaction, and a
 -- call of a function of ours costs about as much as a small job.
 CREATE PROCEDURE recurring._run_batch(
-    run_ids bigint[], tokens uuid[], keep recurring._session, for_work boolean, INOUT next_size integer,
+    run_ids bigint[], tokens uuid[], keep recurring._session, for_work boolean, start_for interval,
+    INOUT next_size integer,
     OUT begun integer, OUT refused boolean, OUT error_code text, OUT error text, OUT failed_after interval
 )
 LANGUAGE plpgsql AS $$
@@ -38,7 +39,7 @@ DECLARE
         keep = recurring._bare_session(NULL) AND NOT EXISTS (SELECT FROM pg_catalog.pg_prepared_statement());
     -- statement_timeout counts for the whole call, and the last job must have nearly all of it.
     time_allowed CONSTANT interval := least(
-        interval '40 milliseconds', nullif(pg_catalog.current_setting('statement_timeout'), '0')::interval / 100);
+        start_for, nullif(pg_catalog.current_setting('statement_timeout'), '0')::interval / 100);
     stop_at CONSTANT timestamptz := pg_catalog.clock_timestamp() + time_allowed;
     job_sql pg_catalog.text;
     job_shape pg_catalog.text;

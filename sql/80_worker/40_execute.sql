@@ -96,7 +96,9 @@ BEGIN
     END IF;
 END $$;
 
-CREATE PROCEDURE recurring.execute_each(run_ids bigint[], tokens uuid[], INOUT next_size integer DEFAULT NULL)
+CREATE PROCEDURE recurring.execute_each(
+    run_ids bigint[], tokens uuid[], INOUT next_size integer DEFAULT NULL, start_for interval DEFAULT '40 milliseconds'
+)
 LANGUAGE plpgsql AS $$
 DECLARE
     begun integer;
@@ -105,12 +107,16 @@ DECLARE
     unused_time interval;
     job record;
 BEGIN
+    IF (start_for BETWEEN '0' AND '1 second') IS NOT TRUE THEN
+        PERFORM recurring._refuse('start_for', start_for::pg_catalog.text, 'it is not from 0 to 1 second',
+            'Leave it out for 40 milliseconds.');
+    END IF;
     IF pg_catalog.current_setting('recurring.now', true) <> '' THEN
         PERFORM recurring._time_for(current_user);  -- This refuses the test clock if it is off.
         COMMIT;
     END IF;
     CALL recurring._run_batch(
-        run_ids, tokens, recurring._bare_session(), false, next_size, begun, refused,
+        run_ids, tokens, recurring._bare_session(), false, start_for, next_size, begun, refused,
         unused_text, unused_text, unused_time);
     IF NOT refused OR run_ids[begun + 1] IS NULL THEN
         RETURN;
@@ -129,5 +135,5 @@ BEGIN
 END $$;
 COMMENT ON PROCEDURE recurring.execute_each IS
     'execute with clean_up for several attempts in turn, with a commit for each. Before each but the first it sends '
-    'the token as an INFO message. It stops at an error and after 40 ms: the rest are still the caller''s. A run that '
-    'was cancelled or paused is handed back, and raises 55000. next_size is how many to give the next call.';
+    'the token as an INFO message. It stops at an error and after start_for: the rest are still the caller''s. A run '
+    'that must not begin is handed back, and raises 55000. next_size is how many to give the next call.';

@@ -108,8 +108,8 @@ BEGIN
         PERFORM recurring._reset_session(callers);
         COMMIT;
 
-        CALL recurring._run_batch(run_ids, tokens, callers, true, next_size, begun, refused, error_code, error,
-                                  failed_after);
+        CALL recurring._run_batch(run_ids, tokens, callers, true, interval '40 milliseconds', next_size,
+                                  begun, refused, error_code, error, failed_after);
         CONTINUE WHEN error_code IS NULL;
         ROLLBACK;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 
 from psycopg.pq.abc import PGresult
@@ -12,13 +13,15 @@ from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, 
 from pg_recurring.agent.sql.prefetch import Prefetch
 from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
-# In seconds, and well beyond the 40 ms after which `execute_each` starts no more attempts.
-_BATCH_OVER = 0.1
-# In seconds, and a little less than a batch of the advised size takes.
-_FULL_BATCH = 0.025
+# In seconds, and well beyond the 100 ms after which `execute_each` starts no more attempts.
+_BATCH_OVER = 0.2
+# In seconds: a little less than a batch of the advised size takes, and the time between reads after that.
+_FULL_BATCH = 0.07
+_LEAST_PAUSE = 0.005
 _NOT_IN_THIS_STATE = "55000"
-# With parameters, pg_stat_statements does not get an entry for each call.
-_CALL = "CALL recurring.execute_each(tokens => $1, run_ids => $2, next_size => $3)"
+# With parameters, pg_stat_statements does not get an entry for each call. A call costs the server as much as three
+# small jobs, and with batches of 40 ms a burst took an eighth more of the processor.
+_CALL = "CALL recurring.execute_each(tokens => $1, run_ids => $2, next_size => $3, start_for => '100 ms')"
 
 
 class SqlBatch(SqlWork):
@@ -33,7 +36,8 @@ class SqlBatch(SqlWork):
         self._prefetch = prefetch
         self._to_come: dict[bytes, Attempt] = {}
         """By token. One that was handed back stays here, since the server may get to it first."""
-        self._time_for_each = 0.0
+        self._read_at = 0.0
+        """When the batch should be nearly over."""
         self._stall_timer: asyncio.TimerHandle | None = None
 
     def start(self, *, with_prefetched: bool) -> None:
@@ -60,7 +64,7 @@ class SqlBatch(SqlWork):
     def _send(self, rest: Sequence[Attempt], then: Callable[[QueryError | Disconnected | None], None]) -> None:
         if rest:
             self._to_come = {attempt.token.encode(): attempt for attempt in rest}
-            self._time_for_each = _FULL_BATCH / max(self._prefetch.batch_size, len(rest))
+            self._read_at = time.monotonic() + _FULL_BATCH * len(rest) / max(self._prefetch.batch_size, len(rest))
             self._conn.takes_message = self._announced
             self._stall_timer = asyncio.get_running_loop().call_later(_BATCH_OVER, self._hand_back_rest)
 
@@ -78,7 +82,7 @@ class SqlBatch(SqlWork):
         if attempt is None:
             return False
         # Waking for each message would take the processor from the jobs, and make a burst a tenth slower.
-        self._conn.next_read_in = self._time_for_each * (len(self._to_come) - 1)
+        self._conn.next_read_in = max(self._read_at - time.monotonic(), _LEAST_PAUSE if len(self._to_come) > 1 else 0)
         done, active = self._attempt, self._services.active
         self._prefetch.lent.discard(attempt)
         done.on_stop, self._attempt = None, attempt

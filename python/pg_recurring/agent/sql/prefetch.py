@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from pg_recurring.agent.attempt import Attempt
 
 # In seconds: how long the size that a batch has advised stays good, and attempts wait here without such advice.
-_LONGEST_WAIT = 0.1
+_LONGEST_WAIT = 0.2
 _PAUSE_WHEN_DRY = 0.03
 _SMALLEST_BATCH = 4
 _MOST = 512
