@@ -47,10 +47,11 @@ demo:
 	@tools/setup.sh demo
 	@$(PY) -m tools.demo
 
+# The tests mostly wait for schedules and leases, so four processes suit two cores too.
 test:
 	@tools/setup.sh test
 	$(PY) -m tools.pgtap
-	$(PY) -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(PY) -m pytest --numprocesses=4 --dist=loadfile $(ARGS)
 
 test-sql:
 	@tools/setup.sh sql
@@ -59,7 +60,7 @@ test-sql:
 test-matrix:
 	@tools/setup.sh test
 	$(PY) -m tools.matrix $(VERSIONS:%=--postgres=%) -- \
-		--numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+		--numprocesses=4 --dist=loadfile $(ARGS)
 
 soak:
 	@tools/setup.sh sql

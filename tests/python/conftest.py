@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 
 import psycopg
 import pytest
@@ -23,6 +24,8 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("PG") and name != "PG_CONFIG"]:
         del os.environ[name]
     os.environ["PGHOST"] = "/nonexistent"
+    # Started in the background, pytest ignores Ctrl-C, and so would the programs that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

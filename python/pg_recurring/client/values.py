@@ -37,7 +37,7 @@ _NAMES = {
     "bigint[]": "run_ids",
     "date[]": "dates",
     "integer": "keep_rows max_count max_jobs max_running next_size pid spare",
-    "interval": "alive_for back_within duration lease longest older_than retry_after within",
+    "interval": "alive_for back_within duration lease longest older_than retry_after start_for within",
     "jsonb": "jobs outcomes result sources",
     "text[]": "handlers prune.jobs queues settings",
     "timestamptz": "as_of run_at since until",

@@ -86,13 +86,19 @@ class WorkerCalls:
 
     @call
     def execute_each(
-        self, run_ids: Iterable[int], tokens: Iterable[UUID], next_size: int | None = None
+        self,
+        run_ids: Iterable[int],
+        tokens: Iterable[UUID],
+        next_size: int | None = None,
+        start_for: Interval | None = None,
     ) -> Statement[int | None]:
         """Execute attempts in turn for a moment, with a commit for each; returns how many to give the next call.
 
         The connection must be in autocommit.
         """
-        each = function("execute_each", run_ids=run_ids, tokens=tokens, next_size=next_size).running_jobs("CALL")
+        each = function(
+            "execute_each", run_ids=run_ids, tokens=tokens, next_size=next_size, start_for=start_for
+        ).running_jobs("CALL")
         return Statement(each.sql, each.parameters, lambda rows, json_loads: rows[0][0], runs_jobs=True)
 
     @call

@@ -172,6 +172,12 @@ class TestASlowClaim:
 
         return claim_around
 
+    def test_it_starts_nothing_whose_window_has_closed_meanwhile(self, one, overtaken):
+        run_id = one.enqueue(EFFECT, start_within="500 ms")
+        closed = "SELECT clock_timestamp() > scheduled_for + '500 ms' FROM recurring.runs"
+        assert overtaken(lambda: wait_for(lambda: one.column(closed)[0])) == []
+        assert one.state(run_id) == "failed"
+
     def test_strands_no_manual_run(self, one, overtaken):
         one.schedule("a", "@manual", EFFECT)
         assert [attempt.job for attempt in overtaken(lambda: one.run_now("a"))] == ["a"]
