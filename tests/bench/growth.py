@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-import psycopg
-
 from tests.bench.figures import Figure
-from tests.bench.harness import Bench, Connection, expect, value
+from tests.bench.harness import Bench, Connection, expect, sleep_until, value
 
 SLOTS = 8
 CLAIM = f"SELECT * FROM recurring.claim('a', {SLOTS}, handlers => '{{known}}')"
@@ -55,6 +54,24 @@ def buffers_beside_a_snapshot(conn: Connection, holder: Connection, runs: int, s
     return first, work(sample)
 
 
+def buffers_for_jobs_beside_a_snapshot(conn: Connection, holder: Connection, jobs: int, rounds: int) -> list[float]:
+    """For each run of jobs that fall due again and again: in the first round, and in the last."""
+
+    def one_round(at_once: int) -> float:
+        sleep_until(value(conn, "SELECT extract(epoch FROM max(next_run_at))::float FROM recurring.jobs"))
+        finishing = f"SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {at_once})"
+        buffers = cost(conn, "SELECT recurring.tick('a')")[0]
+        return (buffers + sum(cost(conn, finishing)[0] for _ in range(math.ceil(jobs / at_once)))) / jobs
+
+    conn.execute(f"""
+        SET synchronous_commit = off;
+        SELECT count(recurring.schedule('job-' || n, '1 second', 'SELECT')) FROM generate_series(1, {jobs}) n""")
+    holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    first, *_, last = [one_round(at_once) for at_once in (SLOTS, *[1000] * (rounds - 1), SLOTS)]
+    expect("runs", value(conn, "SELECT count(finished_at) FROM recurring.runs"), jobs * (rounds + 1))
+    return [first, last]
+
+
 def growth(bench: Bench) -> Iterator[Figure]:
     """Buffers and WAL beside many queues, runs of a missing handler, an old snapshot, and cancelled runs"""
     runs, queues = max(bench.sized(10_000), 25 * SLOTS), bench.sized(1000)
@@ -74,11 +91,16 @@ def growth(bench: Bench) -> Iterator[Figure]:
         yield Figure(label, beside, "alone", buffers, within=2, unit="buffers")
 
         conn = fresh()
-        holder = stack.enter_context(psycopg.connect(bench.dsn(conn.info.dbname), autocommit=True))
-        first, later = buffers_beside_a_snapshot(conn, holder, under_snapshot, max(bench.sized(20_000), SLOTS))
-        label = f"Each run after {under_snapshot:,}, an old snapshot open"
+        with bench.connect(conn.info.dbname) as holder:
+            first, later = buffers_beside_a_snapshot(conn, holder, under_snapshot, max(bench.sized(20_000), SLOTS))
+        label = f"Each enqueued run after {under_snapshot:,}, an old snapshot open"
         yield Figure(label, later, "at first", first, within=3, unit="buffers")
-        holder.close()
+
+        conn, jobs, rounds = fresh(), bench.sized(5000), bench.sized(40)
+        with bench.connect(conn.info.dbname) as holder:
+            first, later = buffers_for_jobs_beside_a_snapshot(conn, holder, jobs, rounds)
+        label = f"Each run of {jobs:,} jobs after {jobs * rounds:,}, an old snapshot open"
+        yield Figure(label, later, "at first", first, within=3, unit="buffers")
 
         conn = fresh()
         conn.execute(f"""
