@@ -15,9 +15,9 @@ from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
 # In seconds, and well beyond the 100 ms after which `execute_each` starts no more attempts.
 _BATCH_OVER = 0.2
-# In seconds: a little less than a batch of the advised size takes, and the time between reads after that.
+# In seconds: a little less than a batch of the advised size takes, and the longest pause after that.
 _FULL_BATCH = 0.07
-_LEAST_PAUSE = 0.005
+_LATE_PAUSE = 0.005
 _NOT_IN_THIS_STATE = "55000"
 # With parameters, pg_stat_statements does not get an entry for each call. A call costs the server as much as three
 # small jobs, and with batches of 40 ms a burst took an eighth more of the processor.
@@ -36,8 +36,8 @@ class SqlBatch(SqlWork):
         self._prefetch = prefetch
         self._to_come: dict[bytes, Attempt] = {}
         """By token. One that was handed back stays here, since the server may get to it first."""
-        self._read_at = 0.0
-        """When the batch should be nearly over."""
+        self._sent_at = 0.0
+        self._announcements = 0
         self._stall_timer: asyncio.TimerHandle | None = None
 
     def start(self, *, with_prefetched: bool) -> None:
@@ -64,7 +64,7 @@ class SqlBatch(SqlWork):
     def _send(self, rest: Sequence[Attempt], then: Callable[[QueryError | Disconnected | None], None]) -> None:
         if rest:
             self._to_come = {attempt.token.encode(): attempt for attempt in rest}
-            self._read_at = time.monotonic() + _FULL_BATCH * len(rest) / max(self._prefetch.batch_size, len(rest))
+            self._sent_at = time.monotonic()
             self._conn.takes_message = self._announced
             self._stall_timer = asyncio.get_running_loop().call_later(_BATCH_OVER, self._hand_back_rest)
 
@@ -81,8 +81,8 @@ class SqlBatch(SqlWork):
         attempt = self._to_come.pop(message, None)
         if attempt is None:
             return False
-        # Waking for each message would take the processor from the jobs, and make a burst a tenth slower.
-        self._conn.next_read_in = max(self._read_at - time.monotonic(), _LEAST_PAUSE if len(self._to_come) > 1 else 0)
+        self._announcements += 1
+        self._conn.next_read_in = self._pause()
         done, active = self._attempt, self._services.active
         self._prefetch.lent.discard(attempt)
         done.on_stop, self._attempt = None, attempt
@@ -92,6 +92,12 @@ class SqlBatch(SqlWork):
             attempt.stop(Stop.SHUTDOWN)
         active.end(done, Outcome(Ending.EXECUTED, done.output.text()))
         return True
+
+    def _pause(self) -> float:
+        """Half the time that the rest should take. Waking for each message would make a burst a tenth slower."""
+        elapsed = time.monotonic() - self._sent_at
+        expected = elapsed / self._announcements * len(self._to_come)
+        return min(expected / 2, max(_FULL_BATCH - elapsed, _LATE_PAUSE))
 
     def _settle_rest(self, results: list[PGresult], error: QueryError | Disconnected | None) -> None:
         if self._stall_timer:
