@@ -17,16 +17,20 @@ def at(hour, minute=0):
 
 
 class Worker:
-    """Holds one attempt at a time, and executes it once its job's time is up."""
+    """Holds one attempt at a time, and runs its statements once its job's time is up."""
 
     def __init__(self, session, name):
         self.session, self.name = session, name
-        self.attempt = self.ends_at = None
+        self.attempt = self.statements = self.ends_at = None
         self.started = []
 
     def finish(self, now):
         if self.attempt and now >= self.ends_at:
-            self.session.execute(self.attempt.run_id, self.attempt.token)
+            self.session.begin()
+            for statement in self.statements:
+                self.session.rows(statement)
+            self.session.end_sql(self.attempt.run_id, self.attempt.token)
+            self.session.commit()
             self.attempt = None
         elif self.attempt:
             assert self.session.heartbeat(self.name, [self.attempt.token], "15 minutes") == []
@@ -35,8 +39,13 @@ class Worker:
         self.session.tick(self.name)
         if not self.attempt and (claimed := self.session.claim(self.name, lease="15 minutes")):
             (self.attempt,) = claimed
+            self.statements = self.session.begin_sql(self.attempt.run_id, self.attempt.token)
             self.started.append(f"{now:%H:%M} {self.attempt.job}")
             self.ends_at = now + timedelta(minutes=MINUTES.get(self.attempt.job, 20))
+
+    def die(self):
+        self.attempt = None
+        self.session.conn.execute("DISCARD ALL")
 
 
 BEFORE_THE_OUTAGE = ["01:00 analyze_sales", "01:00 load", "01:20 by_product", "01:20 by_region"]
@@ -57,7 +66,7 @@ def night(scene, one):
             scene.now += STEP
             if down_after < scene.now < up_at:
                 for worker in workers:
-                    worker.attempt = None
+                    worker.die()
                 continue
             for worker in workers:
                 worker.finish(scene.now)
