@@ -1,9 +1,12 @@
 """Connections that are refused, break or hang."""
 
+import asyncio
+
 import psycopg
 import pytest
 
 from agents import enqueue, finished, gone, outcomes, pids_in, run_row, shell, sleeping_backend
+from pg_recurring.agent.db.connection import Connection, Disconnected, text
 from support import value, wait_for
 from tools.cluster import Cluster
 
@@ -73,6 +76,20 @@ def test_terminated_backends_cost_one_attempt_and_no_handler(agents, db, tmp_pat
     (tmp_path / "open").touch()
     assert finished(db, sql).state == finished(db, handler).state == "succeeded"
     assert (outcomes(db, sql), outcomes(db, handler), effects()) == (["lost", "succeeded"], ["succeeded"], ["once"])
+
+
+def test_a_backend_that_is_ended_just_after_its_answer_has_not_failed_the_statement(db, dsn):
+    async def read_both_at_once():
+        conn = await Connection.open(dsn)
+        answer = conn.query("SELECT 42")
+        answered = "SELECT count(*) FROM pg_stat_activity WHERE (query, state) = ('SELECT 42', 'idle')"
+        wait_for(lambda: value(db, answered))
+        terminate_others(db)
+        assert text((await answer)[0]) == "42"
+        with pytest.raises(Disconnected, match="administrator command"):
+            await conn.query("SELECT")
+
+    asyncio.run(read_both_at_once())
 
 
 def test_a_lost_reply_is_never_guessed_at(agents, db, dsn, proxy, effects):

@@ -76,7 +76,8 @@ class Connection:
         self._results: list[PGresult] = []
         self._error: QueryError | None = None
         self._why_closed = ""
-        self._last_words: str | None = None
+        self._last_words: QueryError | None = None
+        """The error with which the server ended the session. It is no request's own."""
         self.info = conn.info
         self.opened_at = self._loop.time()
         self.closed = False
@@ -107,7 +108,7 @@ class Connection:
 
     def check_open(self) -> None:
         if self.closed:
-            raise Disconnected(self._why_closed, self._last_words)
+            raise self._disconnected()
 
     def send(self, sql: str, parameters: Sequence[str], reply: Reply) -> None:
         """Send one statement. The callback saves the turn of the event loop that a future would take."""
@@ -136,15 +137,18 @@ class Connection:
             return
         self.closed = True
         self._why_closed = why
-        if self._error:
-            self._why_closed, self._last_words = self._error.message, self._error.sqlstate
+        self._last_words = self._last_words or self._error
         self._loop.remove_reader(self._fd)
         self._loop.remove_writer(self._fd)
         os.close(self._fd)
         self._conn.close()
-        self._answer(Disconnected(self._why_closed, self._last_words))
+        self._answer(self._disconnected())
         if self.on_event:
             self.on_event()
+
+    def _disconnected(self) -> Disconnected:
+        words = self._last_words
+        return Disconnected(words.message, words.sqlstate) if words else Disconnected(self._why_closed)
 
     def _request(self, send: Callable[[bytes], None], sql: str, keep_rows: bool) -> asyncio.Future[list[PGresult]]:
         self.check_open()
@@ -203,6 +207,8 @@ class Connection:
                     self.on_event()
         except psycopg.OperationalError as error:
             self._broken(error)
+        if self._last_words:
+            self.close()
         if self.next_read_in > 0 and not self.closed:
             self._loop.remove_reader(self._fd)
             self._loop.call_later(self.next_read_in, self._resume_reading)
@@ -249,8 +255,9 @@ class Connection:
             return
         notice = self._diagnosis(result)
         if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
-            # Between two requests, the error that ends a session comes as a notice.
-            self._error = notice
+            # Between two requests, the error that ends a session comes as a notice. It can be read together with the
+            # answer before it, which still stands.
+            self._last_words = notice
         elif self.on_notice:
             notice.remarks.pop("CONTEXT", None)
             self.on_notice(f"{self._field(result, DiagnosticField.SEVERITY)}: {notice.in_full()}")
