@@ -46,7 +46,7 @@ class Figure:
     def _ratio(self) -> str:
         if self.theirs is None:
             return ""
-        if self.faster_by is not None:
+        if self.faster_by is not None or self.ours * 10 < self.theirs:
             return f"{rounded(self.theirs / self.ours)}x as fast"
         return f"{rounded(self.ours / self.theirs)}x the cost"
 
