@@ -52,6 +52,9 @@ BEGIN
                     'Give complete, fail, release, add_output or set_output.');
             END CASE;
         EXCEPTION
+            -- The next condition stands for its whole class, which includes this one.
+            WHEN lock_not_available THEN
+                RETURN QUERY VALUES (o.token, 'refused', SQLSTATE, SQLERRM);
             WHEN object_not_in_prerequisite_state THEN
                 status := CASE WHEN EXISTS (SELECT FROM recurring._success(o.run_id, o.token)) THEN 'succeeded'
                                WHEN NOT recurring._is_running(o.run_id, o.token) THEN 'stale'

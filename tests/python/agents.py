@@ -247,7 +247,7 @@ class Proxy:
         self._sockets = []
         self._losses = []
         self.lost = threading.Event()
-        """Set when `lose_reply` or `lose_request` has struck."""
+        """Set when one of the losses below has struck."""
 
     def __enter__(self):
         self.folder = tempfile.mkdtemp(prefix="proxy.")
@@ -281,11 +281,15 @@ class Proxy:
 
     def lose_reply(self, request):
         """The next request that contains these bytes is carried out, and its connection breaks instead of an answer."""
-        self._losses.append((request, True))
+        self._losses.append((request, "reply"))
 
     def lose_request(self, request):
         """The next request that contains these bytes breaks its connection, and never arrives."""
-        self._losses.append((request, False))
+        self._losses.append((request, "request"))
+
+    def lose_client(self, request):
+        """As `lose_request`, but only the client sees the break. The server goes on waiting for it."""
+        self._losses.append((request, "client"))
 
     def _accept(self):
         with suppress(OSError):
@@ -305,9 +309,10 @@ class Proxy:
             while data := client.recv(65536):
                 self._flowing.wait()
                 if self._losses and self._losses[0][0] in data:
-                    if not self._losses.pop(0)[1]:
+                    if (loss := self._losses.pop(0)[1]) != "reply":
                         self.lost.set()
-                        break
+                        self._close(client, *([server] if loss == "request" else []))
+                        return
                     doomed.set()
                 server.sendall(data)
         self._flowing.wait()

@@ -59,6 +59,7 @@ def test_each_call_that_is_not_carried_out_has_its_own_answer(db, dsn):
     db.execute("SELECT recurring.release(%(run_id)s, %(token)s)", stale)
     calls = [
         locked | {"call": "complete"},
+        locked | {"call": "release", "started": True},
         stale | {"call": "fail", "error": "late"},
         bad | {"call": "complete", "result": "{"},
         done | {"call": "complete", "output": "said", "result": "[1]"},
@@ -75,6 +76,7 @@ def test_each_call_that_is_not_carried_out_has_its_own_answer(db, dsn):
             answers += rows(db, "SELECT status, error_code FROM recurring.record_outcomes(%s)", Jsonb([call]))
         many = rows(db, "SELECT status FROM recurring.record_outcomes(%s)", Jsonb([calls[0]] * 20))
     assert answers == [
+        ("refused", "55P03"),
         ("refused", "55P03"),
         ("stale", "55000"),
         ("refused", "22P02"),

@@ -64,7 +64,9 @@ def test_an_agent_is_lost_before_the_commit(agents, db, handlers, fault):
     assert rows(db, "SELECT run_id FROM effects ORDER BY 1") == [(run,) for run in runs]
 
 
-@pytest.mark.parametrize(("loss", "expected"), [("lose_reply", []), ("lose_request", ["lost"])])
+@pytest.mark.parametrize(
+    ("loss", "expected"), [("lose_reply", []), ("lose_request", ["lost"]), ("lose_client", ["lost"])]
+)
 def test_the_connection_breaks_at_the_commit(agents, cluster, db, dsn, handlers, loss, expected):
     run = enqueue(db, handler="transactional", transactional=True)
     with Proxy(cluster) as proxy:
@@ -73,6 +75,15 @@ def test_the_connection_breaks_at_the_commit(agents, cluster, db, dsn, handlers,
         assert proxy.lost.is_set()
     assert outcomes(db, run) == [*expected, "succeeded"]
     assert rows(db, "SELECT run_id FROM effects") == [(run,)]
+
+
+def test_a_failure_is_recorded_though_its_broken_connection_still_holds_the_run(agents, cluster, db, dsn, handlers):
+    with Proxy(cluster) as proxy:
+        agents.start(dsn=proxy.dsn(dsn), handlers=handlers)
+        proxy.lose_client(b"COMMIT\0")
+        run = finished(db, enqueue(db, handler="own_complete")).run_id
+        assert proxy.lost.is_set()
+    assert (outcomes(db, run), rows(db, "TABLE effects")) == (["failed"], [])
 
 
 def test_conflicts_are_retried_outside_max_attempts(agents, db, handlers):
