@@ -58,8 +58,9 @@ CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, du
 -- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
 CREATE INDEX _runs_with_turn ON recurring._runs (owner) WHERE has_turn;
--- By name, not by id: a job that is unscheduled and scheduled again still waits for the old job's last run.
-CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive;
+-- A last guard against overlap. By name, not by id: a job that is unscheduled and scheduled again still waits for the
+-- old job's last run.
+CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive AND token IS NOT NULL;
 
 -- Leases and cancel requests stand apart from their runs. Were the run's row updated while its job is at work, a job
 -- above READ COMMITTED could never complete.

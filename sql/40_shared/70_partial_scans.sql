@@ -3,7 +3,7 @@
 -- While a snapshot is open, as during pg_dump, the index entries of finished runs cannot be removed, and each scan
 -- from the head of an index reads them all again. Once ticks or claims meet thousands of those, they scan from the
 -- head only about once a second. In between they start where that full scan found work. Whatever is put behind that
--- place waits for the next full scan.
+-- place waits for the next full scan. So does a lease that runs out: the leases of finished runs lie all around it.
 --
 -- The place is kept in a setting of the session. Losing it costs only a full scan.
 
@@ -20,6 +20,7 @@ CREATE FUNCTION recurring._entries_read() RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN pg_stat_get_xact_tuples_returned('recurring._wakeups_by_time'::regclass)
+         + pg_stat_get_xact_tuples_returned('recurring._leases_by_expiry'::regclass)
          + pg_stat_get_xact_tuples_returned('recurring._jobs_due'::regclass)
          + pg_stat_get_xact_tuples_returned('recurring._runs_to_claim'::regclass)
          + pg_stat_get_xact_tuples_returned('recurring._runs_to_claim_merged'::regclass);

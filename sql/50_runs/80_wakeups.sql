@@ -50,29 +50,30 @@ DECLARE
     more boolean;
     made_room boolean;
     names text[];
+    waiting_jobs jsonb;  -- its keys are those of the names whose job is blocked, or is a join
     run_ids bigint[];
     touched record;
 BEGIN
-    WITH taken AS (
-        DELETE FROM recurring._wakeups t
-        WHERE t.ctid = ANY (ARRAY(
-            SELECT e.place FROM recurring._wakeup_ranges(since, at) range, LATERAL (
-                SELECT e.ctid AS place FROM recurring._wakeups e
-                WHERE e.owner = who AND e.wake_at BETWEEN range.first_at AND range.last_at
-                  AND e.ordinal >= range.first_ordinal
-                  -- Each pair of subqueries tells "now locked by us" from "locked by another" and from "gone".
-                  AND CASE WHEN e.job IS NOT NULL AND coalesce(
-                          (SELECT false FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who
-                           FOR NO KEY UPDATE SKIP LOCKED),
-                          (SELECT true FROM recurring._jobs j WHERE j.name = e.job AND j.owner = who)) THEN false
-                      ELSE e.run_id IS NULL OR coalesce(
-                          (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
-                           FOR NO KEY UPDATE SKIP LOCKED),
-                          (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
-                      END
-                ORDER BY e.wake_at LIMIT batch FOR UPDATE SKIP LOCKED) e
-            LIMIT batch))
-        RETURNING t.job, t.run_id, t.token
+    WITH taken AS MATERIALIZED (
+        SELECT e.* FROM recurring._wakeup_ranges(since, at) range, LATERAL (
+            SELECT e.ctid AS place, e.job, e.run_id, e.token, j.is_waiting
+            FROM recurring._wakeups e LEFT JOIN LATERAL (
+                SELECT j.blocked OR j.after_all IS NOT NULL AS is_waiting FROM recurring._jobs j
+                WHERE j.name = e.job AND j.owner = who FOR NO KEY UPDATE SKIP LOCKED) j ON true
+            WHERE e.owner = who AND e.wake_at BETWEEN range.first_at AND range.last_at
+              AND e.ordinal >= range.first_ordinal
+              -- A second look, without a lock, tells "locked by another" from "gone".
+              AND CASE WHEN j.is_waiting IS NULL AND e.job IS NOT NULL
+                            AND (SELECT true FROM recurring._jobs o WHERE o.name = e.job AND o.owner = who) THEN false
+                  ELSE e.run_id IS NULL OR coalesce(
+                      (SELECT true FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who
+                       FOR NO KEY UPDATE SKIP LOCKED),
+                      (SELECT false FROM recurring._runs r WHERE r.run_id = e.run_id AND r.owner = who), true)
+                  END
+            ORDER BY e.wake_at LIMIT batch FOR UPDATE OF e SKIP LOCKED) e
+        LIMIT batch
+    ), deleted AS (
+        DELETE FROM recurring._wakeups w WHERE w.ctid = ANY (ARRAY(SELECT t.place FROM taken t))
     ), freed AS (
         DELETE FROM recurring._leases f
         WHERE f.ctid = ANY (ARRAY(
@@ -80,10 +81,11 @@ BEGIN
             WHERE l.token = ANY (ARRAY(SELECT t.token FROM taken t)) AND l.owner = who FOR UPDATE SKIP LOCKED))
     )
     SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL),
+           jsonb_object_agg(t.job, true) FILTER (WHERE t.is_waiting),
            count(*) = batch OR count(t.run_id) > 0,  -- a run's end may leave new wake-ups
            count(t.token) > 0
            AND EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND q.max_running IS NOT NULL)
-    INTO names, run_ids, more, made_room FROM taken t;
+    INTO names, run_ids, waiting_jobs, more, made_room FROM taken t;
 
     IF made_room THEN
         -- The worker whose attempt has ended may not be one that can take the queue's next run.
@@ -104,15 +106,21 @@ BEGIN
 
     -- After an ordinary run there is nothing to do, and this query finds that out for all the jobs at once.
     FOR touched IN
-        SELECT t.job, t.failing, d.overlap, d.missed
-        FROM (SELECT j AS job, j.blocked, j.definition_id,
-                     (SELECT true FROM recurring._runs r WHERE r.job = j.name AND r.owner = who LIMIT 1) AS busy,
+        SELECT j.job, t.failing, d.overlap, d.missed
+        FROM (SELECT n.name,
                      (SELECT true FROM recurring._history h
-                      WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = j.name LIMIT 1) AS failing
-              FROM recurring._jobs j WHERE j.name = ANY (names) AND j.owner = who OFFSET 0) t,
+                      WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = n.name LIMIT 1) AS failing
+              FROM (SELECT DISTINCT unnest(names) ORDER BY 1) n(name) OFFSET 0) t,
+             LATERAL (SELECT j AS job, j.definition_id FROM recurring._jobs j WHERE j.name = t.name AND j.owner = who
+                      OFFSET 0) j,
              LATERAL (SELECT d.overlap, d.missed FROM recurring._definitions d
-                      WHERE d.definition_id = t.definition_id AND d.owner = who OFFSET 0) d
-        WHERE t.blocked OR t.busy OR t.failing OR (t.job).after_all IS NOT NULL
+                      WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
+        WHERE t.failing OR waiting_jobs ? t.name OR (
+            -- By stage, which passes over the ready and running runs that an old snapshot keeps.
+            SELECT true FROM recurring._runs r WHERE r.job = t.name AND r.owner = who AND r.stage = 'waiting'
+            UNION ALL
+            SELECT true FROM recurring._runs r WHERE r.job = t.name AND r.owner = who AND r.stage = 'retrying'
+            LIMIT 1)
     LOOP
         IF touched.failing AND touched.missed <> 'all' THEN
             PERFORM recurring._resolve_failures(who, (touched.job).name, last_run)

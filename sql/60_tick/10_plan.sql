@@ -113,9 +113,9 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded OR plpgsql_error THEN
     RETURN step;
 END $$;
 
--- Plans the steps of some jobs. Jobs with the same rule and cursor, and nothing special about them, share one step,
--- so that their schedule is evaluated only once.
-CREATE FUNCTION recurring._plan(who name, job_ids bigint[], purpose text, at timestamptz, max_count integer)
+-- Plans the steps of the jobs at some row addresses. Jobs with the same rule and cursor, and nothing special about them,
+-- share one step, so that their schedule is evaluated only once.
+CREATE FUNCTION recurring._plan(who name, job_rows tid[], purpose text, at timestamptz, max_count integer)
 RETURNS SETOF recurring._step
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -134,7 +134,7 @@ BEGIN
         FROM recurring._jobs j,
              LATERAL (SELECT d.rule, d.rule_hash, d.overlap, d.start_within FROM recurring._definitions d
                       WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
-        WHERE j.job_id = ANY (job_ids) AND j.owner = who
+        WHERE j.ctid = ANY (job_rows)
         ORDER BY d.rule_hash, j.next_run_at, j.job_id
     LOOP
         IF (NOT due.has_runs AND NOT due.needs_own_plan AND due.next_run_at = shared_cursor AND due.rule *= shared_rule)

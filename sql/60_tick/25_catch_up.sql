@@ -8,7 +8,9 @@ DECLARE
 BEGIN
     -- One round is enough, unless the job has occurrences in ran_ahead: a step ends at each of those.
     WHILE cursor_at <= at LOOP
-        SELECT * INTO step FROM recurring._plan(job.owner, ARRAY[job.job_id], purpose, at, max_count + 1);
+        SELECT * INTO step FROM recurring._plan(
+            job.owner, ARRAY(SELECT j.ctid FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = job.owner),
+            purpose, at, max_count + 1);
         IF step.error IS NOT NULL THEN
             -- A schedule that cannot be evaluated must still be possible to change or remove.
             INSERT INTO recurring._skips (owner, job_id, job, first_occurrence, last_occurrence, reason, recorded_at)

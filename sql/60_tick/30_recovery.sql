@@ -47,12 +47,10 @@ BEGIN
     RETURN alive;
 END $$;
 
--- Stops the work of expired attempts, then records them as lost. Returns how many there were. A partial scan
--- looks only at the leases that have ended since some time.
-CREATE FUNCTION recurring._recover(who name, at timestamptz, since timestamptz DEFAULT NULL) RETURNS integer
+-- Stops the work of expired attempts, then records them as lost. Returns how many there were.
+CREATE FUNCTION recurring._recover(who name, at timestamptz) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
-    first_at CONSTANT timestamptz := coalesce(since, '-infinity');
     tokens uuid[];
     attempts recurring._runs[];
     abandoned recurring._runs[];
@@ -69,7 +67,7 @@ BEGIN
                  (SELECT r FROM recurring._runs r
                   WHERE r.running_id = l.run_id AND r.owner = who AND r.token = l.token) run
           FROM recurring._leases l
-          WHERE l.owner = who AND l.expires_at BETWEEN first_at AND at AND l.expires_at > '-infinity'
+          WHERE l.owner = who AND l.expires_at <= at AND l.expires_at > '-infinity'
           ORDER BY l.expires_at LIMIT 500 FOR UPDATE SKIP LOCKED) l;
 
     alive := CASE WHEN abandoned IS NULL THEN '{}'::bigint[] ELSE recurring._end_backends(abandoned) END;

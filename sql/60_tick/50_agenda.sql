@@ -1,5 +1,5 @@
 -- When each kind of a tick's work next falls due. An idle tick costs only this one query. Leases and wake-ups are
--- looked for up to "until". For "since", see 40_shared/70_partial_scans.sql.
+-- looked for up to "until". A scan with "since" is partial, and leaves leases out: see 40_shared/70_partial_scans.sql.
 CREATE FUNCTION recurring._agenda(
     who name, since timestamptz, until timestamptz,
     OUT lease_at timestamptz, OUT wakeup_at timestamptz, OUT job_at timestamptz, OUT paused boolean,
@@ -10,7 +10,7 @@ DECLARE
     first_at CONSTANT timestamptz := coalesce(since, '-infinity');
 BEGIN
     SELECT (SELECT l.expires_at FROM recurring._leases l
-            WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at BETWEEN first_at AND until
+            WHERE l.owner = who AND l.expires_at > '-infinity' AND l.expires_at <= until AND since IS NULL
             ORDER BY l.expires_at LIMIT 1),
            (SELECT * FROM recurring._first_wakeup(who, since, until)),
            (SELECT j.due_at FROM recurring._jobs j

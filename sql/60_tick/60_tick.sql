@@ -8,7 +8,7 @@ DECLARE
     first_at CONSTANT timestamptz := coalesce(since, '-infinity');
     read_before bigint := recurring._entries_read();
     agenda record := recurring._agenda(who, since, at);
-    job_ids bigint[];
+    job_rows tid[];
     steps recurring._step[];
     this_tick bigint;
     lost integer := 0;
@@ -22,7 +22,7 @@ BEGIN
     END IF;
 
     IF agenda.lease_at <= at THEN
-        lost := recurring._recover(who, at, since);
+        lost := recurring._recover(who, at);
     END IF;
     IF agenda.resume_at <= at THEN
         PERFORM recurring._end_timed_pauses(who, at);
@@ -34,15 +34,16 @@ BEGIN
     IF NOT agenda.paused AND least(agenda.job_at, agenda.wakeup_at, agenda.lease_at, agenda.resume_at) <= at THEN
         -- The jobs are locked in one statement and planned in the next. Only a snapshot that is taken after the lock
         -- shows everything that the lock's last holder did.
-        job_ids := ARRAY(
-            SELECT j.job_id FROM recurring._jobs j
+        job_rows := ARRAY(
+            SELECT j.ctid FROM recurring._jobs j
             WHERE j.owner = who AND j.due_at BETWEEN first_at AND at
               AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
             ORDER BY j.due_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED);
     END IF;
-    IF cardinality(job_ids) > 0 THEN
+    IF cardinality(job_rows) > 0 THEN
         steps := ARRAY(
-            SELECT s FROM recurring._plan(who, job_ids, 'tick', at, batch / cardinality(job_ids)) s ORDER BY s.job_id);
+            SELECT s FROM recurring._plan(who, job_rows, 'tick', at, batch / cardinality(job_rows)) s
+            ORDER BY s.job_id);
         this_tick := nextval('recurring._tick_ids');
         enqueued := recurring._apply_plan(who, steps, 'missed', this_tick, agent, at);
     END IF;

@@ -9,6 +9,8 @@ BEGIN
     SELECT * INTO clash FROM (
         SELECT 'job', j.name FROM recurring._jobs j WHERE j.owner IN (old_owner, new_owner)
         UNION ALL
+        SELECT 'run of', r.job FROM recurring._runs r WHERE r.exclusive AND r.owner IN (old_owner, new_owner)
+        UNION ALL
         SELECT 'calendar', c.name FROM recurring._calendars c WHERE c.owner IN (old_owner, new_owner)
         UNION ALL
         SELECT 'queue', q.name FROM recurring._queues q WHERE q.owner IN (old_owner, new_owner)
@@ -23,6 +25,7 @@ BEGIN
             MESSAGE = format('both %s and %s have a %s %s', recurring._shown(old_owner), recurring._shown(new_owner),
                              clash.kind, recurring._shown(clash.name)),
             HINT = CASE clash.kind WHEN 'key' THEN 'Cancel the old owner''s run first.'
+                                   WHEN 'run of' THEN 'Let one of the two end first, or cancel it.'
                                    WHEN 'queue' THEN 'Take the limit and the pause off one of the two first.'
                                    ELSE 'Remove one of the two first.' END;
     END IF;

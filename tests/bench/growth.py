@@ -11,10 +11,12 @@ from tests.bench.harness import Bench, Connection, expect, sleep_until, value
 
 SLOTS = 8
 CLAIM = f"SELECT * FROM recurring.claim('a', {SLOTS}, handlers => '{{known}}')"
+# The leases of finished runs come to their end while the snapshot is open, as the usual ones do after two minutes.
+LEASE = "lease => '1 second'"
 # What an agent does for each few runs, with the enqueuing.
 ROUND = f"""
     SELECT (SELECT count(recurring.enqueue('SELECT')) FROM generate_series(1, {SLOTS})), recurring.tick('a'),
-           (SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {SLOTS})),
+           (SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {SLOTS}, {LEASE})),
            recurring.next_wake()"""
 
 
@@ -49,7 +51,7 @@ def buffers_beside_a_snapshot(conn: Connection, holder: Connection, runs: int, s
     first = work(25 * SLOTS)
     for _ in range(runs // 1000):
         conn.execute("SELECT count(recurring.enqueue('SELECT')) FROM generate_series(1, 1000)")
-        conn.execute("SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', 1000)")
+        conn.execute(f"SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', 1000, {LEASE})")
     work(50 * SLOTS)
     return first, work(sample)
 
@@ -61,7 +63,8 @@ def buffers_for_jobs_beside_a_snapshot(conn: Connection, holder: Connection, job
         sleep_until(value(conn, "SELECT extract(epoch FROM max(next_run_at))::float FROM recurring.jobs"))
         finishing = f"SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {at_once})"
         buffers = cost(conn, "SELECT recurring.tick('a')")[0]
-        return (buffers + sum(cost(conn, finishing)[0] for _ in range(math.ceil(jobs / at_once)))) / jobs
+        # The one claim more processes the last wake-ups, which would otherwise count for the next round.
+        return (buffers + sum(cost(conn, finishing)[0] for _ in range(math.ceil(jobs / at_once) + 1))) / jobs
 
     conn.execute(f"""
         SET synchronous_commit = off;

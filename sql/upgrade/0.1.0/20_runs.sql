@@ -1,4 +1,4 @@
-DROP INDEX recurring._runs_to_claim, recurring._wakeups_by_time;
+DROP INDEX recurring._runs_to_claim, recurring._runs_one_at_a_time, recurring._wakeups_by_time;
 ALTER TABLE recurring._runs
     ADD merged boolean NOT NULL DEFAULT true,
     ADD parked boolean NOT NULL DEFAULT false,

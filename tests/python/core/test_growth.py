@@ -3,8 +3,8 @@
 import psycopg
 import pytest
 
-from support import value, wait_for
-from tests.bench.growth import buffers_beside_a_snapshot, claim_cost
+from support import rows, value, wait_for
+from tests.bench.growth import buffers_beside_a_snapshot, claim_cost, cost
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +40,36 @@ def test_an_old_snapshot_makes_runs_no_dearer_and_none_is_passed_over(db, dsn):
             )
 
         wait_for(all_done)
+
+        def leases_read():
+            count = "SELECT pg_stat_get_xact_tuples_returned('recurring._leases_by_expiry'::regclass)"
+            with db.transaction():
+                db.execute("SELECT recurring.tick()")
+                before = value(db, count)
+                db.execute("SELECT recurring.next_wake('1 hour')")
+                return value(db, count) - before
+
+        # Only a full scan reads the leases of finished runs, and it does find one that has run out.
+        wait_for(lambda: leases_read() == 0)
+        abandoned = value(db, "SELECT recurring.enqueue(handler => 'lost')")
+        wait_for(lambda: rows(db, "SELECT FROM recurring.claim('b', 1, NULL, '{lost}', false, '1 millisecond')"))
+        lost = "SELECT outcome = 'lost', recurring.tick() FROM recurring.attempts WHERE run_id = %s"
+        wait_for(lambda: value(db, lost, abandoned))
+
+
+def test_a_run_reads_only_a_few_buffers_for_each_earlier_run_of_its_job_beside_a_snapshot(db, dsn):
+    jobs, rounds = 200, 20
+
+    def one_round(minute):
+        db.execute(f"SET recurring.now = '2030-01-01 00:{minute}Z'")
+        finishing = f"SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {jobs})"
+        return sum(cost(db, query)[0] for query in ("SELECT recurring.tick()", finishing)) / jobs
+
+    db.execute(f"""
+        SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2030-01-01 00:00:30Z';
+        SELECT count(recurring.schedule('job-' || n, '* * * * *', 'SELECT')) FROM generate_series(1, {jobs}) n""")
+    with psycopg.connect(dsn, autocommit=True) as holder:
+        holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        _, first, *_, last = [one_round(minute) for minute in range(1, rounds + 3)]
+    assert value(db, "SELECT count(finished_at) FROM recurring.runs") == jobs * (rounds + 2)
+    assert (last - first) / rounds <= 8

@@ -228,6 +228,15 @@ def test_refusals_change_nothing(scene):
         scene.app.execute(call, [scene.old, "app"])
 
 
+def test_a_ready_run_does_not_join_the_running_one_of_a_removed_job_with_its_name(scene):
+    scene.owner.execute("SELECT recurring.run_now('j'), recurring.tick()")
+    scene.db.connect("bob").execute("""
+        SELECT recurring.schedule('j', '1 hour', 'SELECT 1'), recurring.tick();
+        SELECT recurring.claim('agent'), recurring.unschedule('j')""")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match='run of "j"'):
+        scene.app.execute("SELECT recurring.reassign(%s, 'bob')", [scene.old])
+
+
 def test_reassign_waits_for_the_owners_open_transactions_and_holds_up_nobody_else(scene):
     with ThreadPoolExecutor(1) as pool:
         with scene.owner.transaction():
