@@ -20,6 +20,7 @@
 --   ready              running             _start                                      40_start
 --   running            retrying, waiting   _requeue                                    50_end_attempt
 --   any                finished            _finish                                     60_finish
+--   running            finished            _complete_all                               62_complete_all
 --   running            finished            a batch of SQL jobs                         65_batch
 --   waiting, ready     a skipped range     _withdraw                                   70_withdraw
 --   cancelled          waiting, retrying   _revive_runs                                10_create

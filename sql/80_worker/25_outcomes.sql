@@ -20,6 +20,11 @@ DECLARE
     stop_at timestamptz;
     o record;
 BEGIN
+    IF jsonb_path_query_array(outcomes, '$[*] ? (@.call == "complete")') = outcomes THEN
+        IF recurring._complete_all(outcomes) THEN
+            RETURN;
+        END IF;
+    END IF;
     FOR o IN
         SELECT * FROM jsonb_to_recordset(outcomes) AS (
             call text, run_id bigint, token uuid, output text, result text, error text, error_code text,

@@ -1,10 +1,11 @@
 """Recording outcomes: several in one call, and those of handlers that record their own."""
 
 import psycopg
+import pytest
 from psycopg.types.json import Jsonb
 
 from agents import enqueue, finished, run_row
-from support import rows, wait_for
+from support import rows, value, wait_for
 
 COMPLETES = """
 import pathlib, time
@@ -87,3 +88,35 @@ def test_each_call_that_is_not_carried_out_has_its_own_answer(db, dsn):
     states = [run_row(db, each["run_id"]).state for each in claimed]
     assert states == ["succeeded", "retrying", "failed", "running", "retrying", "running"]
     assert (run_row(db, done["run_id"]).output, run_row(db, done["run_id"]).result) == ("said", [1])
+
+
+@pytest.mark.parametrize("one_is_stale", [False, True])
+def test_successes_are_recorded_together_as_they_are_one_by_one(db, one_is_stale):
+    def record(suffix, complete):
+        db.execute(f"""
+            SELECT recurring.schedule('first{suffix}', handler => 'h', args => '1');
+            SELECT recurring.schedule('next{suffix}', handler => 'later', after => 'first{suffix}');
+            SELECT recurring.run_now('first{suffix}'), recurring.enqueue(handler => 'h', args => '2')""")
+        claimed = rows(db, "SELECT run_id, token::text FROM recurring.claim('a', 2, handlers => '{h}')")
+        complete([{"run_id": run, "token": token, "output": "said", "result": "[1]"} for run, token in claimed])
+        differing = "{run_id,token,job,job_id,definition_id,scheduled_for,enqueued_at,started_at,finished_at}"
+        history = "SELECT to_jsonb(h) - %s::text[] FROM recurring._history h WHERE run_id >= %s ORDER BY run_id"
+        followers = rows(db, "SELECT origin FROM recurring.runs WHERE job = %s", f"next{suffix}")
+        return rows(db, history, differing, min(claimed)[0]), followers
+
+    def one_by_one(calls):
+        for call in calls:
+            db.execute("SELECT recurring.complete(%(run_id)s, %(token)s, %(output)s, %(result)s)", call)
+
+    def together(calls):
+        calls = [call | {"call": "complete"} for call in calls + [calls[0] | {"run_id": 0}] * one_is_stale]
+        assert rows(db, "SELECT status FROM recurring.record_outcomes(%s)", Jsonb(calls)) == [("stale",)] * one_is_stale
+
+    expected = record("a", one_by_one)
+    assert (len(expected[0]), expected[1]) == (2, [("after",)])
+    assert record("b", together) == expected
+    # Each call that is made by itself is a subtransaction.
+    transactions = value(db, "SELECT count(DISTINCT xmin::text) FROM recurring._history")
+    assert transactions == (4 if one_is_stale else 3)
+    db.execute("SELECT recurring.tick()")
+    assert rows(db, "SELECT FROM recurring._leases") == []
