@@ -18,6 +18,9 @@ class Tail:
         """Something was added since the loop last sent this to the database."""
         self.on_add: Callable[[bytes], None] | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self._bytes)
+
     def add(self, data: bytes) -> None:
         self._bytes += data
         del self._bytes[:-KEPT]

@@ -39,20 +39,31 @@ class Child:
         stdin: int,
         attempt: Attempt,
         supervision: Supervision,
+        shared: Sequence[int] = (),
     ) -> None:
-        """Starts the process for this attempt. Raises OSError or ValueError if it could not, and then nothing ran."""
+        """Starts the process for this attempt. Raises OSError or ValueError if it could not, and then nothing ran.
+
+        It also inherits the descriptors in `shared`.
+        """
         self._keeper, self._kill_delay = supervision.keeper, supervision.kill_delay
         self._loop = asyncio.get_running_loop()
         self._attempt: Attempt | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
         self._output_ended: asyncio.Future[None] = self._loop.create_future()
-        self.on_interrupt: Callable[[], None] | None = None
-        """Called just before the session is sent SIGTERM."""
+        self.on_output: Callable[[], bool] | None = None
+        """Called when there is output to read. It returns False while it is not certain whose that is."""
         self._output, stdout = os.pipe()
         try:
             self._keeper.expect(attempt.token, attempt.work_until + self._kill_delay, (stdin, stdout))
             process = subprocess.Popen(
-                command, stdin=stdin, stdout=stdout, stderr=stdout, env=env, cwd=cwd, start_new_session=True
+                command,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stdout,
+                pass_fds=shared,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
             )
         except BaseException:
             self._keeper.forget(attempt.token)
@@ -67,17 +78,24 @@ class Child:
         self._loop.add_reader(self._output, self._read)
 
     def work_for(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        attempt.on_stop, attempt.on_renewal = self._interrupt, self._tell_keeper
+        """What has been printed, and not read yet, counts as this attempt's."""
+        before, self._attempt = self._attempt, attempt
+        attempt.on_stop, attempt.on_renewal = self.interrupt, self._tell_keeper
         self._tell_keeper()
+        if before and before is not attempt:
+            self._let_go(before)
 
     def leave_attempt(self) -> None:
         """Give the attempt what has been printed so far. Later output is dropped, until the next attempt."""
         if attempt := self._attempt:
             # One read empties a pipe of the usual size.
             self._read()
-            attempt.on_stop = attempt.on_renewal = self._attempt = None
-            self._keeper.forget(attempt.token)
+            self._attempt = None
+            self._let_go(attempt)
+
+    def interrupt(self) -> None:
+        signal_session(self._session, signal.SIGTERM)
+        self._kill_timer = self._loop.call_later(self._kill_delay, signal_session, self._session, signal.SIGKILL)
 
     async def wait(self) -> tuple[int | None, bool]:
         """Wait for the process to exit and for its output to end: its exit status, and whether it was stopped."""
@@ -107,13 +125,17 @@ class Child:
             self._loop.remove_reader(self._output)
         os.close(self._output)
 
+    def _let_go(self, attempt: Attempt) -> None:
+        attempt.on_stop = attempt.on_renewal = None
+        self._keeper.forget(attempt.token)
+
     def _tell_keeper(self) -> None:
         assert self._attempt
         self._keeper.watch(self._attempt.token, self._attempt.work_until + self._kill_delay, self._session)
 
     def _read(self) -> None:
         """One read for each turn of the loop, so that a flood of output keeps nothing else waiting."""
-        if self._output_ended.done():
+        if self._output_ended.done() or (self.on_output and not self.on_output()):
             return
         try:
             data = os.read(self._output, KEPT)
@@ -124,12 +146,6 @@ class Child:
             self._output_ended.set_result(None)
         elif self._attempt:
             self._attempt.output.add(data)
-
-    def _interrupt(self) -> None:
-        if self.on_interrupt:
-            self.on_interrupt()
-        signal_session(self._session, signal.SIGTERM)
-        self._kill_timer = self._loop.call_later(self._kill_delay, signal_session, self._session, signal.SIGKILL)
 
 
 def exit_outcome(status: int | None, ok_exit: Sequence[int], output: str | None) -> Outcome:

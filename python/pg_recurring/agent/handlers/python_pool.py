@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -12,8 +11,9 @@ from pg_recurring.agent.attempt import Attempt, Outcome
 from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.handlers.child import Supervision
 from pg_recurring.agent.handlers.launch import Environments
-from pg_recurring.agent.handlers.python_worker import PythonWorker, may_reuse
-from pg_recurring.agent.handlers.waiting_line import WaitingLine
+from pg_recurring.agent.handlers.python_worker import PythonWorker
+from pg_recurring.agent.handlers.request import Request, may_reuse
+from pg_recurring.agent.handlers.waiting_line import WaitingLine, may_wait
 from pg_recurring.agent.log import Log
 from pg_recurring.config.model import Handler
 
@@ -44,44 +44,32 @@ class PythonPool:
         self._log = log
         self._idle: list[_Idle] = []
         """The longest idle comes first."""
-        self._busy = 0
-        self._lines: defaultdict[Hashable, WaitingLine] = defaultdict(WaitingLine)
+        self._busy: dict[PythonWorker, asyncio.Task[Outcome]] = {}
+        self._lines: dict[Hashable, WaitingLine] = {}
         self._retiring: set[asyncio.Task[None]] = set()
         self._idle_timer: asyncio.TimerHandle | None = None
         self._reloaded_at = 0.0
         self._reported: set[str | None] = set()
 
     async def run(self, attempt: Attempt, handler: Handler) -> Outcome:
-        """Raises OSError or ValueError if no worker could be started."""
+        """Raises OSError or ValueError if no worker could be started. Cancelling it kills its worker's whole batch."""
         # Handlers share a worker only if each would have started the very same process.
         env = tuple(handler.env.items())
         kind = (self._target.dsn, env, handler.cwd, handler.import_path, may_reuse(handler))
-        line = self._lines[kind]
-        worker = self._take(kind)
-        if not worker and may_reuse(handler) and line.is_worth_joining(attempt):
-            worker = await line.wait(attempt)
-            if not attempt.may_work():
-                if worker:
-                    line.withdraw(worker)
-                    self._keep(worker, kind)
-                return attempt.stopped_outcome(started=False)
-        worker = worker or self._start(attempt, handler)
-        self._busy += 1
-        line.began(worker)
-        try:
-            outcome = await worker.run(attempt, handler)
-        except BaseException:
-            worker.close()
-            raise
-        finally:
-            self._busy -= 1
-            line.ended(worker)
-        if worker.reusable and not worker.exited.done():
-            self._keep(worker, kind)
+        if kind not in self._lines:
+            self._lines[kind] = WaitingLine(lambda: self._dispatch(kind))
+        request = Request(attempt, handler)
+        if may_wait(request):
+            self._lines[kind].join(request)
         else:
-            worker.close()
-            self._report_leftover(worker, handler)
-        return outcome
+            self._assign([request], self._take(kind), kind)
+        try:
+            return await request.outcome
+        except asyncio.CancelledError:
+            for worker, task in self._busy.items():
+                if worker.has(request):
+                    task.cancel()
+            raise
 
     def retire_idle(self) -> None:
         while self._idle:
@@ -90,9 +78,12 @@ class PythonPool:
     def reload(self) -> None:
         """Retire every worker: the idle ones now, and the busy ones after their attempt."""
         self._reloaded_at = time.monotonic()
+        for worker in self._busy:
+            worker.cut_batch_short()
         self.retire_idle()
 
     async def close(self) -> None:
+        await asyncio.gather(*self._busy.values(), return_exceptions=True)
         if self._idle_timer:
             self._idle_timer.cancel()
         self.retire_idle()
@@ -105,11 +96,45 @@ class PythonPool:
                 return self._idle.pop(position).worker
         return None
 
-    def _start(self, attempt: Attempt, handler: Handler) -> PythonWorker:
-        if self._idle and len(self._idle) + self._busy >= self._size:
+    def _dispatch(self, kind: Hashable) -> None:
+        line = self._lines[kind]
+        while line and ((worker := self._take(kind)) or line.needs_another_worker()):
+            self._assign(line.take(worker), worker, kind)
+
+    def _assign(self, batch: list[Request], worker: PythonWorker | None, kind: Hashable) -> None:
+        try:
+            self._supervision.keeper.start()
+            worker = worker or self._start(batch[0], kind)
+        except Exception as error:
+            for request in batch:
+                request.end(error)
+            if worker:
+                self._retire(worker)
+            return
+        self._lines[kind].began(worker)
+        worker.begin(batch)
+        self._busy[worker] = asyncio.create_task(worker.last_outcome())
+        self._busy[worker].add_done_callback(lambda _: self._batch_ended(worker, kind))
+
+    def _batch_ended(self, worker: PythonWorker, kind: Hashable) -> None:
+        task = self._busy.pop(worker)
+        self._lines[kind].ended(worker)
+        if worker.reusable and not worker.exited.done():
+            self._keep(worker, kind)
+        else:
+            worker.close()
+            self._report_leftover(worker)
+        if task.cancelled():
+            worker.request.outcome.cancel()
+        else:
+            worker.request.end(task.exception() or task.result())
+        self._dispatch(kind)
+
+    def _start(self, request: Request, kind: Hashable) -> PythonWorker:
+        if self._idle and len(self._idle) + len(self._busy) >= self._size:
             self._retire(self._idle.pop(0).worker)
-        env = self._environments.environment(handler)
-        worker = PythonWorker(attempt, handler, env, self._target.dsn, self._supervision)
+        env = self._environments.environment(request.handler)
+        worker = PythonWorker(request, env, self._target.dsn, self._supervision, self._lines[kind].rejoin)
         worker.exited.add_done_callback(lambda _: self._forget_if_idle(worker))
         return worker
 
@@ -122,7 +147,7 @@ class PythonPool:
         now = time.monotonic()
         if worker.attempts >= MOST_ATTEMPTS or worker.started_at < max(self._reloaded_at, now - LIFETIME_SECONDS):
             self._retire(worker)
-        elif not self._lines[kind].offer(worker):
+        else:
             self._idle.append(_Idle(worker, kind, now))
             if not self._idle_timer:
                 self._retire_unused()
@@ -141,8 +166,9 @@ class PythonPool:
         task.add_done_callback(self._retiring.discard)
         task.add_done_callback(lambda _: worker.close())
 
-    def _report_leftover(self, worker: PythonWorker, handler: Handler) -> None:
+    def _report_leftover(self, worker: PythonWorker) -> None:
         """Once for each function, so that a user can find out why it is never warm."""
-        if worker.leftover and handler.python not in self._reported:
-            self._reported.add(handler.python)
-            self._log.info(f"{handler.python} left {worker.leftover} running, so its worker is not used again")
+        function = worker.request.handler.python
+        if worker.leftover and function not in self._reported:
+            self._reported.add(function)
+            self._log.info(f"{function} left {worker.leftover} running, so its worker is not used again")

@@ -4,81 +4,123 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import os
 import socket
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from pg_recurring import run
 from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.handlers.child import Child, Supervision, exit_outcome
-from pg_recurring.agent.handlers.launch import attempt_variables
 from pg_recurring.agent.handlers.processes import Feed
-from pg_recurring.config.model import Handler
+from pg_recurring.agent.handlers.request import Request
+from pg_recurring.agent.handlers.worker.tickets import Tickets
 
 _COMMAND = ("-u", "-m", "pg_recurring.agent.handlers.worker")
+# In seconds: how long attempts wait in one worker's batch before they look for another worker.
+_BATCH_OVER = 0.02
 
 
 class PythonWorker:
-    """Call `run` for each attempt while `reusable` holds. In the end call `close`, after `retire` if it is idle."""
+    """It serves a batch of requests at a time, one after the other, and ends all of them but the last by itself.
+
+    Call `begin` and `last_outcome` for each batch while `reusable` holds. In the end call `close`, after `retire` if it
+    is idle.
+    """
 
     def __init__(
-        self, attempt: Attempt, handler: Handler, env: Mapping[str, str], dsn: str, supervision: Supervision
+        self,
+        request: Request,
+        env: Mapping[str, str],
+        dsn: str,
+        supervision: Supervision,
+        give_back: Callable[[list[Request]], None],
     ) -> None:
-        """Starts the process for its first attempt. Raises OSError or ValueError if it could not."""
+        """Starts the process for its first request. Raises OSError or ValueError if it could not."""
         self._supervision = supervision
+        self._give_back = give_back
         self._loop = asyncio.get_running_loop()
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            try:
-                self._child = Child(
-                    [sys.executable, *_COMMAND], env, handler.cwd, theirs.fileno(), attempt, supervision
-                )
-            except BaseException:
-                self._socket.close()
-                raise
+        with ExitStack() as undo:
+            self._socket, theirs = socket.socketpair()
+            undo.enter_context(self._socket)
+            with theirs:
+                self._tickets = Tickets.create()
+                undo.callback(self._tickets.close)
+                command, cwd, shared = [sys.executable, *_COMMAND], request.handler.cwd, self._tickets.descriptors
+                self._child = Child(command, env, cwd, theirs.fileno(), request.attempt, supervision, shared)
+            undo.pop_all()
         self._socket.setblocking(False)
         self._feed = Feed(self._socket.fileno())
         self._loop.add_reader(self._socket.fileno(), self._receive)
         self._received = b""
-        self._attempt = attempt
+        self.request = request
+        """The one that it began last."""
+        self._to_come: deque[Request] = deque()
+        self._batch_began = 0.0, 0
+        """When, and after how many attempts."""
+        self._batch_timer: asyncio.TimerHandle | None = None
         self._reply: asyncio.Future[dict[str, Any] | None] = self._loop.create_future()
+        """The last of a batch, or None if the process has exited without it."""
         self._ready = self._left_request_unread = False
-        self._child.on_interrupt = self._say_why_stopped
+        self._child.on_output = self.cut_batch_short
         self.exited = self._child.exited
         self.exited.add_done_callback(self._on_exit)
         self.started_at = time.monotonic()
         self.attempts = 0
+        self.pace = math.inf
+        """The seconds that each attempt of its last batch took; infinite where a batch would not get far."""
         self.reusable = True
         self.leftover: str | None = None
         """What the last attempt left running, if that is why the worker cannot be used again."""
-        path = [*handler.import_path, *map(os.path.abspath, sys.path)]
-        self._send({"path": path, "dsn": dsn, "database": run.database_class})
+        path = [*request.handler.import_path, *map(os.path.abspath, sys.path)]
+        self._send(json.dumps({"path": path, "dsn": dsn, "database": run.database_class, "tickets": shared}))
 
-    async def run(self, attempt: Attempt, handler: Handler) -> Outcome:
-        """Returns when the attempt's work has ended. Unless the worker is reusable then, its process has exited."""
-        request = _request(attempt, handler)
-        if self.attempts:
-            self._supervision.keeper.start()
-            self._child.work_for(attempt)
-            self._attempt, self._reply = attempt, self._loop.create_future()
-        self.attempts += 1
-        self.reusable = False
-        self._send(request)
+    def has(self, request: Request) -> bool:
+        return request is self.request or request in self._to_come
+
+    def begin(self, batch: list[Request]) -> None:
+        """The worker takes them in turn. Those that it does not get to are given back."""
+        self._reply, self.reusable = self._loop.create_future(), False
+        self._batch_began = time.monotonic(), self.attempts
+        self._to_come.extend(batch[1:])
+        self._work_for(batch[0])
+        if self._to_come:
+            for request in self._to_come:
+                request.attempt.on_stop = self._stop_if_asked
+            self._tickets.give(len(self._to_come))
+            self._batch_timer = self._loop.call_later(_BATCH_OVER, self.cut_batch_short)
+        self._send(f"[{','.join([request.message for request in batch])}]")
         if self.exited.done():
             self._on_exit(self.exited)
+
+    def cut_batch_short(self) -> bool:
+        """Give back what it has not begun. Returns whether it is certain by now that `request` is the last."""
+        if not self._to_come:
+            return True
+        if unused := self._tickets.take_all():
+            self._give_back([self._to_come.pop() for _ in range(unused)][::-1])
+        return not self._to_come
+
+    async def last_outcome(self) -> Outcome:
+        """That of `request`, once the batch has ended. Unless the worker is reusable then, its process has exited."""
         reply = await self._reply
+        attempt = self.request.attempt
         if reply and not reply["last"] and not attempt.stopped:
             self._child.leave_attempt()
             self.reusable = True
+            since, attempts_before = self._batch_began
+            quiet = self._tickets.descriptors and not attempt.output
+            self.pace = (time.monotonic() - since) / (self.attempts - attempts_before) if quiet else math.inf
             return _reported(reply, attempt)
         self._end_requests()
-        self.leftover = reply["leftover"] if reply else None
+        self.leftover = reply.get("leftover") if reply else None
         status, stopped = await self._child.wait()
-        return self._last_outcome(reply, status, stopped, handler)
+        return self._outcome_at_exit(reply, status, stopped)
 
     async def retire(self) -> None:
         """Let an idle worker exit as a program does, so that its exit handlers run."""
@@ -87,15 +129,16 @@ class PythonWorker:
 
     def close(self) -> None:
         self.exited.remove_done_callback(self._on_exit)
+        while self._to_come:
+            self._to_come.pop().outcome.cancel()
+        self._tickets.close()
         self._feed.cancel()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
         self._child.close()
 
-    def _last_outcome(
-        self, reply: dict[str, Any] | None, status: int | None, stopped: bool, handler: Handler
-    ) -> Outcome:
-        attempt = self._attempt
+    def _outcome_at_exit(self, reply: dict[str, Any] | None, status: int | None, stopped: bool) -> Outcome:
+        attempt, handler = self.request.attempt, self.request.handler
         assert attempt.details
         if reply:
             outcome = _reported(reply, attempt)
@@ -113,12 +156,35 @@ class PythonWorker:
             return Outcome(Ending.FAILED, output, "the process exited before the handler's transaction was committed")
         return exit_outcome(status, handler.ok_exit, output)
 
-    def _send(self, message: Mapping[str, object]) -> None:
-        self._feed.send(json.dumps(message).encode() + b"\n")
+    def _work_for(self, request: Request) -> None:
+        self.request = request
+        self.attempts += 1
+        self._child.work_for(request.attempt)
+        request.attempt.on_stop = self._stop_if_asked
 
-    def _say_why_stopped(self) -> None:
-        assert self._attempt.stopped
-        self._send({"stop": self._attempt.stopped.value})
+    def _stop_if_asked(self) -> None:
+        """The signal must not meet the next attempt. If the worker is just going on, this is called again then."""
+        if self.cut_batch_short() and (reason := self.request.attempt.stopped):
+            self._send(json.dumps({"stop": reason.value}))
+            self._child.interrupt()
+
+    def _replied(self, reply: dict[str, Any] | None) -> None:
+        if reply and reply["goes_on"]:
+            done = self.request
+            self._work_for(self._to_come.popleft())
+            done.end(_reported(reply, done.attempt))
+            if self.request.attempt.stopped:
+                self._stop_if_asked()
+        elif not self._reply.done():
+            if self._batch_timer:
+                self._batch_timer.cancel()
+            # A process that has exited may have taken one more ticket, but it reports before it goes on.
+            if not self.cut_batch_short():
+                self._give_back([self._to_come.pop()])
+            self._reply.set_result(reply)
+
+    def _send(self, message: str) -> None:
+        self._feed.send(message.encode() + b"\n")
 
     def _end_requests(self) -> None:
         # Closing would not do, if the application has forked and so shares the socket.
@@ -140,8 +206,8 @@ class PythonWorker:
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
             self._ready = True
-            if line and not self._reply.done():
-                self._reply.set_result(json.loads(line))
+            if line:
+                self._replied(json.loads(line))
         return True
 
     def _on_exit(self, _: object) -> None:
@@ -149,24 +215,7 @@ class PythonWorker:
             return
         while self._receive():
             pass
-        if not self._reply.done():
-            self._reply.set_result(None)
-
-
-def may_reuse(handler: Handler) -> bool:
-    """With `database`, every connection is named for the attempt, and one that a module keeps would keep that name."""
-    return handler.reuse and not handler.database
-
-
-def _request(attempt: Attempt, handler: Handler) -> dict[str, object]:
-    assert attempt.details
-    columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
-    return {
-        "function": handler.python,
-        "reuse": may_reuse(handler),
-        "variables": attempt_variables(handler, attempt),
-        "run": {**attempt.details, **columns, "timeout": attempt.timeout},
-    }
+        self._replied(None)
 
 
 def _reported(reply: Mapping[str, Any], attempt: Attempt) -> Outcome:

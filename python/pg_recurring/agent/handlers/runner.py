@@ -21,8 +21,8 @@ from pg_recurring.agent.output import storable
 from pg_recurring.agent.settings import Settings
 from pg_recurring.config.model import Handler
 
-# A running handler has its input, its output, and a descriptor that reports its exit.
-_DESCRIPTORS_EACH = 3
+# A running handler has its input, its output, and a descriptor that reports its exit. A worker has tickets too.
+_DESCRIPTORS_EACH = 4
 # The share of the limit on open files that handlers may use. The rest is for connections, and for the application.
 _SHARE_OF_FILES = 0.75
 # A start that fails for want of descriptors, processes or memory is no fault of the handler's.

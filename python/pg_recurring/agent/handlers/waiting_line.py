@@ -1,19 +1,22 @@
 """Waiting for a busy worker, when that is quicker than starting another.
 
 Starting a worker costs as much processor time as hundreds of small attempts, and once every core has a worker, more
-workers only slow small attempts down. So attempts wait in line for a moment. If they turn out not to be small, some of
-those that wait are sent off to start workers, and so on until none waits.
+workers only slow small attempts down. So attempts wait in line for a moment, and a worker whose attempts are small
+takes several at a time. If they turn out not to be small, some of those that wait are sent off to start workers, and so
+on until none waits.
 """
 
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import time
 from collections import deque
+from collections.abc import Callable, Iterable
 
-from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.handlers.python_worker import PythonWorker
+from pg_recurring.agent.handlers.request import Request, may_reuse
 
 # The seconds between two looks at the line: about what it takes to start a worker.
 _PATIENCE = 0.4
@@ -23,73 +26,100 @@ _SMALL_ATTEMPT = 0.004
 # New workers for each busy one, at one look. Hundreds that start at once would make every attempt seem slow.
 _GROWTH = 3
 _CORES = os.cpu_count() or 1
+# In characters. What a worker does not get to is sent again, so a batch is kept short.
+_LONGEST_BATCH = 12_000
+
+
+def may_wait(request: Request) -> bool:
+    timeout = request.attempt.timeout
+    return may_reuse(request.handler) and (timeout is None or timeout >= _SHORT_TIMEOUT)
 
 
 class WaitingLine:
-    """For the workers of one kind."""
+    """For the workers of one kind. It calls `dispatch` when some of its requests may be ready to leave it."""
 
-    def __init__(self) -> None:
-        self._busy_since: dict[PythonWorker, float] = {}
+    def __init__(self, dispatch: Callable[[], None]) -> None:
+        self._dispatch = dispatch
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[Request] = deque()
+        self._busy: dict[PythonWorker, tuple[float, int]] = {}
+        """When each got its batch, and how many attempts it had served by then."""
         self._ended, self._seconds = 0, 0.0
         """How many attempts have ended since the last look, and what they took together."""
-        self._waiting: deque[asyncio.Future[PythonWorker | None]] = deque()
+        self._sent_off = 0
+        """How many may start workers of their own, as of the last look."""
+        self._dispatch_is_due = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def is_worth_joining(self, attempt: Attempt) -> bool:
-        if attempt.timeout is not None and attempt.timeout < _SHORT_TIMEOUT:
-            return False
-        recently = time.monotonic() - _PATIENCE
-        return sum(since > recently for since in self._busy_since.values()) >= _CORES
+    def __bool__(self) -> bool:
+        while self._waiting and not _still_waits(self._waiting[0]):
+            self._waiting.popleft()
+        return bool(self._waiting)
 
-    async def wait(self, attempt: Attempt) -> PythonWorker | None:
-        """The next worker to come free, or None when the attempt should start its own or has been stopped."""
-        turn: asyncio.Future[PythonWorker | None] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+    def join(self, request: Request) -> None:
+        request.attempt.on_stop = request.end_unstarted
+        self._waiting.append(request)
+        # Not at once, so that the rest of its claim is in line too.
+        if not self._dispatch_is_due:
+            self._dispatch_is_due = True
+            self._loop.call_soon(self._dispatch_now)
         if not self._timer:
             self._look_later()
-        attempt.on_stop = lambda: _end_wait(turn)
-        try:
-            return await turn
-        finally:
-            attempt.on_stop = None
+
+    def rejoin(self, requests: Iterable[Request]) -> None:
+        """Those that a worker did not get to go first."""
+        behind, self._waiting = self._waiting, deque()
+        for request in requests:
+            if request.attempt.stopped:
+                request.end_unstarted()
+            else:
+                self.join(request)
+        # If the agent freezes, the keeper ends a batch by the lease of an early attempt. No later one may end sooner.
+        self._waiting = deque(sorted(self._waiting + behind, key=lambda request: request.attempt.work_until))
+
+    def needs_another_worker(self) -> bool:
+        recently = time.monotonic() - _PATIENCE
+        return self._sent_off > 0 or sum(since > recently for since, _ in self._busy.values()) < _CORES
+
+    def take(self, worker: PythonWorker | None) -> list[Request]:
+        """The next batch for a free worker; None stands for a new one. The line must not be empty."""
+        share = math.ceil(len(self._waiting) / max(1, _CORES - len(self._busy)))
+        batch = [self._waiting.popleft()]
+        if worker is None:
+            self._sent_off -= 1
+        elif worker.pace < _SMALL_ATTEMPT:
+            room = _LONGEST_BATCH
+            while len(batch) < share and self and (room := room - len(self._waiting[0].message)) > 0:
+                batch.append(self._waiting.popleft())
+        return batch
 
     def began(self, worker: PythonWorker) -> None:
-        self._busy_since[worker] = time.monotonic()
+        self._busy[worker] = time.monotonic(), worker.attempts
 
     def ended(self, worker: PythonWorker) -> None:
-        duration = time.monotonic() - self._busy_since.pop(worker)
+        since, attempts_before = self._busy.pop(worker)
         # A worker's first attempt includes its start.
-        if worker.attempts > 1:
-            self._ended += 1
-            self._seconds += duration
+        if attempts_before:
+            self._ended += worker.attempts - attempts_before
+            self._seconds += time.monotonic() - since
 
-    def offer(self, worker: PythonWorker) -> bool:
-        """Hand a free worker to the attempt that has waited longest. False if none is waiting."""
-        while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(worker)
-                self.began(worker)
-                return True
-        return False
-
-    def withdraw(self, worker: PythonWorker) -> None:
-        """The attempt that was handed this worker has been stopped meanwhile."""
-        del self._busy_since[worker]
+    def _dispatch_now(self) -> None:
+        self._dispatch_is_due = False
+        self._dispatch()
 
     def _look_later(self) -> None:
         self._ended, self._seconds = 0, 0.0
-        self._timer = asyncio.get_running_loop().call_later(_PATIENCE, self._look)
+        self._timer = self._loop.call_later(_PATIENCE, self._look)
 
     def _look(self) -> None:
         self._timer = None
-        all_small = self._busy_since and self._seconds < self._ended * _SMALL_ATTEMPT
-        if not all_small:
-            for _ in range(min(len(self._waiting), _GROWTH * max(len(self._busy_since), _CORES))):
-                _end_wait(self._waiting.popleft())
-        if self._waiting:
+        if self._seconds >= self._ended * _SMALL_ATTEMPT:
+            self._sent_off = _GROWTH * max(len(self._busy), _CORES)
+        self._dispatch()
+        self._sent_off = 0
+        if self:
             self._look_later()
 
 
-def _end_wait(turn: asyncio.Future[PythonWorker | None]) -> None:
-    if not turn.done():
-        turn.set_result(None)
+def _still_waits(request: Request) -> bool:
+    return request.attempt.may_work() and not request.outcome.done()

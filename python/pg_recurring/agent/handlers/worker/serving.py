@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import logging
 import os
 import signal
 import socket
 import sys
+import termios
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,6 +22,7 @@ from pg_recurring.agent.handlers.worker.calling import Caller
 from pg_recurring.agent.handlers.worker.database import ConnectionLost, Database
 from pg_recurring.agent.handlers.worker.process_state import ProcessState, adopt_orphans, left_running, threads_now
 from pg_recurring.agent.handlers.worker.reporting import failure, print_error, result_text
+from pg_recurring.agent.handlers.worker.tickets import Tickets
 from pg_recurring.base import targets
 from pg_recurring.outcomes import Interrupted
 
@@ -56,6 +60,10 @@ def _end_forked_copy(error: BaseException | None) -> None:
     os._exit(1 if error else 0)
 
 
+def _is_empty(pipe: int) -> bool:
+    return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
+
+
 class Worker:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -67,14 +75,19 @@ class Worker:
         self._state = ProcessState()
         self._functions: dict[str, Callable[[run.Run], object]] = {}
         self._database: Database | None = None
+        self._batch: deque[dict[str, Any]] = deque()
+        """The requests that are still to come."""
+        self._tickets = Tickets(self._setup["tickets"])
+        self._output = os.dup(1)
         self._waiting = False
 
     def serve(self) -> None:
         signal.signal(signal.SIGTERM, self._on_sigterm)
         self._channel.sendall(b"\n")
         try:
-            while request := self._next_request():
-                if not self._serve_one(request):
+            while self._batch or self._read_batch():
+                self._caller.check_not_stopped()
+                if not self._serve_one(self._batch.popleft()):
                     return
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_EXIT_WITHIN)
@@ -84,17 +97,18 @@ class Worker:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self._caller.close()
 
-    def _next_request(self) -> dict[str, Any] | None:
+    def _read_batch(self) -> bool:
         self._waiting = True
         try:
             self._caller.check_not_stopped()
             line = self._messages.readline()
         except ConnectionError:
-            return None
+            return False
         finally:
             self._waiting = False
-        request: dict[str, Any] = json.loads(line or "{}")
-        return request if "run" in request else None
+        if line.startswith(b"["):
+            self._batch.extend(json.loads(line))
+        return bool(self._batch)
 
     def _serve_one(self, request: dict[str, Any]) -> bool:
         """False if the process must exit now."""
@@ -154,7 +168,13 @@ class Worker:
 
     def _reply(self, outcome: Outcome, *, last: bool, leftover: str | None = None) -> None:
         fields = {name: value for name in _OUTCOME_FIELDS if (value := getattr(outcome, name)) is not None}
-        reply = {"ending": outcome.ending.name, "outcome": fields, "last": last, "leftover": leftover}
+        # The next attempt must not get what this one has printed.
+        goes_on = bool(self._batch) and not last and _is_empty(self._output) and self._tickets.take()
+        if not goes_on:
+            self._batch.clear()
+        reply = {"ending": outcome.ending.name, "outcome": fields, "goes_on": goes_on, "last": last}
+        if last:
+            reply["leftover"] = leftover
         with suppress(ConnectionError):
             self._channel.sendall(json.dumps(reply).encode() + b"\n")
 
