@@ -13,15 +13,16 @@ from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, 
 from pg_recurring.agent.sql.prefetch import Prefetch
 from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
-# In seconds, and well beyond the 100 ms after which `execute_each` starts no more attempts.
-_BATCH_OVER = 0.2
-# In seconds: a little less than a batch of the advised size takes, and the longest pause after that.
-_FULL_BATCH = 0.07
+# In seconds: after this `execute_each` starts no more attempts. A call costs the server as much as three small jobs, and
+# with batches of 40 ms a burst took an eighth more of the processor.
+_START_FOR = 0.1
+_BATCH_OVER = 2 * _START_FOR
+# A little less than a batch of the advised size takes, and the longest pause after that.
+_FULL_BATCH = 0.7 * _START_FOR
 _LATE_PAUSE = 0.005
 _NOT_IN_THIS_STATE = "55000"
-# With parameters, pg_stat_statements does not get an entry for each call. A call costs the server as much as three
-# small jobs, and with batches of 40 ms a burst took an eighth more of the processor.
-_CALL = "CALL recurring.execute_each(tokens => $1, run_ids => $2, next_size => $3, start_for => '100 ms')"
+# With parameters, pg_stat_statements does not get an entry for each call.
+_CALL = f"CALL recurring.execute_each(tokens => $1, run_ids => $2, next_size => $3, start_for => '{_START_FOR} s')"
 
 
 class SqlBatch(SqlWork):
