@@ -31,7 +31,7 @@ def _check_record(heat: Heat) -> None:
 
 WORKERS = Contender("Python workers", partial(_start_agent, 8), 0.0003, _check_record)
 # With the default of 8, a claim takes at most 8 runs, and the workers mostly wait for the next.
-MORE_SLOTS = Contender("--concurrency 64", partial(_start_agent, 64), 0.0003, _check_record, is_slow=True)
+MORE_SLOTS = Contender("--concurrency 64", partial(_start_agent, 64), 0.0003, _check_record)
 PROCRASTINATE = Contender("procrastinate", python_peer("procrastinate_peer"), 0.0005, is_slow=True)
 
 
@@ -47,4 +47,6 @@ def burst(bench: Bench) -> Iterator[Figure]:
     if bench.with_peers:
         yield Figure(label, seconds, PROCRASTINATE.name, time_of(PROCRASTINATE), faster_by=3)
         yield Figure(label, seconds, PGQUEUER.name, time_of(PGQUEUER), within=2)
-    yield Figure(f"{label}, {MORE_SLOTS.name}", burst_time(bench, MORE_SLOTS, jobs), PGQUEUER.name, time_of(PGQUEUER))
+    label, seconds = f"{label}, {MORE_SLOTS.name}", burst_time(bench, MORE_SLOTS, jobs)
+    for peer in (APSCHEDULER, PROCRASTINATE, PGQUEUER) if bench.with_peers else (PGQUEUER,):
+        yield Figure(label, seconds, peer.name, time_of(peer))
