@@ -12,12 +12,15 @@ DECLARE
 BEGIN
     at := recurring._time_for(who);
     WITH success AS (
-        SELECT s.run_id, s.token, s.output, s.result::jsonb AS result
+        SELECT s.run_id, s.token, s.result::jsonb AS result,
+               CASE WHEN octet_length(s.output) > 65536 THEN recurring._tail(s.output) ELSE s.output END AS output
         FROM jsonb_to_recordset(successes) s(run_id bigint, token uuid, output text, result text)
     ), run AS (
         DELETE FROM recurring._runs r USING success s
-        WHERE r.running_id = s.run_id AND r.owner = who AND r.token = s.token
-          AND (octet_length(s.output) > 65536 OR octet_length(s.result::text) > 1048576) IS NOT TRUE
+        -- A plan that was made for an empty table would not seek by the join's condition.
+        WHERE r.running_id = ANY (ARRAY(SELECT run_id FROM success)) AND r.owner = who
+          AND r.running_id = s.run_id AND r.token = s.token
+          AND (octet_length(s.result::text) > 1048576) IS NOT TRUE
         RETURNING r.*, r AS whole, s.output, s.result
     ), recorded AS (
         INSERT INTO recurring._history (

@@ -29,6 +29,8 @@ CALLS = [
     """SELECT * FROM recurring.apply('probes', '{"applied": {"schedule": "@yearly", "sql": "SELECT 1"}}')""",
     "SELECT * FROM recurring.apply('probes', '{}')",
     "SELECT recurring.complete(run_id, token) FROM recurring.claim('a', queues => '{line}')",
+    """SELECT recurring.record_outcomes(jsonb_build_array(to_jsonb(c) || '{"call": "complete"}'))
+       FROM recurring.claim('a', queues => '{line}') c""",
     "SELECT recurring.tick()",
 ]
 VIEWS = [
