@@ -2,8 +2,8 @@
 --
 -- While a snapshot is open, as during pg_dump, the index entries of finished runs cannot be removed, and each scan
 -- from the head of an index reads them all again. Once ticks or claims meet thousands of those, they scan from the
--- head only about once a second. In between they start where that full scan found work. Whatever is put behind that
--- place waits for the next full scan. So does a lease that runs out: the leases of finished runs lie all around it.
+-- head only every one to ten seconds. In between they start where that full scan found work. Whatever is put behind
+-- that place waits for the next full scan. So does a lease that runs out: those of finished runs lie all around it.
 --
 -- The place is kept in a setting of the session. Losing it costs only a full scan.
 

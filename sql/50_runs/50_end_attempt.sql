@@ -8,33 +8,6 @@ BEGIN
         '55000');
 END $$;
 
--- A handler's connection that broke between complete and its commit holds the run until the server notices, which can
--- take hours. So it is ended first.
-CREATE FUNCTION recurring._lock_attempt(claimed_run bigint, claimed_token uuid) RETURNS recurring._runs
-LANGUAGE plpgsql AS $$
-DECLARE
-    run recurring._runs;
-BEGIN
-    SELECT * INTO run FROM recurring._runs r
-    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        RETURN run;
-    END IF;
-    SELECT * INTO run FROM recurring._runs r
-    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token;
-    IF run.handler <> '' THEN
-        -- Backends are then found by name alone. One with the token's lock is a tick that is recovering the run.
-        run.token := NULL;
-        PERFORM recurring._end_backends(ARRAY[run], spare_idle => true);
-    END IF;
-    SELECT * INTO run FROM recurring._runs r
-    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE;
-    IF NOT FOUND THEN
-        PERFORM recurring._refuse_token(claimed_run, claimed_token);
-    END IF;
-    RETURN run;
-END $$;
-
 -- Puts a running run back to wait, with the counts and the due time that it carries.
 CREATE FUNCTION recurring._requeue(run recurring._runs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -37,6 +37,40 @@ RETURN recurring._complete(run_id, token, output, NULL, result);
 COMMENT ON FUNCTION recurring.complete IS
     'Records an attempt''s success in the caller''s transaction, at any isolation level. A stale token raises 55000.';
 
+-- For a run that is locked although its handler has ended. A connection that broke between complete and its commit holds
+-- the run until the server notices, which can take hours.
+CREATE FUNCTION recurring._end_handlers_transactions(claimed_run bigint, claimed_token uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    run recurring._runs;
+BEGIN
+    SELECT * INTO run FROM recurring._runs r
+    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token AND r.handler <> '';
+    IF FOUND THEN
+        -- Without the token, backends are found by name alone. That spares a tick that is recovering the run.
+        run.token := NULL;
+        PERFORM recurring._end_backends(ARRAY[run], spare_idle => true);
+    END IF;
+END $$;
+
+CREATE FUNCTION recurring._lock_attempt(claimed_run bigint, claimed_token uuid) RETURNS recurring._runs
+LANGUAGE plpgsql AS $$
+DECLARE
+    run recurring._runs;
+BEGIN
+    SELECT * INTO run FROM recurring._runs r
+    WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        PERFORM recurring._end_handlers_transactions(claimed_run, claimed_token);
+        SELECT * INTO run FROM recurring._runs r
+        WHERE r.running_id = claimed_run AND r.owner = current_user AND r.token = claimed_token FOR UPDATE;
+    END IF;
+    IF NOT FOUND THEN
+        PERFORM recurring._refuse_token(claimed_run, claimed_token);
+    END IF;
+    RETURN run;
+END $$;
+
 CREATE FUNCTION recurring.fail(
     run_id bigint, token uuid, error text, output text DEFAULT NULL, error_code text DEFAULT NULL,
     retry_after interval DEFAULT NULL, final boolean DEFAULT false

@@ -59,6 +59,7 @@ BEGIN
         EXCEPTION
             -- The next condition stands for its whole class, which includes this one.
             WHEN lock_not_available THEN
+                PERFORM recurring._end_handlers_transactions(o.run_id, o.token) WHERE o.call = 'complete';
                 RETURN QUERY VALUES (o.token, 'refused', SQLSTATE, SQLERRM);
             WHEN object_not_in_prerequisite_state THEN
                 status := CASE WHEN EXISTS (SELECT FROM recurring._success(o.run_id, o.token)) THEN 'succeeded'

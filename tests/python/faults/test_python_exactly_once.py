@@ -32,6 +32,12 @@ def own_complete(run):
             time.sleep(0.01)
         print("after the commit")
 
+def careless(run):
+    try:
+        own_complete(run)
+    except Exception as error:
+        print(error)
+
 def conflicting(run):
     run.connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
     work(run, run.connection)
@@ -47,7 +53,7 @@ OPTIONS = {"transactional": {"transactional": True}, "own_complete": {"rerun_los
 def handlers(db, tmp_path):
     db.execute("CREATE TABLE effects (run_id bigint); CREATE TABLE counter AS SELECT 0 AS n")
     (tmp_path / "once.py").write_text(HANDLERS)
-    return {name: {"python": f"once:{name}"} for name in (*OPTIONS, "conflicting")}
+    return {name: {"python": f"once:{name}"} for name in (*OPTIONS, "careless", "conflicting")}
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
@@ -77,13 +83,16 @@ def test_the_connection_breaks_at_the_commit(agents, cluster, db, dsn, handlers,
     assert rows(db, "SELECT run_id FROM effects") == [(run,)]
 
 
-def test_a_failure_is_recorded_though_its_broken_connection_still_holds_the_run(agents, cluster, db, dsn, handlers):
+@pytest.mark.parametrize(("handler", "outcome"), [("own_complete", "failed"), ("careless", "succeeded")])
+def test_an_outcome_is_recorded_though_a_broken_connection_still_holds_the_run(
+    agents, cluster, db, dsn, handlers, handler, outcome
+):
     with Proxy(cluster) as proxy:
         agents.start(dsn=proxy.dsn(dsn), handlers=handlers)
         proxy.lose_client(b"COMMIT\0")
-        run = finished(db, enqueue(db, handler="own_complete")).run_id
+        run = finished(db, enqueue(db, handler=handler)).run_id
         assert proxy.lost.is_set()
-    assert (outcomes(db, run), rows(db, "TABLE effects")) == (["failed"], [])
+    assert (outcomes(db, run), rows(db, "TABLE effects")) == ([outcome], [])
 
 
 def test_conflicts_are_retried_outside_max_attempts(agents, db, handlers):
