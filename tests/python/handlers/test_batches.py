@@ -20,7 +20,7 @@ def in_one_batch(db, dsn, monkeypatch):
 
     for name, limit in {"_CORES": 1, "_PATIENCE": 600, "_SMALL_ATTEMPT": 600}.items():
         monkeypatch.setattr(waiting_line, name, limit)
-    monkeypatch.setattr(python_worker, "_BATCH_OVER", 600)
+    monkeypatch.setattr(python_worker, "_LONGEST_HOLD", 600)
     sizes, begin = [], python_worker.PythonWorker.begin
     monkeypatch.setattr(
         python_worker.PythonWorker, "begin", lambda worker, batch: (begin(worker, batch), sizes.append(len(batch)))
@@ -31,13 +31,14 @@ def in_one_batch(db, dsn, monkeypatch):
     app.start(dsn, stop_timeout=0)
 
     def give(*steps):
+        sizes.clear()
         finished(db, app.enqueue(db, "pid"))
         with db.transaction():
             runs = [app.enqueue(db, *([step] if isinstance(step, str) else step)) for step in steps]
         assert wait_for(lambda: sizes[1:2]) == [len(steps)]
         return runs
 
-    give.stop = app.stop
+    give.stop, give.sizes = app.stop, sizes
     yield give
     app.stop()
 
@@ -51,11 +52,22 @@ def test_output_and_a_crash_belong_to_their_own_run(db, in_one_batch):
 
 
 def test_a_slow_attempt_does_not_hold_up_those_behind_it(db, in_one_batch, monkeypatch, tmp_path):
-    monkeypatch.setattr(python_worker, "_BATCH_OVER", 0.02)
+    monkeypatch.setattr(python_worker, "_LONGEST_HOLD", 0.02)
     monkeypatch.setattr(waiting_line, "_PATIENCE", 0)
     slow, *behind = in_one_batch(("waits_for_file", str(tmp_path / "never")), "pid", "pid")
     assert [finished(db, run).state for run in behind] == ["succeeded"] * 2
     assert run_row(db, slow).state == "running"
+
+
+def test_what_a_batch_gives_back_goes_to_the_idle_workers_one_each(db, in_one_batch, monkeypatch, tmp_path):
+    monkeypatch.setattr(python_worker, "_LONGEST_HOLD", 0.02)
+    monkeypatch.setattr(waiting_line, "_PATIENCE", 0)
+    for name in ("cold", "warm"):
+        runs = in_one_batch(*[("waits_for_file", str(tmp_path / name))] * 4)
+        assert len(set(pids_in(tmp_path / f"{name}.pids", 4))) == 4
+        assert in_one_batch.sizes == [1, 4, 1, 1, 1]
+        (tmp_path / name).touch()
+        assert [finished(db, run).state for run in runs] == ["succeeded"] * 4
 
 
 def test_a_cancel_stops_only_its_own_run(db, in_one_batch, tmp_path):

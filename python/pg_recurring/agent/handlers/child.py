@@ -50,8 +50,8 @@ class Child:
         self._attempt: Attempt | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
         self._output_ended: asyncio.Future[None] = self._loop.create_future()
-        self.on_output: Callable[[], bool] | None = None
-        """Called when there is output to read. It returns False while it is not certain whose that is."""
+        self.may_read: Callable[[], bool] | None = None
+        """Asked before each read of the output."""
         self._output, stdout = os.pipe()
         try:
             self._keeper.expect(attempt.token, attempt.work_until + self._kill_delay, (stdin, stdout))
@@ -135,7 +135,7 @@ class Child:
 
     def _read(self) -> None:
         """One read for each turn of the loop, so that a flood of output keeps nothing else waiting."""
-        if self._output_ended.done() or (self.on_output and not self.on_output()):
+        if self._output_ended.done() or (self.may_read and not self.may_read()):
             return
         try:
             data = os.read(self._output, KEPT)

@@ -98,7 +98,7 @@ class PythonPool:
 
     def _dispatch(self, kind: Hashable) -> None:
         line = self._lines[kind]
-        while line and ((worker := self._take(kind)) or line.needs_another_worker()):
+        while line.first() and ((worker := self._take(kind)) or line.needs_another_worker()):
             self._assign(line.take(worker), worker, kind)
 
     def _assign(self, batch: list[Request], worker: PythonWorker | None, kind: Hashable) -> None:

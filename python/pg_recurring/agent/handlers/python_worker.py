@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import math
 import os
 import socket
 import sys
@@ -23,7 +22,7 @@ from pg_recurring.agent.handlers.worker.tickets import Tickets
 
 _COMMAND = ("-u", "-m", "pg_recurring.agent.handlers.worker")
 # In seconds: how long attempts wait in one worker's batch before they look for another worker.
-_BATCH_OVER = 0.02
+_LONGEST_HOLD = 0.02
 
 
 class PythonWorker:
@@ -51,8 +50,8 @@ class PythonWorker:
             with theirs:
                 self._tickets = Tickets.create()
                 undo.callback(self._tickets.close)
-                command, cwd, shared = [sys.executable, *_COMMAND], request.handler.cwd, self._tickets.descriptors
-                self._child = Child(command, env, cwd, theirs.fileno(), request.attempt, supervision, shared)
+                command, cwd, shared = [sys.executable, *_COMMAND], request.handler.cwd, self._tickets.descriptor
+                self._child = Child(command, env, cwd, theirs.fileno(), request.attempt, supervision, [shared])
             undo.pop_all()
         self._socket.setblocking(False)
         self._feed = Feed(self._socket.fileno())
@@ -61,19 +60,16 @@ class PythonWorker:
         self.request = request
         """The one that it began last."""
         self._to_come: deque[Request] = deque()
-        self._batch_began = 0.0, 0
-        """When, and after how many attempts."""
         self._batch_timer: asyncio.TimerHandle | None = None
         self._reply: asyncio.Future[dict[str, Any] | None] = self._loop.create_future()
         """The last of a batch, or None if the process has exited without it."""
         self._ready = self._left_request_unread = False
-        self._child.on_output = self.cut_batch_short
+        # Output is read only once the batch can go no further, since only then is it certain whose it is.
+        self._child.may_read = self.cut_batch_short
         self.exited = self._child.exited
         self.exited.add_done_callback(self._on_exit)
         self.started_at = time.monotonic()
         self.attempts = 0
-        self.pace = math.inf
-        """The seconds that each attempt of its last batch took; infinite where a batch would not get far."""
         self.reusable = True
         self.leftover: str | None = None
         """What the last attempt left running, if that is why the worker cannot be used again."""
@@ -86,20 +82,19 @@ class PythonWorker:
     def begin(self, batch: list[Request]) -> None:
         """The worker takes them in turn. Those that it does not get to are given back."""
         self._reply, self.reusable = self._loop.create_future(), False
-        self._batch_began = time.monotonic(), self.attempts
         self._to_come.extend(batch[1:])
         self._work_for(batch[0])
         if self._to_come:
             for request in self._to_come:
                 request.attempt.on_stop = self._stop_if_asked
             self._tickets.give(len(self._to_come))
-            self._batch_timer = self._loop.call_later(_BATCH_OVER, self.cut_batch_short)
+            self._batch_timer = self._loop.call_later(_LONGEST_HOLD, self.cut_batch_short)
         self._send(f"[{','.join([request.message for request in batch])}]")
         if self.exited.done():
             self._on_exit(self.exited)
 
     def cut_batch_short(self) -> bool:
-        """Give back what it has not begun. Returns whether it is certain by now that `request` is the last."""
+        """Give back what it has not begun. Returns False while a reply that it goes on is still to be read."""
         if not self._to_come:
             return True
         if unused := self._tickets.take_all():
@@ -110,12 +105,9 @@ class PythonWorker:
         """That of `request`, once the batch has ended. Unless the worker is reusable then, its process has exited."""
         reply = await self._reply
         attempt = self.request.attempt
-        if reply and not reply["last"] and not attempt.stopped:
+        if reply and not reply["exits"] and not attempt.stopped:
             self._child.leave_attempt()
             self.reusable = True
-            since, attempts_before = self._batch_began
-            quiet = self._tickets.descriptors and not attempt.output
-            self.pace = (time.monotonic() - since) / (self.attempts - attempts_before) if quiet else math.inf
             return _reported(reply, attempt)
         self._end_requests()
         self.leftover = reply.get("leftover") if reply else None
@@ -143,7 +135,7 @@ class PythonWorker:
         if reply:
             outcome = _reported(reply, attempt)
             # A worker that expects another attempt had finished this one before the signal reached it.
-            if not (stopped and reply["last"]) or outcome.ending is Ending.EXECUTED:
+            if not (stopped and reply["exits"]) or outcome.ending is Ending.EXECUTED:
                 return outcome
             return attempt.stopped_outcome(outcome.output, started=outcome.ending is not Ending.UNSTARTED)
         output = attempt.output.text()

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable
 
 from pg_recurring.agent.handlers.python_worker import PythonWorker
 from pg_recurring.agent.handlers.request import Request, may_reuse
+from pg_recurring.agent.handlers.worker import tickets
 
 # The seconds between two looks at the line: about what it takes to start a worker.
 _PATIENCE = 0.4
@@ -36,7 +37,11 @@ def may_wait(request: Request) -> bool:
 
 
 class WaitingLine:
-    """For the workers of one kind. It calls `dispatch` when some of its requests may be ready to leave it."""
+    """For the workers of one kind. It calls `dispatch` when some of its requests may be ready to leave it.
+
+    Requests stand in the order in which their leases end. If the agent freezes, the keeper ends a batch by the lease of
+    an early attempt, so that of a later one must not end sooner.
+    """
 
     def __init__(self, dispatch: Callable[[], None]) -> None:
         self._dispatch = dispatch
@@ -46,15 +51,20 @@ class WaitingLine:
         """When each got its batch, and how many attempts it had served by then."""
         self._ended, self._seconds = 0, 0.0
         """How many attempts have ended since the last look, and what they took together."""
+        self._batches_pay = False
+        """The last attempts were small, and printed nothing. One that prints ends its batch."""
         self._sent_off = 0
         """How many may start workers of their own, as of the last look."""
         self._dispatch_is_due = False
         self._timer: asyncio.TimerHandle | None = None
 
-    def __bool__(self) -> bool:
-        while self._waiting and not _still_waits(self._waiting[0]):
+    def first(self) -> Request | None:
+        """The one that is next. Those before it that have been stopped meanwhile, or whose lease has ended, leave."""
+        while self._waiting:
+            if (request := self._waiting[0]).attempt.may_work() and not request.outcome.done():
+                return request
             self._waiting.popleft()
-        return bool(self._waiting)
+        return None
 
     def join(self, request: Request) -> None:
         request.attempt.on_stop = request.end_unstarted
@@ -67,14 +77,14 @@ class WaitingLine:
             self._look_later()
 
     def rejoin(self, requests: Iterable[Request]) -> None:
-        """Those that a worker did not get to go first."""
+        """For those that a worker did not get to. The attempts may have turned slow, so they now go one by one."""
+        self._batches_pay = False
         behind, self._waiting = self._waiting, deque()
         for request in requests:
             if request.attempt.stopped:
                 request.end_unstarted()
             else:
                 self.join(request)
-        # If the agent freezes, the keeper ends a batch by the lease of an early attempt. No later one may end sooner.
         self._waiting = deque(sorted(self._waiting + behind, key=lambda request: request.attempt.work_until))
 
     def needs_another_worker(self) -> bool:
@@ -82,14 +92,14 @@ class WaitingLine:
         return self._sent_off > 0 or sum(since > recently for since, _ in self._busy.values()) < _CORES
 
     def take(self, worker: PythonWorker | None) -> list[Request]:
-        """The next batch for a free worker; None stands for a new one. The line must not be empty."""
+        """The next batch for a free worker; None stands for a new one. There must be a `first`."""
         share = math.ceil(len(self._waiting) / max(1, _CORES - len(self._busy)))
         batch = [self._waiting.popleft()]
         if worker is None:
             self._sent_off -= 1
-        elif worker.pace < _SMALL_ATTEMPT:
+        elif self._batches_pay:
             room = _LONGEST_BATCH
-            while len(batch) < share and self and (room := room - len(self._waiting[0].message)) > 0:
+            while len(batch) < share and (request := self.first()) and (room := room - len(request.message)) > 0:
                 batch.append(self._waiting.popleft())
         return batch
 
@@ -98,10 +108,12 @@ class WaitingLine:
 
     def ended(self, worker: PythonWorker) -> None:
         since, attempts_before = self._busy.pop(worker)
+        count, seconds = worker.attempts - attempts_before, time.monotonic() - since
+        self._batches_pay = tickets.SUPPORTED and seconds < count * _SMALL_ATTEMPT and not worker.request.attempt.output
         # A worker's first attempt includes its start.
         if attempts_before:
-            self._ended += worker.attempts - attempts_before
-            self._seconds += time.monotonic() - since
+            self._ended += count
+            self._seconds += seconds
 
     def _dispatch_now(self) -> None:
         self._dispatch_is_due = False
@@ -117,9 +129,5 @@ class WaitingLine:
             self._sent_off = _GROWTH * max(len(self._busy), _CORES)
         self._dispatch()
         self._sent_off = 0
-        if self:
+        if self.first():
             self._look_later()
-
-
-def _still_waits(request: Request) -> bool:
-    return request.attempt.may_work() and not request.outcome.done()

@@ -13,8 +13,8 @@ from pg_recurring.agent.db.connection import Disconnected, QueryError, literal, 
 from pg_recurring.agent.sql.prefetch import Prefetch
 from pg_recurring.agent.sql.work import NOT_BEGUN, Services, SqlWork
 
-# In seconds: after this `execute_each` starts no more attempts. A call costs the server as much as three small jobs, and
-# with batches of 40 ms a burst took an eighth more of the processor.
+# In seconds: after this `execute_each` starts no more attempts. A call costs the server as much as three small jobs,
+# and with batches of 40 ms a burst took an eighth more of the processor.
 _START_FOR = 0.1
 _BATCH_OVER = 2 * _START_FOR
 # A little less than a batch of the advised size takes, and the longest pause after that.

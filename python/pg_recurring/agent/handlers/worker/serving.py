@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import io
 import json
 import logging
 import os
@@ -60,7 +61,7 @@ def _end_forked_copy(error: BaseException | None) -> None:
     os._exit(1 if error else 0)
 
 
-def _is_empty(pipe: int) -> bool:
+def _is_empty(pipe: io.FileIO) -> bool:
     return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
 
 
@@ -78,7 +79,8 @@ class Worker:
         self._batch: deque[dict[str, Any]] = deque()
         """The requests that are still to come."""
         self._tickets = Tickets(self._setup["tickets"])
-        self._output = os.dup(1)
+        self._output = io.FileIO(os.dup(1), "w")
+        os.register_at_fork(after_in_child=self._output.close)
         self._waiting = False
 
     def serve(self) -> None:
@@ -92,7 +94,7 @@ class Worker:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(_EXIT_WITHIN)
         except Interrupted:
-            self._reply(Outcome(Ending.UNSTARTED, error="its worker was stopped"), last=True)
+            self._reply(Outcome(Ending.UNSTARTED, error="its worker was stopped"), exits=True)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self._caller.close()
@@ -118,7 +120,7 @@ class Worker:
         except Exception as error:
             # Modules that were imported in part must not meet the next attempt.
             print_error(error)
-            self._reply(failure(error), last=True)
+            self._reply(failure(error), exits=True)
             return False
         threads = threads_now()
         outcome = self._attempt(database, function, request)
@@ -126,13 +128,13 @@ class Worker:
             with suppress(Exception):
                 stream.flush()
         leftover = left_running(threads, request["function"]) if request["reuse"] else None
-        last = bool(leftover or self._caller.stopped or self._caller.spoilt or not request["reuse"])
+        exits = bool(leftover or self._caller.stopped or self._caller.spoilt or not request["reuse"])
         # Threads that are left finish before the process exits, and may still need what belongs to the attempt.
-        if not last:
+        if not exits:
             database.close_connections()
-            last = not self._state.restore()
-        self._reply(outcome, last=last, leftover=leftover)
-        return not last
+            exits = not self._state.restore()
+        self._reply(outcome, exits=exits, leftover=leftover)
+        return not exits
 
     def _load(self, target: str) -> tuple[Database, Callable[[run.Run], object]]:
         if self._database is None or target not in self._functions:
@@ -166,14 +168,14 @@ class Worker:
             return Outcome(Ending.LOST, error=str(error)) if isinstance(error, ConnectionLost) else failure(error)
         return Outcome(Ending.EXECUTED) if claim["transactional"] else Outcome(Ending.SUCCEEDED, result=result)
 
-    def _reply(self, outcome: Outcome, *, last: bool, leftover: str | None = None) -> None:
+    def _reply(self, outcome: Outcome, *, exits: bool, leftover: str | None = None) -> None:
         fields = {name: value for name in _OUTCOME_FIELDS if (value := getattr(outcome, name)) is not None}
         # The next attempt must not get what this one has printed.
-        goes_on = bool(self._batch) and not last and _is_empty(self._output) and self._tickets.take()
+        goes_on = bool(self._batch) and not exits and _is_empty(self._output) and self._tickets.take()
         if not goes_on:
             self._batch.clear()
-        reply = {"ending": outcome.ending.name, "outcome": fields, "goes_on": goes_on, "last": last}
-        if last:
+        reply = {"ending": outcome.ending.name, "outcome": fields, "goes_on": goes_on, "exits": exits}
+        if exits:
             reply["leftover"] = leftover
         with suppress(ConnectionError):
             self._channel.sendall(json.dumps(reply).encode() + b"\n")

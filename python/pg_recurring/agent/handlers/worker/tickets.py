@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 
+SUPPORTED = hasattr(os, "eventfd")
+"""Only on Linux. Elsewhere each batch is one attempt, which needs no ticket."""
+
 
 class Tickets:
     """A counter in the kernel, which both processes hold.
@@ -12,22 +15,20 @@ class Tickets:
     asking, and so knows exactly which attempts will never begin there.
     """
 
-    def __init__(self, descriptors: list[int]) -> None:
-        self.descriptors = descriptors
-        """One on Linux. Elsewhere there is none, and each batch is one attempt."""
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        os.set_inheritable(descriptor, False)
 
     @classmethod
     def create(cls) -> Tickets:
-        return cls([os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_NONBLOCK)] if hasattr(os, "eventfd") else [])
+        return cls(os.eventfd(0, os.EFD_SEMAPHORE | os.EFD_NONBLOCK) if SUPPORTED else os.open(os.devnull, os.O_RDONLY))
 
     def give(self, count: int) -> None:
-        os.eventfd_write(self.descriptors[0], count)
+        os.eventfd_write(self.descriptor, count)
 
     def take(self) -> bool:
         try:
-            return bool(os.eventfd_read(self.descriptors[0]))
+            return bool(os.eventfd_read(self.descriptor))
         except BlockingIOError:
             return False
 
@@ -35,5 +36,4 @@ class Tickets:
         return sum(iter(self.take, False))
 
     def close(self) -> None:
-        for descriptor in self.descriptors:
-            os.close(descriptor)
+        os.close(self.descriptor)
