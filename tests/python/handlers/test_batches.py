@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from agents import finished, outcomes, pids_in, run_row
 from pg_recurring import App
 from pg_recurring.agent.handlers import python_worker, waiting_line
-from support import rows, wait_for
+from support import rows, value, wait_for
 
 
 @pytest.fixture
@@ -119,3 +120,20 @@ def test_in_a_mixed_burst_each_run_begins_once_and_gets_its_own_outcome(agents, 
     }
     found = "SELECT state, result, CASE WHEN state <> 'cancelled' THEN output END FROM recurring.runs ORDER BY run_id"
     assert rows(db, found) == [expected[kind](run) for kind, run in zip(kinds, runs, strict=True)]
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_an_agent_that_is_lost_in_a_burst_leaves_no_more_runs_in_doubt_than_it_has_slots(agents, db, tmp_path, fault):
+    (tmp_path / "mixed.py").write_text(MIXED)
+    handlers = {"mixed": {"python": "mixed:mixed"}}
+    db.execute("SELECT recurring.enqueue(handler => 'mixed') FROM generate_series(1, 1500)")
+    lost = agents.start("--lease=2s", handlers=handlers)
+    wait_for(lambda: value(db, "SELECT count(finished_at) FROM recurring.runs") > 100)
+    getattr(lost, fault)()
+    agents.start(handlers=handlers)
+    wait_for(lambda: value(db, "SELECT count(finished_at) FROM recurring.runs") == 1500)
+    begun = Counter(map(int, (tmp_path / "begun").read_text().split()))
+    succeeded = {run for (run,) in rows(db, "SELECT run_id FROM recurring.runs WHERE state = 'succeeded'")}
+    assert set(begun.values()) == {1}
+    assert succeeded <= begun.keys()
+    assert len(succeeded) >= 1500 - 8
