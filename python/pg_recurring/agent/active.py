@@ -43,6 +43,11 @@ class ActiveAttempts:
     def __bool__(self) -> bool:
         return bool(self.running or self.outbox)
 
+    @property
+    def newest_start(self) -> float:
+        """Of the running attempts; 0 if there are none."""
+        return next(reversed(self.running.values()), 0)
+
     def add(self, attempt: Attempt) -> None:
         """Count the attempt as running. Its work must then call `end`, or be given to `follow`."""
         self.running[attempt] = time.monotonic()

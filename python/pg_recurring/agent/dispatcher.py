@@ -43,7 +43,7 @@ class Dispatcher:
         self._applier = applier
         self._handlers = handlers
         self._wake = wake
-        self._timer = PollTimer(settings.poll, settings.concurrency)
+        self._timer = PollTimer(settings.poll)
         self._retries_rest_until = self._doubt_until = 0.0
         self._release_at = math.inf
         """When to look for attempts whose claim had no answer. It is 0 until that has been done once."""
@@ -103,7 +103,7 @@ class Dispatcher:
     def _claim_at(self) -> float:
         if self.stopping:
             return math.inf
-        return 0 if self._spare() else self._timer.claim_at(self._room())
+        return 0 if self._spare() else self._timer.claim_at(self._room(), self.active.newest_start)
 
     def _record_at(self, claim_at: float) -> float:
         """New outcomes go with the next claim if that is only moments away, and otherwise at once."""

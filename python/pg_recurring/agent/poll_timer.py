@@ -9,14 +9,13 @@ import time
 _BUSY_TICK_GAP = 0.25
 _LOOK_FOR_ROOM_EVERY = 1
 _FIRST_BACK_OFF, _LAST_BACK_OFF = 0.002, 0.25
-# A claim costs about as much as three small jobs. So just after one, wait a moment for most of the slots to come free.
-_GATHER_FOR, _GATHER_SHARE = 0.005, 0.75
+# A claim costs about as much as three small jobs. So just after one, wait a moment for those that it took to end.
+_GATHER_FOR = 0.005
 
 
 class PollTimer:
-    def __init__(self, poll: float, concurrency: int) -> None:
+    def __init__(self, poll: float) -> None:
         self._poll = poll
-        self._enough_room = concurrency * _GATHER_SHARE
         self._claimed_at = -math.inf
         self._due_at = 0.0
         self._ticked_at = -math.inf
@@ -37,10 +36,10 @@ class PollTimer:
             return min(self._due_at, self._ticked_at + (_BUSY_TICK_GAP if self.backlog else 0))
         return self._due_at
 
-    def claim_at(self, room: int) -> float:
-        """When the next round trip is due, be it a claim, a tick or both."""
+    def claim_at(self, room: int, newest_start: float) -> float:
+        """When the next round trip is due, be it a claim, a tick or both. `newest_start` is of a running attempt."""
         if self.backlog and room:
-            return 0 if room >= self._enough_room else min(self._claimed_at + _GATHER_FOR, self._due_at)
+            return min(min(self._claimed_at, newest_start) + _GATHER_FOR, self._due_at)
         return self.tick_at()
 
     def is_soon(self, instant: float) -> bool:
