@@ -36,6 +36,11 @@ BEGIN
         END IF;
         stop_at := coalesce(stop_at, clock_timestamp() + interval '50 milliseconds');
         BEGIN
+            -- A failover can lose the cancel that the work was stopped for. That is no failure of the job's.
+            IF o.call = 'stopped' THEN
+                o.call := CASE WHEN recurring._cancel_requested(current_user, o.run_id) THEN 'fail' ELSE 'release' END;
+                o.started := true;
+            END IF;
             CASE o.call
             WHEN 'complete' THEN
                 PERFORM recurring.complete(o.run_id, o.token, o.output, o.result::jsonb);
@@ -54,7 +59,7 @@ BEGIN
                 PERFORM recurring.set_output(o.run_id, o.token, o.output);
             ELSE
                 PERFORM recurring._refuse('call', o.call, 'there is no such call',
-                    'Give complete, fail, release, add_output or set_output.');
+                    'Give complete, fail, release, stopped, add_output or set_output.');
             END CASE;
         EXCEPTION
             -- The next condition stands for its whole class, which includes this one.

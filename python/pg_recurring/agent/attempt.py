@@ -25,6 +25,8 @@ class Ending(enum.Enum):
     """The work has recorded its own success, in the transaction that made its changes."""
     SUCCEEDED = enum.auto()
     FAILED = enum.auto()
+    REVOKED = enum.auto()
+    """The work was stopped because a heartbeat said so. The database knows whether that was for a cancel."""
     LOST = enum.auto()
     """The work was interrupted, and may have been done in part."""
     UNSTARTED = enum.auto()
@@ -89,10 +91,10 @@ class Attempt:
         return self.stopped is None
 
     def stopped_outcome(self, output: str | None = None, *, started: bool = True) -> Outcome:
-        """The outcome of work that was stopped. A cancel is reported with `fail`, which knows about it."""
+        """The outcome of work that was stopped."""
         assert self.stopped
         if self.stopped is Stop.TIMEOUT:
             return Outcome(Ending.FAILED, output, f"timed out after {self.timeout:g} s")
         if self.stopped is Stop.REVOKED:
-            return Outcome(Ending.FAILED, output, self.stopped.value)
+            return Outcome(Ending.REVOKED, output, self.stopped.value)
         return Outcome(Ending.LOST if started else Ending.UNSTARTED, output, self.stopped.value)

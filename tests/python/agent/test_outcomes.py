@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from agents import enqueue, finished, run_row
+from agents import enqueue, finished, outcomes, pids_in, run_row, shell
 from support import rows, value, wait_for
 
 COMPLETES = """
@@ -88,6 +88,19 @@ def test_each_call_that_is_not_carried_out_has_its_own_answer(db, dsn):
     states = [run_row(db, each["run_id"]).state for each in claimed]
     assert states == ["succeeded", "retrying", "failed", "running", "retrying", "running"]
     assert (run_row(db, done["run_id"]).output, run_row(db, done["run_id"]).result) == ("said", [1])
+
+
+def test_work_that_was_stopped_for_a_cancel_that_is_then_lost_counts_as_lost(agents, db, tmp_path):
+    """The request is removed by hand here, as the promotion of an asynchronous standby may do."""
+    script = "trap 'touch stopped; until [ -e go ]; do sleep 0.01; done; exit' TERM; echo $$ > pids; sleep 600 & wait"
+    agents.start("--poll=50ms", handlers={"slow": shell(script)})
+    run = enqueue(db, handler="slow")
+    pids_in(tmp_path / "pids")
+    db.execute("SELECT recurring.cancel(%s)", [run])
+    wait_for((tmp_path / "stopped").exists)
+    db.execute("DELETE FROM recurring._cancel_requests")
+    (tmp_path / "go").touch()
+    assert outcomes(db, finished(db, run).run_id) == ["lost"]
 
 
 @pytest.mark.parametrize("one_is_stale", [False, True])

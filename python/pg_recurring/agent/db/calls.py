@@ -45,6 +45,8 @@ def outcome_call(attempt: Attempt, outcome: Outcome) -> Call:
             call.update(
                 call="fail", error=outcome.error, error_code=outcome.sqlstate, retry_after=delay, final=outcome.final
             )
+        case Ending.REVOKED:
+            call.update(call="stopped", error=outcome.error)
         case Ending.LOST | Ending.UNSTARTED:
             call.update(call="release", started=outcome.ending is Ending.LOST)
     return call
