@@ -57,6 +57,10 @@ class Attempt:
     timeout: float | None
     details: dict[str, Any] | None
     """The other columns of `claim`; None for SQL that `execute` runs, since it finds them by itself."""
+    claimed_at: float
+    """When its claim was sent, on the monotonic clock."""
+    place: int
+    """Among the attempts of that claim, which come most urgent first."""
     work_until: float
     """When the work must stop unless its lease is renewed, on the monotonic clock. The lease itself ends later."""
     output: Tail = field(default_factory=Tail)

@@ -98,7 +98,8 @@ class Dispatcher:
         return self._settings.concurrency - len(self.active.running)
 
     def _spare(self) -> int:
-        return self.sql.spare_wanted() if self._timer.backlog else 0
+        """None while outcomes would be left behind: the claim would pass over the runs that they hand back."""
+        return self.sql.spare_wanted() if self._timer.backlog and self._outbox.new <= BATCH else 0
 
     def _claim_at(self) -> float:
         if self.stopping:

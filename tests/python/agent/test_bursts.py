@@ -102,3 +102,10 @@ def test_a_burst_keeps_to_the_concurrency(db, agents, effects):
     burst(db, 3000, job)
     agents.once("--concurrency=3")
     assert (len(effects()), len(set(effects())) <= 3) == (3000, True)
+
+
+def test_a_run_that_goes_back_is_not_overtaken(db, agents):
+    """Each slow job outlasts its batch, whose rest is handed back while later runs are at hand."""
+    run_ids = burst(db, 4000, "SELECT pg_sleep((recurring.run_id() % 500 = 0)::int * 0.21)")
+    agents.once("--concurrency=1")
+    assert value(db, "SELECT array_agg(run_id ORDER BY finished_at) FROM recurring.runs") == run_ids

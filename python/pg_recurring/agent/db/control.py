@@ -118,7 +118,7 @@ class Control:
             + (f"SELECT recurring.tick({self._agent});" if tick else "")
             + (self._claiming(wanted) if claim else "")
         )
-        work_until = time.monotonic() + self._settings.working_time
+        sent_at = time.monotonic()
         results = await self.call(statements)
         answer = Answer()
         if calls:
@@ -126,7 +126,7 @@ class Control:
         if tick:
             answer.enqueued = int(results[0].get_value(0, 0) or 0)
         if claim:
-            self._read_attempts(results[-2], work_until, answer)
+            self._read_attempts(results[-2], sent_at, answer)
         return answer
 
     async def record(self, calls: list[Call]) -> dict[str, Refusal]:
@@ -170,7 +170,8 @@ class Control:
             f"BEGIN; COMMIT; {self._unconverted} FETCH ALL {self._cursor}; CLOSE {self._cursor}"
         )
 
-    def _read_attempts(self, result: PGresult, work_until: float, answer: Answer) -> None:
+    def _read_attempts(self, result: PGresult, claimed_at: float, answer: Answer) -> None:
+        work_until = claimed_at + self._settings.working_time
         value, codec = result.get_value, self._codec
         for row in range(result.ntuples):
             timeout, details = value(row, 4), value(row, 5)
@@ -181,6 +182,8 @@ class Control:
                 (value(row, 3) or b"").decode(codec, "replace"),
                 float(timeout) if timeout else None,
                 json.loads(details.decode(codec, "replace")) if details else None,
+                claimed_at,
+                row,
                 work_until,
             )
             (answer.unreadable if details and _loses_input(details, codec) else answer.attempts).append(attempt)

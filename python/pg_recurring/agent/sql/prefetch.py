@@ -3,6 +3,9 @@
 A claim costs as much as several small jobs, however few runs it takes, and so does a round trip. So while SQL jobs are
 quick, the agent keeps the next batch or two for each slot at hand. `claim` gives only runs that a loss cannot harm.
 
+They start in the order of their claims. So once one has gone back to the database, those that were claimed before that
+moment go back too: they could otherwise take every slot, and keep a more urgent run waiting for as long as they last.
+
 This is only an optimisation. With `wanted` always 0, each batch holds one attempt and nothing else changes.
 """
 
@@ -12,6 +15,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from pg_recurring.agent.attempt import Attempt
 
@@ -20,6 +24,7 @@ _LONGEST_WAIT = 0.2
 _PAUSE_WHEN_DRY = 0.03
 _SMALLEST_BATCH = 4
 _MOST = 512
+_CLAIM_ORDER = attrgetter("claimed_at", "place")
 
 
 class Prefetch:
@@ -30,7 +35,7 @@ class Prefetch:
         self.lent: set[Attempt] = set()
         """Those that are in a batch, and whose turn has not come."""
         self._size = 1
-        self._size_until = self._dry_until = 0.0
+        self._size_until = self._dry_until = self._lent_at = self._handed_back_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
@@ -49,7 +54,8 @@ class Prefetch:
 
     def wanted(self) -> int:
         """How many more to claim. None are until half of the last claim is gone, so that claims stay large."""
-        if self._size < _SMALLEST_BATCH:
+        # After a hand-back the batches under way must end first, or each one's rest would send the new claim back too.
+        if self._size < _SMALLEST_BATCH or (self.lent and self._lent_at < self._handed_back_at):
             return 0
         count = min(2 * self._size * self._slots, _MOST)
         return (
@@ -60,8 +66,12 @@ class Prefetch:
         """What is next in line cannot be claimed ahead, so asking again at once would be of no use."""
         self._dry_until = time.monotonic() + _PAUSE_WHEN_DRY
 
-    def put(self, attempts: Iterable[Attempt]) -> None:
-        self._waiting.extend(attempts)
+    def put(self, attempts: list[Attempt]) -> None:
+        if not attempts:
+            return
+        self._waiting = deque(sorted([*attempts, *self._waiting], key=_CLAIM_ORDER))
+        if self._waiting[0].claimed_at < self._handed_back_at:
+            self.clear()
         self._watch()
 
     def take(self) -> Attempt:
@@ -75,20 +85,22 @@ class Prefetch:
                 break
             rest.append(self.take())
         self.lent.update(rest)
+        self._lent_at = time.monotonic()
         return rest
 
     def take_back(self, attempts: Iterable[Attempt]) -> None:
-        """Those that a batch did not get to go first."""
-        self._waiting.extendleft(reversed(self._recall(attempts)))
-        self._watch()
+        """Those that a batch did not get to wait for another."""
+        self.put(self._recall(attempts))
 
     def give_up(self, attempts: Iterable[Attempt]) -> None:
         """Hand those that are still lent back to the database."""
-        for attempt in self._recall(attempts):
-            self._hand_back(attempt)
+        if recalled := self._recall(attempts):
+            self.put(recalled)
+            self.clear()
 
     def clear(self) -> None:
         while self._waiting:
+            self._handed_back_at = time.monotonic()
             self._hand_back(self.take())
 
     def _recall(self, attempts: Iterable[Attempt]) -> list[Attempt]:
