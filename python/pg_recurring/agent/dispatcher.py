@@ -85,7 +85,7 @@ class Dispatcher:
         elif now >= self._retry_at():
             await self._retry_outcomes(control)
         # Outcomes must not pile up behind claims, but no number of them may hold up a tick.
-        elif now >= claim_at and (tick or self._outbox.new <= BATCH):
+        elif now >= claim_at and (tick or (self._outbox.new <= BATCH and not self._outbox.hands_back)):
             await self._tick_and_claim(control, tick=tick)
         elif now >= self._record_at(claim_at):
             await self._exchange(control, self._outbox.next_new())
@@ -98,8 +98,7 @@ class Dispatcher:
         return self._settings.concurrency - len(self.active.running)
 
     def _spare(self) -> int:
-        """None while outcomes would be left behind: the claim would pass over the runs that they hand back."""
-        return self.sql.spare_wanted() if self._timer.backlog and self._outbox.new <= BATCH else 0
+        return self.sql.spare_wanted() if self._timer.backlog else 0
 
     def _claim_at(self) -> float:
         if self.stopping:
@@ -150,6 +149,8 @@ class Dispatcher:
 
     def _wanted(self) -> tuple[Wanted, bool]:
         """What to claim, and whether a lack of connections or open files rules out a kind of work for now."""
+        if self._outbox.hands_back:
+            return _NOTHING, False
         handlers, connections = self._applier.claimable(), self.sql.limit()
         processes = self._handlers.room() if handlers is None or handlers else None
         count = min(limit for limit in (self._room(), connections or None, processes or None) if limit is not None)

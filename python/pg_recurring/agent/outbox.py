@@ -53,6 +53,11 @@ class Outbox:
     def new(self) -> int:
         return len(self._new)
 
+    @property
+    def hands_back(self) -> bool:
+        """Whether a run is on its way back to its queue. A claim made now could pass it over."""
+        return any(entry.outcome.ending is Ending.UNSTARTED for entry in self._new.values())
+
     def put(self, attempt: Attempt, outcome: Outcome) -> None:
         self._new[attempt.token] = Entry(attempt, outcome)
 
