@@ -74,13 +74,13 @@ class Chaos(Agents):
             self.faults[fault] += 1
 
     def strike_until_hurt(self):
-        """Go on until each kind of work has been lost with its lease."""
+        """Go on until each kind of work has been lost with its lease, and a run has been replaced."""
         for _ in range(200):
             with self.connect() as conn:
                 if not (lacking := workload.lacking(conn, workload.DAMAGE)):
                     return
             self.strike(1)
-        raise AssertionError(f"no lease ran out for {lacking}")
+        raise AssertionError(f"nothing has hurt {lacking}")
 
     def settle(self):
         """Let the last fault's leases run out and the agents finish, then check the records."""

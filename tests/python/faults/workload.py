@@ -108,12 +108,13 @@ DAMAGE = {
     """SELECT CASE WHEN a.transactional THEN 'sql' WHEN r.handler IS NULL THEN 'statements' ELSE 'handler' END
        FROM recurring.attempts a JOIN recurring.runs r USING (run_id)
        WHERE a.error LIKE 'the lease % ran out'""": {"sql", "statements", "handler"},
+    # Once all is calm, no handler lasts long enough to be replaced.
+    "SELECT job FROM recurring.runs WHERE error LIKE 'replaced by run %'": {"replaced"},
 }
 PROGRESS = {
     "SELECT job FROM recurring.runs WHERE state = 'succeeded'": JOBS.keys() - {"too-slow", "replaced"},
     "SELECT outcome FROM recurring.attempts": {"failed", "timed_out", "lost"},
     "SELECT reason FROM recurring.skips": {"missed", "overlap", "late"},
-    "SELECT job FROM recurring.runs WHERE error LIKE 'replaced by run %'": {"replaced"},
     "SELECT job FROM recurring.changes WHERE new_value ? 'failed_run'": {"pausing"},
     "SELECT name FROM recurring.jobs WHERE state = 'finished'": {"limited"},
 }
