@@ -65,6 +65,22 @@ def test_a_frozen_agents_statement_is_ended_before_the_rerun(agents, db, transac
     assert rows(db, "SELECT run_id FROM effects") == [(run_id,)]
 
 
+@pytest.mark.parametrize("sql", ["{}; SELECT 1", "BEGIN; {}; COMMIT"])
+def test_a_frozen_agents_transaction_does_not_stop_its_own_recovery(agents, db, sql):
+    """The job has a lock on our tables, VACUUM FULL waits for it, and every tick waits behind VACUUM FULL."""
+    work = "SELECT recurring.enqueue('SELECT 1'); SELECT pg_sleep(1) WHERE nextval('tries') = 1"
+    run_id = enqueue(db, sql.format(work), rerun_lost=True)
+    lost = agents.start(LEASE)
+    sleeping_backend(db)
+    lost.freeze()
+    db.execute("SET lock_timeout = '20s'")
+    db.execute("VACUUM FULL recurring._wakeups")
+    agents.start(LEASE)
+    assert finished(db, run_id).state == "succeeded"
+    come_back(lost, db, run_id)
+    assert value(db, "SELECT count(*) FROM recurring.runs") == 2
+
+
 @pytest.mark.parametrize("fault", ["kill", "stop"])
 def test_half_done_work_is_not_repeated_unasked(agents, db, fault):
     db.execute("""

@@ -69,9 +69,12 @@ class StepwiseWork(SqlWork):
 
     async def _begin(self) -> list[str]:
         """Take the attempt, and leave a new transaction open, so that a pooler does not give the session away."""
+        # If this agent is frozen or cut off, the server must end the job's transaction by itself. A tick would, but it
+        # may be waiting behind a VACUUM FULL that waits for the job's locks.
+        longest_idle = round(self._services.settings.lease * 1000)
         *_, statements, _, identity, _, _ = await self._conn.query(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-            "SET client_encoding = 'UTF8';"
+            f"SET client_encoding = 'UTF8'; SET idle_in_transaction_session_timeout = {longest_idle};"
             f"SELECT pg_catalog.unnest(recurring.begin_sql({self._attempt.run_id}, '{self._attempt.token}'));"
             f"SET LOCAL ROLE NONE; {_IDENTITY}; COMMIT; BEGIN"
         )
