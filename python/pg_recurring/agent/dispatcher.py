@@ -148,9 +148,9 @@ class Dispatcher:
         self._timer.expect_work()
 
     def _wanted(self) -> tuple[Wanted, bool]:
-        """What to claim, and whether a lack of connections or open files rules out a kind of work for now."""
+        """What to claim, and whether work is left out for now: for a hand-back, or for want of connections or files."""
         if self._outbox.hands_back:
-            return _NOTHING, False
+            return _NOTHING, True
         handlers, connections = self._applier.claimable(), self.sql.limit()
         processes = self._handlers.room() if handlers is None or handlers else None
         count = min(limit for limit in (self._room(), connections or None, processes or None) if limit is not None)
