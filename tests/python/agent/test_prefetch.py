@@ -2,11 +2,14 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from pg_recurring.agent.attempt import Attempt
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.settings import Settings
 from pg_recurring.agent.sql.prefetch import Prefetch
+from pg_recurring.agent.sql.runner import SqlRunner
 
 
 def claim(*run_ids):
@@ -18,17 +21,22 @@ def ids(attempts):
     return [attempt.run_id for attempt in attempts]
 
 
-@pytest.fixture
-def two_batches(monkeypatch):
-    """Runs 1 to 3 and 4 to 6 are lent, and 7 and 8 wait. The loop never runs, so no timer fires."""
+@pytest.fixture(autouse=True)
+def no_timer_fires(monkeypatch):
     loop = asyncio.new_event_loop()
     monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
+    yield
+    loop.close()
+
+
+@pytest.fixture
+def two_batches():
+    """Runs 1 to 3 and 4 to 6 are lent, and 7 and 8 wait."""
     handed_back = []
     prefetch = Prefetch(2, handed_back.append)
     prefetch.resize(4)
     prefetch.put(claim(*range(1, 9)))
-    yield prefetch, prefetch.lend(), prefetch.lend(), handed_back
-    loop.close()
+    return prefetch, prefetch.lend(), prefetch.lend(), handed_back
 
 
 def test_the_rests_of_batches_wait_in_the_order_of_their_claims(two_batches):
@@ -58,3 +66,14 @@ def test_claiming_ahead_goes_on_once_the_old_batches_have_ended(two_batches):
     assert prefetch.wanted() > 0
     prefetch.put(claim(1, 2))
     assert ids(prefetch.held()) == [1, 2]
+
+
+def test_a_run_that_could_not_start_takes_the_later_ones_back_with_it():
+    handed_back = []
+    first, *later = claim(1, 2, 3)
+    active = SimpleNamespace(running={first: 0}, hand_back=handed_back.append)
+    runner = SqlRunner(active, Settings(concurrency=1), lambda: None)
+    runner.keep_spare(later, got_all=True)
+    active.running.clear()
+    runner.work_ended(Outcome(Ending.UNSTARTED))
+    assert handed_back == later

@@ -99,8 +99,9 @@ class Prefetch:
             self.clear()
 
     def clear(self) -> None:
+        """Hand back those that wait, and from now on any others that have been claimed by now."""
+        self._handed_back_at = time.monotonic()
         while self._waiting:
-            self._handed_back_at = time.monotonic()
             self._hand_back(self.take())
 
     def _recall(self, attempts: Iterable[Attempt]) -> list[Attempt]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pg_recurring.agent.active import ActiveAttempts
-from pg_recurring.agent.attempt import Attempt, Outcome
+from pg_recurring.agent.attempt import Attempt, Ending, Outcome
 from pg_recurring.agent.db.connection import literal, text
 from pg_recurring.agent.db.control import Control
 from pg_recurring.agent.db.pool import Pool
@@ -75,6 +75,8 @@ class SqlRunner:
 
     def work_ended(self, outcome: Outcome) -> None:
         """Call this when any attempt has ended, a handler's too: it leaves room for one that was claimed ahead."""
+        if outcome.ending is Ending.UNSTARTED:
+            self._prefetch.clear()
         self._start_prefetched()
 
     def ticked(self, next_wake: float) -> None:
