@@ -5,7 +5,7 @@ import socket
 import struct
 import tempfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from agents import enqueue, finished, outcomes, run_row
 from support import rows, value, wait_for
@@ -57,6 +57,18 @@ def test_a_pooler_that_drops_flush_fails_the_job_with_the_cause(agents, db, dbna
     assert outcomes(db, vacuum) == ["failed"]
     assert "Flush" in run_row(db, vacuum).error
     assert (finished(db, several).state, effects()) == ("succeeded", ["done"])
+
+
+def test_a_failed_commit_leaves_no_idle_limit_to_a_poolers_other_clients(agents, db, dbname, pgbouncer):
+    fails_at_commit = "DECLARE c CURSOR WITH HOLD FOR SELECT 1 / (x - 1) FROM generate_series(1, 1) x"
+    run = enqueue(db, f"SET TRANSACTION READ ONLY; RESET work_mem; {fails_at_commit}")
+    agents.once(dsn=pgbouncer.dsn(dbname))
+    assert "division by zero" in run_row(db, run).error
+    with ExitStack() as stack:
+        for _ in range(3):
+            client = stack.enter_context(pgbouncer.connect(dbname))
+            client.execute("BEGIN")
+            assert value(client, "SHOW idle_in_transaction_session_timeout") == "0"
 
 
 def test_sql_whose_first_statement_was_never_sent_is_not_lost(agents, cluster, db, dbname, effects):

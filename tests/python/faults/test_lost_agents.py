@@ -65,7 +65,7 @@ def test_a_frozen_agents_statement_is_ended_before_the_rerun(agents, db, transac
     assert rows(db, "SELECT run_id FROM effects") == [(run_id,)]
 
 
-@pytest.mark.parametrize("sql", ["{}; SELECT 1", "BEGIN; {}; COMMIT"])
+@pytest.mark.parametrize("sql", ["{}", "RESET ALL; {}", "BEGIN; {}; COMMIT", "DISCARD ALL; BEGIN; {}; COMMIT"])
 def test_a_frozen_agents_transaction_does_not_stop_its_own_recovery(agents, db, sql):
     """The job has a lock on our tables, VACUUM FULL waits for it, and every tick waits behind VACUUM FULL."""
     work = "SELECT recurring.enqueue('SELECT 1'); SELECT pg_sleep(1) WHERE nextval('tries') = 1"

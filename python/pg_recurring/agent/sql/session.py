@@ -20,19 +20,24 @@ class JobSession:
     """SQL that is not transactional, on a connection of its own."""
 
     commits_as_it_goes = True
+    _SET = "SET"
 
-    def __init__(self, conn: Connection, attempt: Attempt) -> None:
+    def __init__(self, conn: Connection, attempt: Attempt, lease: float) -> None:
         self._conn = conn
         self._attempt = attempt
+        self.idle_limit = f"idle_in_transaction_session_timeout = {lease * 1000:.0f}"
+        """If this agent is frozen or cut off, the server must end the job's transaction by itself. A tick would, but it
+        may be waiting behind a VACUUM FULL that waits for the job's locks."""
 
     async def begin(self) -> None:
-        await self._send("COMMIT")
+        await self._send(f"SET {self.idle_limit}; COMMIT")
 
     async def run(self, statement: str) -> str:
         """Send one of the job's statements, drop its rows as they come, and return its tag, such as "DELETE 3"."""
         tag = await self._send(statement)
         if tag in ("RESET", "DISCARD ALL"):
             await self._send(f"SET application_name = '{self._attempt.application_name}'")
+            await self._send(f"{self._SET} {self.idle_limit}")
         return tag
 
     async def finish(self) -> Outcome:
@@ -60,9 +65,11 @@ class TransactionSession(JobSession):
     """Transactional SQL: the statements and the success record commit together."""
 
     commits_as_it_goes = False
+    # After a commit that fails, a pooler gives the session away before it can be cleaned.
+    _SET = "SET LOCAL"
 
-    def __init__(self, conn: Connection, attempt: Attempt, *, behind_pooler: bool) -> None:
-        super().__init__(conn, attempt)
+    def __init__(self, conn: Connection, attempt: Attempt, lease: float, *, behind_pooler: bool) -> None:
+        super().__init__(conn, attempt, lease)
         self._behind_pooler = behind_pooler
         self._is_clean = False
 

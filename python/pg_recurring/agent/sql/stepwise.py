@@ -41,15 +41,15 @@ class StepwiseWork(SqlWork):
 
     def _session(self) -> JobSession:
         assert self._attempt.details
-        behind_pooler = self._services.pool.behind_pooler
+        behind_pooler, lease = self._services.pool.behind_pooler, self._services.settings.lease
         if self._attempt.details["transactional"]:
-            return TransactionSession(self._conn, self._attempt, behind_pooler=behind_pooler)
-        return (PooledJobSession if behind_pooler else JobSession)(self._conn, self._attempt)
+            return TransactionSession(self._conn, self._attempt, lease, behind_pooler=behind_pooler)
+        return (PooledJobSession if behind_pooler else JobSession)(self._conn, self._attempt, lease)
 
     async def _run_statements(self, session: JobSession) -> Outcome | None:
         """None means that nothing has run, and that the job needs a new session."""
         attempt = self._attempt
-        statements = await self._begin()
+        statements = await self._begin(session)
         if not statements:
             return Outcome(Ending.UNSTARTED, error=NOT_BEGUN)
         # This setting cannot be changed in a session in which an earlier job has used a temporary table.
@@ -67,16 +67,13 @@ class StepwiseWork(SqlWork):
                 return await session.finish()
         return attempt.stopped_outcome(attempt.output.text(), started=self._started)
 
-    async def _begin(self) -> list[str]:
+    async def _begin(self, session: JobSession) -> list[str]:
         """Take the attempt, and leave a new transaction open, so that a pooler does not give the session away."""
-        # If this agent is frozen or cut off, the server must end the job's transaction by itself. A tick would, but it
-        # may be waiting behind a VACUUM FULL that waits for the job's locks.
-        longest_idle = round(self._services.settings.lease * 1000)
-        *_, statements, _, identity, _, _ = await self._conn.query(
+        *_, statements, _, identity, _, _, _ = await self._conn.query(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
-            f"SET client_encoding = 'UTF8'; SET idle_in_transaction_session_timeout = {longest_idle};"
+            "SET client_encoding = 'UTF8';"
             f"SELECT pg_catalog.unnest(recurring.begin_sql({self._attempt.run_id}, '{self._attempt.token}'));"
-            f"SET LOCAL ROLE NONE; {_IDENTITY}; COMMIT; BEGIN"
+            f"SET LOCAL ROLE NONE; {_IDENTITY}; COMMIT; BEGIN; SET LOCAL {session.idle_limit}"
         )
         if not self._services.pool.behind_pooler:
             self._backend = f"(pid, extract(epoch FROM backend_start)) = ({text(identity)}, {text(identity, 0, 1)})"
