@@ -12,6 +12,20 @@ from pg_recurring.convert.zones import OFFSET
 
 AUDIT_JOB = "QueSchedulerAuditClearDownJob"
 _ACTIVE_JOB_WRAPPER = "ActiveJob::QueueAdapters::QueAdapter::JobWrapper"
+_TIME_SERIALIZER = "ActiveJob::Serializers::TimeWithZoneSerializer"
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    """How Ruby writes a time, in patterns for to_char."""
+
+    time: str
+    offset: str
+    utc: str
+
+
+_ISO8601 = _Spelling('YYYY-MM-DD"T"HH24:MI:SS', "HH24:MI", '"Z"')
+_TO_S = _Spelling("YYYY-MM-DD HH24:MI:SS ", "HH24MI", '"UTC"')
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,9 @@ class Row:
     queue: str | None
     priority: int | None
     occurrence_zone: str | None
-    """With a zone, the occurrence goes before the arguments, as Ruby's iso8601 writes it there."""
+    """With a zone, the occurrence goes before the arguments, as the time of day there."""
+    occurrence_as_text: bool
+    """que-scheduler 7 passes ISO 8601 text. Earlier ones pass a time, which only ActiveJob keeps as one."""
 
 
 def literal(text: str) -> str:
@@ -41,7 +57,7 @@ def insert(row: Row, version: int) -> str:
         raise LeftOut("it holds a NUL character, which PostgreSQL cannot store")
     args = _json(_serialized(row.arguments) if row.active_job else row.arguments)
     if row.occurrence_zone:
-        args = f"jsonb_build_array({_occurrence(row.occurrence_zone)}) || {args}"
+        args = f"jsonb_build_array({_occurrence(row, row.occurrence_zone)}) || {args}"
     values = {
         "queue": literal(queue),
         "priority": str(priority),
@@ -90,18 +106,27 @@ def _serialized(value: Any) -> Any:
     return {key: _serialized(member) for key, member in value.items()} | {"_aj_symbol_keys": []}
 
 
-def _in_utc(instant: str) -> str:
-    return f"""to_char({instant} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')"""
+def _in_utc(instant: str, spelling: _Spelling = _ISO8601) -> str:
+    return f"to_char({instant} AT TIME ZONE 'UTC', '{spelling.time}{spelling.utc}')"
 
 
-def _occurrence(zone: str) -> str:
+def _occurrence(row: Row, zone: str) -> str:
+    if row.occurrence_as_text:
+        return _due_in(zone, _ISO8601)
+    if row.active_job:
+        return f"jsonb_build_object('_aj_serialized', '{_TIME_SERIALIZER}', 'value', {_due_in(zone, _ISO8601)})"
+    return _due_in(zone, _TO_S)
+
+
+def _due_in(zone: str, spelling: _Spelling) -> str:
     if zone in ("UTC", "Etc/UTC"):
-        return _in_utc("recurring.scheduled_for()")
+        return _in_utc("recurring.scheduled_for()", spelling)
     # As bare text, +05:30 would count westwards and CET would never change its clocks.
     target = f"interval {literal(zone)}" if OFFSET.fullmatch(zone) else literal(f":{zone}")
+    offset = spelling.offset
     return f"""(
-  SELECT to_char(wall, 'YYYY-MM-DD"T"HH24:MI:SS')
-    || CASE WHEN wall < utc THEN to_char(utc - wall, '"-"HH24:MI') ELSE to_char(wall - utc, '"+"HH24:MI') END
+  SELECT to_char(wall, '{spelling.time}')
+    || CASE WHEN wall < utc THEN to_char(utc - wall, '"-"{offset}') ELSE to_char(wall - utc, '"+"{offset}') END
   FROM recurring.scheduled_for() due, timezone({target}, due) wall, timezone('UTC', due) utc
 )"""
 

@@ -57,7 +57,7 @@ class RubyFile:
         self.earlier_jobs = len(conversion.jobs)
 
     def choose_que_version(self) -> int:
-        given, locked = self.options.que_version, self.app.que_version()
+        given, locked = self.options.que_version, self.app.major_versions.get("que")
         if locked not in (None, 1, 2):
             raise RecurringError(f"the app's Gemfile.lock has Que {locked}", "--to que is for Que 1 and Que 2.")
         if given and locked and given != locked:
@@ -153,4 +153,17 @@ class RubyFile:
             )
         priority = None if placement.get("priority") is None else int(placement["priority"])
         zone = self.conversion.zone(entry.place) if entry.every_event() else None
-        return que.Row(name, bool(active_job), arguments, placement.get("queue"), priority, zone)
+        as_text = entry.every_event() and self.passes_occurrence_as_text(entry)
+        return que.Row(name, bool(active_job), arguments, placement.get("queue"), priority, zone, as_text)
+
+    def passes_occurrence_as_text(self, entry: EntryReader) -> bool:
+        if version := self.app.major_versions.get("que-scheduler"):
+            return version >= 7
+        # que-scheduler 7 needs Que 2.
+        if self.que_version == 1:
+            return False
+        entry.note(
+            "its first argument is the due time as ISO 8601 text, as from que-scheduler 7, but earlier versions passed "
+            "a time; convert the file where it lies in the app, so that Gemfile.lock shows the version"
+        )
+        return True

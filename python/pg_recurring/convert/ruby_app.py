@@ -28,6 +28,7 @@ _LITERALS = {
     "priority": r"[ (]*(-?[0-9]{1,9})",
 }
 _QUEUE_RENAMING = re.compile(r"\b(queue_name_prefix|default_queue_name|Que\.default_queue) *=(?!=)")
+_LOCKED_GEM = re.compile(r"^    ([\w-]+) \(([0-9]{1,3})\.", re.MULTILINE)
 _IS_ACTIVE_JOB = {"Que::Job": False, "ActiveJob::Base": True}
 _DEEPEST_INHERITANCE = 20
 
@@ -54,10 +55,11 @@ class RubyApp:
         folders = list(schedule.absolute().parents)[:3] if schedule.is_file() else []
         self.root = next((path for path in folders if (path / "app").is_dir() or (path / "Gemfile").is_file()), None)
 
-    def que_version(self) -> int | None:
+    @functools.cached_property
+    def major_versions(self) -> dict[str, int]:
+        """Of the gems in Gemfile.lock."""
         lock = self.root / "Gemfile.lock" if self.root else None
-        found = re.search(r"^    que \(([0-9]{1,3})\.", _text(lock), re.MULTILINE) if lock and lock.is_file() else None
-        return int(found[1]) if found else None
+        return {gem: int(major) for gem, major in _LOCKED_GEM.findall(_text(lock))} if lock and lock.is_file() else {}
 
     def queue_renamings(self) -> list[tuple[Path, str]]:
         """The settings that change the names of all the app's queues, each with its file."""

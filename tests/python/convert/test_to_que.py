@@ -146,6 +146,37 @@ def test_gemfile_lock_gives_the_version(convert, app):
     assert convert("A: {cron: '@daily'}", "--active-job").refused("--to que")
 
 
+def as_time(text):
+    return {"_aj_serialized": "ActiveJob::Serializers::TimeWithZoneSerializer", "value": text}
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "kind", "zone", "first"),
+    [
+        ("7.0.1", "--active-job", "Europe/Berlin", "2027-07-01T03:00:00+02:00"),
+        ("7.0.1", "--no-active-job", "Europe/Berlin", "2027-07-01T03:00:00+02:00"),
+        ("6.0.1", "--active-job", "Europe/Berlin", as_time("2027-07-01T03:00:00+02:00")),
+        ("6.0.1", "--no-active-job", "Europe/Berlin", "2027-07-01 03:00:00 +0200"),
+        ("4.4.0", "--no-active-job", "America/St_Johns", "2027-07-01 03:00:00 -0230"),
+        ("4.4.0", "--no-active-job", "UTC", "2027-07-01 03:00:00 UTC"),
+    ],
+)
+def test_the_due_time_has_the_form_of_the_apps_que_scheduler(convert, que_db, app, scheduler, kind, zone, first):
+    app({"Gemfile": "", "Gemfile.lock": f"    que (2.4.1)\n    que-scheduler ({scheduler})\n"})
+    entry = "A: {cron: '0 3 * * *', schedule_type: every_event, queue: q, priority: 1}"
+    work_at(que_db, "2027-06-30 12:00Z")
+    convert(entry, "--to", "que", kind, "--strict", name="config/que_schedule.yml", zone=zone).apply(que_db)
+    work_at(que_db, "2027-07-01 12:00Z")
+    assert rows(que_db, "SELECT coalesce(args #> '{0,arguments}', args) FROM que_jobs") == [([first],)]
+
+
+def test_without_gemfile_lock_only_que_1_tells_the_form_of_the_due_time(convert):
+    entry = "A: {cron: '0 3 * * *', schedule_type: every_event, queue: q, priority: 1}"
+    options = ("--to", "que", "--active-job", "--strict")
+    assert "TimeWithZoneSerializer" in convert(entry, *options, "--que-version", "1").job["sql"]
+    assert "que-scheduler 7" in convert(entry, *options).errors
+
+
 def test_active_job_gets_the_row_that_its_adapter_writes(convert, que_db):
     """The expected row is the one that ActiveJob 6.1 writes for Que 1 and 2, but for the locale."""
     text = "A: {cron: '@yearly', queue: mail, priority: 3, args: [1, {a: [{b: 2}]}]}"
