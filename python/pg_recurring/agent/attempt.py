@@ -60,7 +60,7 @@ class Attempt:
     claimed_at: float
     """When its claim was sent, on the monotonic clock."""
     place: int
-    """Among the attempts of that claim, which come most urgent first."""
+    """Its position in that claim's answer. The most urgent run comes first."""
     work_until: float
     """When the work must stop unless its lease is renewed, on the monotonic clock. The lease itself ends later."""
     output: Tail = field(default_factory=Tail)

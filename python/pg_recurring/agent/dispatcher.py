@@ -148,7 +148,7 @@ class Dispatcher:
         self._timer.expect_work()
 
     def _wanted(self) -> tuple[Wanted, bool]:
-        """What to claim, and whether work is left out for now: for a hand-back, or for want of connections or files."""
+        """What to claim, and whether some work must wait: for a hand-back to be recorded, a connection or a file."""
         if self._outbox.hands_back:
             return _NOTHING, True
         handlers, connections = self._applier.claimable(), self.sql.limit()

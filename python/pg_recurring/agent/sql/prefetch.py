@@ -3,8 +3,8 @@
 A claim costs as much as several small jobs, however few runs it takes, and so does a round trip. So while SQL jobs are
 quick, the agent keeps the next batch or two for each slot at hand. `claim` gives only runs that a loss cannot harm.
 
-They start in the order of their claims. So once one has gone back to the database, those that were claimed before that
-moment go back too: they could otherwise take every slot, and keep a more urgent run waiting for as long as they last.
+Attempts start in the order in which they were claimed. When one is handed back to the database, so are the others that
+have not begun. They could otherwise fill every slot, and keep that more urgent run waiting until one of them ends.
 
 This is only an optimisation. With `wanted` always 0, each batch holds one attempt and nothing else changes.
 """
@@ -54,7 +54,7 @@ class Prefetch:
 
     def wanted(self) -> int:
         """How many more to claim. None are until half of the last claim is gone, so that claims stay large."""
-        # After a hand-back the batches under way must end first, or each one's rest would send the new claim back too.
+        # After a hand-back, wait for the older batches to end. What they leave over would send a new claim back too.
         if self._size < _SMALLEST_BATCH or (self.lent and self._lent_at < self._handed_back_at):
             return 0
         count = min(2 * self._size * self._slots, _MOST)
@@ -71,7 +71,7 @@ class Prefetch:
             return
         self._waiting = deque(sorted([*attempts, *self._waiting], key=_CLAIM_ORDER))
         if self._waiting[0].claimed_at < self._handed_back_at:
-            self.clear()
+            self.hand_back_all()
         self._watch()
 
     def take(self) -> Attempt:
@@ -89,17 +89,17 @@ class Prefetch:
         return rest
 
     def take_back(self, attempts: Iterable[Attempt]) -> None:
-        """Those that a batch did not get to wait for another."""
+        """Keep the attempts that a batch did not reach, for another batch."""
         self.put(self._recall(attempts))
 
     def give_up(self, attempts: Iterable[Attempt]) -> None:
         """Hand those that are still lent back to the database."""
         if recalled := self._recall(attempts):
             self.put(recalled)
-            self.clear()
+            self.hand_back_all()
 
-    def clear(self) -> None:
-        """Hand back those that wait, and from now on any others that have been claimed by now."""
+    def hand_back_all(self) -> None:
+        """Those that wait go back now. Those in a batch, or in a claim under way, go back when they come to `put`."""
         self._handed_back_at = time.monotonic()
         while self._waiting:
             self._hand_back(self.take())
@@ -117,5 +117,5 @@ class Prefetch:
         """If the jobs have turned slow, other agents should have these."""
         self._timer = None
         if self.batch_size < _SMALLEST_BATCH:
-            self.clear()
+            self.hand_back_all()
         self._watch()

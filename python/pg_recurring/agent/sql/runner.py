@@ -76,7 +76,7 @@ class SqlRunner:
     def work_ended(self, outcome: Outcome) -> None:
         """Call this when any attempt has ended, a handler's too: it leaves room for one that was claimed ahead."""
         if outcome.ending is Ending.UNSTARTED:
-            self._prefetch.clear()
+            self._prefetch.hand_back_all()
         self._start_prefetched()
 
     def ticked(self, next_wake: float) -> None:
@@ -106,14 +106,14 @@ class SqlRunner:
     def stop_claiming(self) -> None:
         """Hand back what was claimed ahead, now and from now on."""
         self._stopping = True
-        self._prefetch.clear()
+        self._prefetch.hand_back_all()
 
     def close(self) -> None:
         self._pool.close()
 
     def _start_prefetched(self) -> None:
         if self._stopping:
-            self._prefetch.clear()
+            self._prefetch.hand_back_all()
         while len(self._active.running) < self._slots and self._prefetch:
             self.start(self._prefetch.take(), with_prefetched=True)
         self._slots = min(self._slots, len(self._active.running))

@@ -20,7 +20,6 @@ class JobSession:
     """SQL that is not transactional, on a connection of its own."""
 
     commits_as_it_goes = True
-    _SET = "SET"
 
     def __init__(self, conn: Connection, attempt: Attempt, lease: float) -> None:
         self._conn = conn
@@ -37,7 +36,9 @@ class JobSession:
         tag = await self._send(statement)
         if tag in ("RESET", "DISCARD ALL"):
             await self._send(f"SET application_name = '{self._attempt.application_name}'")
-            await self._send(f"{self._SET} {self.idle_limit}")
+            # If a transactional job's commit fails, a pooler gives its session away before that can be cleaned.
+            scope = "SESSION" if self.commits_as_it_goes else "LOCAL"
+            await self._send(f"SET {scope} {self.idle_limit}")
         return tag
 
     async def finish(self) -> Outcome:
@@ -65,8 +66,6 @@ class TransactionSession(JobSession):
     """Transactional SQL: the statements and the success record commit together."""
 
     commits_as_it_goes = False
-    # After a commit that fails, a pooler gives the session away before it can be cleaned.
-    _SET = "SET LOCAL"
 
     def __init__(self, conn: Connection, attempt: Attempt, lease: float, *, behind_pooler: bool) -> None:
         super().__init__(conn, attempt, lease)
