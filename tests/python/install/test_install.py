@@ -50,7 +50,7 @@ def test_both_forms_are_equal(empty, managed):
 def test_make_and_python_build_the_same_scripts(server):
     share = server.root / pg_config("sharedir").relative_to("/")
     assert (share / f"extension/pg_recurring--{VERSION}.sql").read_text() == Scripts().install()
-    assert (share / f"extension/pg_recurring--0.1.0--{VERSION}.sql").read_text() == Scripts().upgrade("0.1.0")
+    assert (share / f"extension/pg_recurring--0.2.0--{VERSION}.sql").read_text() == Scripts().upgrade("0.2.0")
 
 
 def test_printed_sql_runs_in_psql(empty, managed, tmp_path):

@@ -1,1 +1,0 @@
-ALTER TABLE recurring._installers ADD version text;
