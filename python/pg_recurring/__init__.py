@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pg_recurring.app import App
     from pg_recurring.client import AsyncClient, Client
+    from pg_recurring.current import current_run
     from pg_recurring.migrating import migrate
     from pg_recurring.run import Run
+    from pg_recurring.tasks import Task
 
 from pg_recurring.base.errors import (
     ConfigError,
@@ -40,11 +42,21 @@ __all__ = [
     "Refused",
     "Retry",
     "Run",
+    "Task",
     "WrongState",
+    "current_run",
     "migrate",
 ]
 
-_MODULES = {"App": "app", "AsyncClient": "client", "Client": "client", "Run": "run", "migrate": "migrating"}
+_MODULES = {
+    "App": "app",
+    "AsyncClient": "client",
+    "Client": "client",
+    "Run": "run",
+    "Task": "tasks",
+    "current_run": "current",
+    "migrate": "migrating",
+}
 
 if not TYPE_CHECKING:
 

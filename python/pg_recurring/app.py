@@ -7,12 +7,14 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from pg_recurring import run
 from pg_recurring.base import targets
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.base.options import JobOptions, RunOptions, Schedule, as_arguments, check_names
+from pg_recurring.base.options import JobOptions, RunOptions, Schedule, as_arguments, check_names, normalized
+from pg_recurring.current import running
+from pg_recurring.tasks import Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -23,6 +25,10 @@ if TYPE_CHECKING:
 
 HandlerFunction = Callable[[run.Run], object]
 Function = TypeVar("Function", bound=HandlerFunction)
+JobFunction = TypeVar("JobFunction", bound=HandlerFunction | Callable[[], object] | Task[Any, Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+ClientMethod = Literal["enqueue", "schedule"]
 
 _WORKER_HINT = "It runs in a worker process, which imports it by name: define it at the top level of a module."
 
@@ -42,18 +48,22 @@ class App:
         self.source = source
         self._reuse = reuse
         self._defaults = _with_schedule(schedule, defaults)
-        self._functions: dict[str, HandlerFunction] = {}
+        self.tasks: dict[str, Task[..., Any]] = {}
+        """The functions that `task` has declared, by name."""
+        self._functions: dict[str, Callable[..., object]] = {}
         self._options: dict[str, Mapping[str, Any]] = {}
-        self._jobs: list[str] = []
+        self._jobs: dict[str, tuple[str, Mapping[str, Any]]] = {}
+        """Each job's handler, and the options that it has besides the handler's."""
         self._queues: dict[str, dict[str, Any]] = {}
         self._agent: EmbeddedAgent | None = None
 
     def job(
         self, schedule: Schedule | None = None, *, name: str | None = None, **options: Unpack[JobOptions]
-    ) -> Callable[[Function], Function]:
+    ) -> Callable[[JobFunction], JobFunction]:
         """Schedule the decorated function. `options` are the arguments of `recurring.schedule`.
 
         The job and its handler are called `name`, by default the function's name. The function stays as it is.
+        It takes a Run or nothing. A task takes the job's `args`, and may have several jobs.
         """
         if callable(schedule):
             raise RecurringError("@app.job needs a schedule", 'Write, for example, @app.job("0 7 * * *").')
@@ -61,8 +71,13 @@ class App:
             raise RecurringError(f"@app.job takes no {min(taken)}: the function is the job's action")
         check_names(options, JobOptions)
 
-        def declare(function: Function) -> Function:
-            self._jobs.append(self._add_function(function, name, _with_schedule(schedule, options)))
+        def declare(function: JobFunction) -> JobFunction:
+            given = _with_schedule(schedule, options)
+            if isinstance(function, Task):
+                self._add_job(name or function.name, self._name_of(function), given)
+            else:
+                handler = self._add_function(function, name, given)
+                self._add_job(handler, handler, given)
             return function
 
         return declare
@@ -78,6 +93,26 @@ class App:
             return function
 
         return declare
+
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[RunOptions]
+    ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+
+    def task(self, function: Any = None, /, *, name: str | None = None, **options: Unpack[RunOptions]) -> Any:
+        """Make a Task of the decorated function. Its annotations convert its arguments to JSON and back."""
+        check_names(options, RunOptions)
+
+        def declare(function: Callable[P, R]) -> Task[P, R]:
+            if not hasattr(function, "__qualname__"):
+                raise RecurringError(f"{function!r} cannot be a task", "Decorate a function; give a name as name=.")
+            task = Task(self, function, name)
+            self.tasks[self._add_function(task.handler, task.name, options)] = task
+            return task
+
+        return declare if function is None else declare(function)
 
     def queue(self, name: str, *, max_running: int | None = None, paused: bool | None = None) -> None:
         """Limit how many runs of a queue may run at once, over all agents. With `paused` left out, a pause stays."""
@@ -98,10 +133,8 @@ class App:
 
         Returns the run's id.
         """
-        from pg_recurring.client import Client
-
-        given = self._enqueuing(function, options)
-        return Client(conn).enqueue(args=args, run_at=run_at, key=key, on_conflict=on_conflict, **given)
+        given = self._enqueuing(function, options, args=args, run_at=run_at, key=key, on_conflict=on_conflict)
+        return self.send(conn, "enqueue", given)
 
     async def enqueue_async(
         self,
@@ -115,10 +148,36 @@ class App:
         **options: Unpack[RunOptions],
     ) -> int:
         """`enqueue`, on any connection that `AsyncClient` takes."""
+        given = self._enqueuing(function, options, args=args, run_at=run_at, key=key, on_conflict=on_conflict)
+        return await self.send_async(conn, "enqueue", given)
+
+    def send(self, conn: Any, method: ClientMethod, arguments: Mapping[str, Any]) -> int:
+        """Every run and job that the App's functions are given goes through here or `send_async`, to a Client.
+
+        Without `conn`, an attempt uses its own connection. A subclass may know another.
+        """
+        from pg_recurring.client import Client
+
+        client = Client(_attempt_for(method).connection if conn is None else conn)
+        return int(getattr(client, method)(**arguments))
+
+    async def send_async(self, conn: Any, method: ClientMethod, arguments: Mapping[str, Any]) -> int:
         from pg_recurring.client import AsyncClient
 
-        given = self._enqueuing(function, options)
-        return await AsyncClient(conn).enqueue(args=args, run_at=run_at, key=key, on_conflict=on_conflict, **given)
+        client = AsyncClient(_attempt_for(method).async_connection if conn is None else conn)
+        return int(await getattr(client, method)(**arguments))
+
+    def run_options(self, handler: str) -> dict[str, Any]:
+        """The arguments of `Client.enqueue` for a run of this handler: the decorator's options, else the App's."""
+        given = {**self._defaults, **self._options[handler]}
+        return {"handler": handler, **{key: given[key] for key in RunOptions.__annotations__ if key in given}}
+
+    def job_options(self, name: str, handler: str, own: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of the job `name`: its own, else its handler's, else the App's."""
+        from pg_recurring.config.defaults import merged
+
+        given = normalized({**self._options[handler], **own})
+        return merged(name, given, normalized(self._defaults)) | {"handler": handler}
 
     def config(self) -> Config:
         """The jobs, handlers and queues, as a file would give them."""
@@ -175,22 +234,22 @@ class App:
             atexit.unregister(self.stop)
 
     def _arguments(self, name: str) -> dict[str, Any]:
-        """A job's arguments for `recurring.apply`, with the defaults merged in as they are in a file."""
-        from pg_recurring.config.defaults import merged
-
+        """The arguments for `recurring.apply` of a job that the code declares."""
         try:
-            return merged(name, as_arguments(self._options[name]), as_arguments(self._defaults)) | {"handler": name}
+            job = as_arguments(self.job_options(name, *self._jobs[name]))
+            if task := self.tasks.get(job["handler"]):
+                task.arguments.load(job.get("args"))
         except (TypeError, ValueError) as error:
             raise RecurringError(f'job "{name}": {error}') from error
+        return job
 
-    def _enqueuing(self, function: HandlerFunction | str, options: RunOptions) -> dict[str, Any]:
-        """The handler's name, and the options of its run: the call's, then the decorator's, then the App's."""
+    def _enqueuing(self, function: HandlerFunction | str, options: RunOptions, **run: Any) -> dict[str, Any]:
         check_names(options, RunOptions)
-        name = self._name_of(function)
-        given = {**self._defaults, **self._options[name], **options}
-        return {"handler": name, **{key: given[key] for key in RunOptions.__annotations__ if key in given}}
+        return {**self.run_options(self._name_of(function)), **options, **run}
 
-    def _name_of(self, function: HandlerFunction | str) -> str:
+    def _name_of(self, function: Callable[..., object] | str) -> str:
+        if isinstance(function, Task):
+            function = function.handler
         for name, known in self._functions.items():
             if name == function or (callable(function) and inspect.unwrap(function) is inspect.unwrap(known)):
                 return name
@@ -199,14 +258,28 @@ class App:
             "Decorate the function with @app.handler(), and import its module first.",
         )
 
-    def _add_function(self, function: HandlerFunction, name: str | None, options: Mapping[str, Any]) -> str:
+    def _add_job(self, name: str, handler: str, options: Mapping[str, Any]) -> None:
+        if name in self._jobs:
+            raise self._used_twice(name)
+        self._jobs[name] = handler, options
+
+    def _used_twice(self, name: str) -> RecurringError:
+        return RecurringError(f'the name "{name}" is used twice in App({self.source!r})', "Give one another name=.")
+
+    def _add_function(self, function: Callable[..., object], name: str | None, options: Mapping[str, Any]) -> str:
         if "<" in getattr(function, "__qualname__", "<"):
             raise RecurringError(f"{function!r} cannot be a job", _WORKER_HINT)
         name = name or function.__name__
         if name in self._functions:
-            raise RecurringError(f'the name "{name}" is used twice in App({self.source!r})', "Give one another name=.")
+            raise self._used_twice(name)
         self._functions[name], self._options[name] = function, options
         return name
+
+
+def _attempt_for(method: ClientMethod) -> run.Run:
+    if (current := running.get()) is None:
+        raise RecurringError(f"{method}() needs a connection here", f"Write task.using(conn).{method}(...).")
+    return current
 
 
 def _check_importable(function: Callable[..., object]) -> None:

@@ -7,10 +7,11 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from pg_recurring.base import jsontext
-from pg_recurring.base.options import JobOptions, Schedule, check_names, normalized
+from pg_recurring.base.options import JobOptions, Schedule, Zone, check_names, normalized
 from pg_recurring.client.calls import call
 from pg_recurring.client.rows import Applied, JobError, Skipped
 from pg_recurring.client.statements import NULL, Source, Statement, function
+from pg_recurring.client.values import as_text
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,11 +36,19 @@ class JobCalls:
         *,
         handler: str | None = None,
         owner: str | None = None,
+        default_time_zone: Zone | None = None,
         **options: Unpack[JobOptions],
     ) -> Statement[int]:
-        """Create a job, or replace its whole definition; returns its id. The same call again changes nothing."""
+        """Create a job, or replace its whole definition; returns its id. The same call again changes nothing.
+
+        `default_time_zone` applies unless `time_zone` or the schedule itself names a zone.
+        """
         check_names(options, JobOptions)
         job = normalized({"schedule": schedule, "sql": sql, "handler": handler, **options})
+        if default_time_zone and job.get("time_zone") is None:
+            named = function("schedule_zone", schedule=NULL if schedule is None else schedule)
+            otherwise = [*named.parameters, as_text("time_zone", default_time_zone, "text")]
+            job["time_zone"] = Source(f"CASE WHEN {named.sql} IS NULL THEN %s::text END", otherwise)
         return function("schedule", name=name, **job, owner=owner).value(int)
 
     @call

@@ -84,12 +84,16 @@ def _readers(row_type: type) -> dict[str, Reader]:
 
 def function(function_name: str, /, **arguments: object) -> Source:
     """An argument that is None is left out, so that each default is stated once, in SQL."""
-    given = {
-        name: (value, type_of(function_name, name, value)) for name, value in arguments.items() if value is not None
-    }
-    listed = ", ".join(f'"{name}" => %s::{sql_type}' for name, (_, sql_type) in given.items())
-    parameters = [None if value is NULL else as_text(name, value, kind) for name, (value, kind) in given.items()]
-    return Source(f"recurring.{function_name}({listed})", parameters)
+    given = {name: _argument(function_name, name, value) for name, value in arguments.items() if value is not None}
+    listed = ", ".join(f'"{name}" => {each.sql}' for name, each in given.items())
+    return Source(f"recurring.{function_name}({listed})", [one for each in given.values() for one in each.parameters])
+
+
+def _argument(function_name: str, name: str, value: object) -> Source:
+    if isinstance(value, Source):
+        return value
+    sql_type = type_of(function_name, name, value)
+    return Source(f"%s::{sql_type}", [None if value is NULL else as_text(name, value, sql_type)])
 
 
 def view(
