@@ -18,6 +18,7 @@ has() { command -v "$1" >/dev/null; }
 has_server() { [ -x "$("$pg_config" --bindir 2>/dev/null)/initdb" ] && [ -f "$("$pg_config" --pgxs)" ]; }
 has_extension() { [ -f "$("$pg_config" --sharedir 2>/dev/null)/extension/$1.control" ]; }
 has_python() { "$python" -c 'import ensurepip, venv' 2>/dev/null; }
+has_prometheus() { has prometheus && has promtool; }
 has_chromium() { has chromium || has chromium-browser || has google-chrome; }
 
 # need PACKAGE DESCRIPTION CHECK...; in PACKAGE, NN stands for PostgreSQL's major version.
@@ -47,7 +48,9 @@ find_missing() {
     need curl curl has curl
     need systemd systemd-analyze has systemd-analyze
     need chromium Chromium has_chromium
-    need prometheus "promtool, from Prometheus" has promtool
+    need prometheus "Prometheus, with promtool" has_prometheus
+    need nginx nginx has nginx
+    need openssl openssl has openssl
 }
 
 installed_major() { "$pg_config" --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/'; }
@@ -85,13 +88,13 @@ install_packages() {
     if grep -qs '^ID=ubuntu' /etc/os-release; then
         packages=$(echo "$packages" | sed 's/chromium/chromium-browser/')
     fi
-    # Newer releases have promtool as a package of its own, without the server.
+    # Newer releases have promtool as a package of its own.
     if apt-cache pkgnames promtool | grep -qx promtool; then
-        packages=$(echo "$packages" | sed 's/prometheus/promtool/')
+        packages=$(echo "$packages" | sed 's/prometheus/prometheus promtool/')
     fi
     echo "Installing with apt-get:$packages"
 
-    # Left to themselves, the packages would create a cluster "main", and start it, PgBouncer and Prometheus.
+    # Left to themselves, the packages would create a cluster "main", and start it, PgBouncer, Prometheus and nginx.
     lent=''
     trap 'as_root rm -f $lent' EXIT
     trap 'exit 130' INT TERM HUP
@@ -101,7 +104,7 @@ exit 101'
     apt_install $packages
     as_root rm -f $lent
     trap - EXIT
-    for service in pgbouncer prometheus; do
+    for service in pgbouncer prometheus nginx; do
         case "$packages " in *" $service "*) as_root update-rc.d $service disable ;; esac
     done
 }
