@@ -103,7 +103,9 @@ CREATE TABLE recurring._changes (
     new_value  jsonb,
     -- Of a job that apply removed, in case it brings it back: its row, and the runs that were cancelled or resolved.
     remains     recurring._jobs,
-    closed_runs bigint[]
+    closed_runs bigint[],
+    -- Lets a caller that keeps no state, such as the dashboard, find out whether it has carried out a request already.
+    request_id  text DEFAULT nullif(current_setting('recurring.request_id', true), '')
 );
 CREATE UNIQUE INDEX _changes_key ON recurring._changes (change_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._changes REPLICA IDENTITY USING INDEX _changes_key;

@@ -15,6 +15,24 @@ BEGIN
     PERFORM recurring._wake_agents();
 END $$;
 
+-- Cancels the runs that other jobs have set off since a locked job's pause began. Returns their occurrences.
+CREATE FUNCTION recurring._cancel_gathered(job recurring._jobs, at timestamptz) RETURNS timestamptz[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    began CONSTANT timestamptz := (
+        SELECT c.changed_at FROM recurring._changes c
+        WHERE c.job = job.name AND c.owner = job.owner AND c.action = 'paused'
+          AND c.old_value -> 'paused' IS DISTINCT FROM 'true'
+        ORDER BY c.change_id DESC LIMIT 1);
+    gathered CONSTANT recurring._runs[] := ARRAY(
+        SELECT r FROM recurring._runs_at(job.owner, job.name, '{waiting}') r
+        WHERE r.origin IN ('after', 'on_failure') AND r.enqueued_at >= began);
+BEGIN
+    PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
+    FROM unnest(gathered) r;
+    RETURN ARRAY(SELECT r.scheduled_for FROM unnest(gathered) r WHERE r.origin = 'after');
+END $$;
+
 -- Resumes a locked, paused job as of an instant. catch_up is the argument of resume. Returns the closed range of the
 -- occurrences that were dropped, or NULL.
 CREATE FUNCTION recurring._resume_job(job recurring._jobs, catch_up boolean, as_of timestamptz, at timestamptz)
@@ -26,17 +44,11 @@ DECLARE
 BEGIN
     UPDATE recurring._jobs j SET paused = false, paused_until = NULL, paused_by_run = NULL, blocked = false
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
-    IF job.paused_by_run IS NOT NULL AND catch_up IS NOT FALSE THEN
+    IF job.paused_by_run IS NOT NULL THEN
         PERFORM recurring._retry_pausing_run(job, at);
     END IF;
     IF NOT catch_up THEN
-        -- An explicit false also drops the runs that were already waiting.
-        dropped := ARRAY(
-            SELECT r.scheduled_for FROM recurring._runs_at(job.owner, job.name, '{waiting}') r
-            WHERE r.origin IN ('schedule', 'after'));
-        PERFORM recurring._withdraw(job.owner, job.name, '-infinity', 'infinity', 'paused', at);
-        PERFORM recurring._finish(job.owner, r.run_id, NULL, 'cancelled', NULL, 'the job was paused', at)
-        FROM recurring._runs_at(job.owner, job.name, '{waiting}') r WHERE r.origin IN ('after', 'on_failure');
+        dropped := recurring._cancel_gathered(job, at);
     END IF;
     IF NOT coalesce(catch_up, recurring._catches_up(d.rule)) THEN
         PERFORM recurring._catch_up(job, 'resume', 'paused', as_of);

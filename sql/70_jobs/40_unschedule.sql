@@ -66,6 +66,11 @@ DECLARE
 BEGIN
     SELECT j.owner, j.name INTO job FROM recurring._jobs j WHERE j.job_id = unschedule.job_id
     ORDER BY j.owner <> current_user LIMIT 1;
+    IF NOT FOUND AND purge THEN
+        SELECT c.owner, c.job AS name INTO job FROM recurring._changes c
+        WHERE c.action = 'removed' AND c.changed_at > '-infinity' AND c.job_id = unschedule.job_id
+        ORDER BY c.owner <> current_user LIMIT 1;
+    END IF;
     RETURN recurring._unschedule(coalesce(job.owner, current_user), job.name, job_id, purge);
 END $$;
 COMMENT ON FUNCTION recurring.unschedule(bigint, boolean) IS 'Removes the job with this id. See unschedule(name).';

@@ -7,8 +7,11 @@ DECLARE
     ahead bigint;
 BEGIN
     IF run.stage = 'running' THEN
-        RETURN 'its agent, which is late: last seen at '
-            || recurring._instant_text(recurring._late_since(run.owner, run.agent, at));
+        RETURN nullif(concat_ws('; and for ',
+            'its agent, which is late: last seen at '
+                || recurring._instant_text(recurring._late_since(run.owner, run.agent, at)),
+            CASE WHEN recurring._cancel_requested(run.owner, run.run_id)
+                 THEN 'its agent to stop it: a cancel is pending' END), '');
     ELSIF (SELECT o.paused FROM recurring._owners o WHERE o.owner = run.owner) THEN
         RETURN 'resume_all: everything is paused';
     END IF;
@@ -17,14 +20,16 @@ BEGIN
         RETURN 'resume: the job is paused';
     ELSIF run.parked THEN
         RETURN 'its turn among the runs that were lost in crashes of the server';
-    ELSIF run.stage <> 'ready' AND run.due_at > at THEN
-        RETURN CASE WHEN run.attempt > 0 THEN 'its retry delay' ELSE 'its time' END;
     END IF;
 
     SELECT o.queue, o.lane, o.handler, o.overlap INTO d FROM recurring._definitions o
     WHERE o.definition_id = CASE WHEN job.job_id IS NULL THEN run.definition_id ELSE job.definition_id END
       AND o.owner = run.owner;
-    IF run.stage <> 'ready' AND d.overlap <> 'allow' THEN
+    IF run.stage <> 'ready' AND run.due_at > at THEN
+        RETURN concat_ws('; and for ', CASE WHEN run.attempt > 0 THEN 'its retry delay' ELSE 'its time' END, (
+            SELECT recurring._queue_holds(q.owner, q.name) FROM recurring._queues q
+            WHERE q.owner = run.owner AND q.name = d.queue AND q.paused));
+    ELSIF run.stage <> 'ready' AND d.overlap <> 'allow' THEN
         ahead := coalesce(
             (SELECT r.run_id FROM recurring._runs_at(run.owner, run.job, '{running,ready}') r LIMIT 1),
             (recurring._first_in_line(job, 'retrying')).run_id, (recurring._first_in_line(job, 'waiting')).run_id);

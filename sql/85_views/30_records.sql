@@ -27,10 +27,10 @@ SELECT d.changed_at, d.changed_by, d.name AS job,
        CASE WHEN d.previous_id IS NOT NULL THEN recurring._difference(d.owner, d.previous_id, d.definition_id) END
        AS old_value,
        recurring._difference(d.owner, d.definition_id, d.previous_id) AS new_value,
-       d.definition_id AS change_id, d.job_id, d.owner
+       d.definition_id AS change_id, d.job_id, d.owner, NULL::text AS request_id
 FROM recurring._definitions d WHERE d.name IS NOT NULL
 UNION ALL
-SELECT c.changed_at, c.changed_by, c.job, c.action, c.old_value, c.new_value, c.change_id, c.job_id, c.owner
+SELECT c.changed_at, c.changed_by, c.job, c.action, c.old_value, c.new_value, c.change_id, c.job_id, c.owner, c.request_id
 FROM recurring._changes c;
 COMMENT ON VIEW recurring.changes IS
     'Who changed which job, calendar or setting, and when, with the values that differ. change_id gives the order.';

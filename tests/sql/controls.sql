@@ -60,6 +60,8 @@ CALL t.afresh();
 CALL t.hourly('pause_on_failure => true');
 SELECT t.tick('01:00'), t.drain('%'), t.tick('01:10'), recurring.run_now('j'), t.drain(), recurring.resume('j');
 SELECT is(t.drain(), 'j 01:00', 'a trial run by hand does not stand for the one that failed');
+SELECT t.tick('02:00'), t.drain('%'), t.tick('04:10'), recurring.resume('j', catch_up => false);
+SELECT is(t.drain(), 'j 02:00', 'the failed run is retried also when the pause is skipped');
 
 SELECT * FROM finish();
 ROLLBACK;

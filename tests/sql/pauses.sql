@@ -45,12 +45,22 @@ SELECT is(t.upcoming('3 hours'), '10:00, 11:00, 12:00', 'a job that will catch u
 CALL t.go('11:30');
 SELECT is(t.drain(), 'j 10:00, j 11:00', 'and runs them, as after resume');
 SELECT t.tick('12:00'), recurring.pause('j'), t.tick('13:00') \gset
-SELECT is(recurring.resume('j', catch_up => false), tstzrange(t.at('12:00'), t.at('13:00'), '[]'), 'the range includes runs that were waiting');
+SELECT is(recurring.resume('j', catch_up => false), tstzrange(t.at('13:00'), t.at('13:00'), '[]'), 'catch_up => false skips what fell in the pause');
+SELECT is(t.drain(), 'j 12:00', 'and keeps the run from before it');
 
 UPDATE recurring.jobs SET start_within = '2 hours', paused = true;
 CALL t.go('17:00');
 SELECT is(recurring.resume('j'), tstzrange(t.at('14:00'), t.at('14:00'), '[]'), 'and what is too late for start_within');
 SELECT is(t.drain(), 'j 15:00, j 16:00, j 17:00', 'while the rest catches up');
+
+CALL t.afresh();
+CALL t.hourly();
+SELECT recurring.schedule('f', after => 'j', sql => 'SELECT 1') \gset
+SELECT t.tick('01:00'), t.claim() \gset
+CALL t.complete();
+SELECT t.tick('01:10'), recurring.pause('f'), t.tick('02:00'), t.drain(), t.tick('02:10'), recurring.pause('f', until => t.at('09:00')) \gset
+SELECT is(recurring.resume('f', catch_up => false), tstzrange(t.at('02:00'), t.at('02:00'), '[]'), 'a follower drops what gathered since its pause began');
+SELECT is(t.drain(), 'f 01:00', 'and nothing older');
 
 SELECT * FROM finish();
 ROLLBACK;

@@ -126,10 +126,10 @@ SELECT is((t.next('broken'), t.health())::text, ('02:00', 'no_agent')::text, 'it
 CALL t.afresh();
 CALL t.hourly($$missed => 'all'$$);
 SELECT t.tick('02:00'), recurring.pause('j'), t.tick('03:00'), recurring.resume('j', catch_up => false) \gset
-SELECT is((t.drain(), t.skips())::text, ('', '01:00..01:00 paused, 02:00..02:00 paused, 03:00..03:00 paused')::text,
-          'catch_up => false also skips queued runs');
+SELECT is((t.drain(), t.skips())::text, ('j 01:00, j 02:00', '03:00..03:00 paused')::text,
+          'catch_up => false keeps queued runs');
 UPDATE recurring.jobs SET overlap = 'skip';
-SELECT recurring.backfill('j', t.at('01:00'), t.at('01:00')), t.claim(), t.tick('04:10') \gset
+SELECT recurring.backfill('j', t.at('03:00'), t.at('03:00')), t.claim(), t.tick('04:10') \gset
 CALL t.complete();
 SELECT is(t.drain(), 'j 04:00', 'a backfill holds occurrences back, and drops none');
 

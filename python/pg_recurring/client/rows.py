@@ -157,6 +157,7 @@ class Change:
     change_id: int
     job_id: int | None
     owner: str
+    request_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
