@@ -21,6 +21,14 @@ BEGIN
         PERFORM recurring._refuse_commit(
             '2D000', format('a transactional job cannot run %s', recurring._shown(control)));
     END IF;
+    -- A procedure that committed when the job was defined may have been replaced since.
+    IF NOT job.in_transaction AND cardinality(statements) > 1 AND recurring._transactional(job.sql) AND (
+        SELECT d.transactional IS NULL FROM recurring._runs r, recurring._definitions d
+        WHERE r.running_id = begin_sql.run_id AND r.owner = current_user
+          AND d.definition_id = r.definition_id AND d.owner = r.owner)
+    THEN
+        statements := ARRAY['BEGIN'] || statements || ARRAY['COMMIT'];
+    END IF;
     -- Both outlast this transaction. Recovery finds the backend by either.
     PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
             pg_advisory_lock(recurring._attempt_key(token));

@@ -12,6 +12,7 @@ from psycopg.rows import class_row
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.convert import vixie
 from pg_recurring.convert.conversion import Conversion, LeftOut, Note, Remark, quote
+from pg_recurring.convert.one_query import as_one_query
 from pg_recurring.convert.zones import find_zone
 
 # Through to_jsonb, because old versions lack the columns jobname and active.
@@ -63,7 +64,7 @@ def import_pg_cron(
             if not _LOCAL.fullmatch(row.nodename) or row.nodeport != port:
                 raise LeftOut(f"it runs on another server, {quote(row.nodename)} port {row.nodeport}")
             timing = _timing(row.schedule, both_days, conversion, note)
-            job = {**timing, "sql": row.command, "time_zone": zone, "missed": "skip"}
+            job = {**timing, **as_one_query(row.command), "time_zone": zone, "missed": "skip"}
             if re.search(r'(?i)\bcron"?\.', row.command):
                 note("its command uses pg_cron's own schema, which goes when pg_cron is dropped")
             conversion.add(name, job if row.active else job | {"paused": True}, note)

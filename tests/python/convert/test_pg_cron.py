@@ -101,6 +101,15 @@ def test_seconds_the_last_day_and_the_zone(command, db, dsn, newer_table):
     assert '"pg_cron-3": left out: it runs on another server' in imported.errors
 
 
+def test_several_statements_stay_one_transaction(command, db, dsn, newer_table):
+    db.execute("""
+        CREATE PROCEDURE batches() LANGUAGE plpgsql AS 'BEGIN COMMIT; END';
+        UPDATE cron.job SET command = 'SELECT 1; CALL batches()' WHERE jobid = 1;
+        UPDATE cron.job SET command = 'CALL batches()' WHERE jobid = 2""")
+    command("import", "pg_cron", "--dsn", dsn).apply(db)
+    assert rows(db, "SELECT transactional FROM recurring.jobs ORDER BY name") == [(True,), (False,)]
+
+
 @pytest.mark.parametrize("zone", ["UTC+3", "+03:00"])
 def test_a_zone_that_counts_westwards_is_not_guessed(command, dsn, newer_table, zone):
     assert command("import", "pg_cron", "--dsn", f"{dsn} options='-c cron.timezone={zone}'").refused("--time-zone")
