@@ -61,13 +61,25 @@ BEGIN
         LIMIT max_count);
 END $$;
 
+-- An error without the parts in which the server quotes the SQL that raised it.
+CREATE FUNCTION recurring._without_quoted_sql(error text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN regexp_replace(error, E'(\n(CONTEXT|QUERY|LINE [0-9]+): | at or near ").*', '');
+
+-- A failed run as another job is told of it. Its SQL may hold a secret, and a report may go out by mail.
+CREATE FUNCTION recurring._reportable(run jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (run - 'sql') || jsonb_build_object('error',
+    CASE WHEN run ->> 'sql' IS NULL THEN run ->> 'error' ELSE recurring._without_quoted_sql(run ->> 'error') END);
+
 -- The settings fix how the failed run's times are written in JSON.
 CREATE FUNCTION recurring._report_failure(failed recurring._runs, reporter text, at timestamptz) RETURNS void
 LANGUAGE plpgsql SET TimeZone = 'UTC' SET IntervalStyle = 'iso_8601' AS $$
 BEGIN
     PERFORM recurring._add_run(
         j, 'on_failure', failed.scheduled_for, at, without_followups => true,
-        run_args => (SELECT to_jsonb(r) FROM recurring.runs r WHERE r.run_id = failed.run_id AND r.owner = j.owner))
+        run_args => (SELECT recurring._reportable(to_jsonb(r)) FROM recurring.runs r
+                     WHERE r.run_id = failed.run_id AND r.owner = j.owner))
     FROM recurring._jobs j
     WHERE j.name = reporter AND j.owner = failed.owner;
 END $$;

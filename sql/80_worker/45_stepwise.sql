@@ -15,11 +15,10 @@ BEGIN
     -- Behind a pooler, a worker must read these to know whether the transaction goes on, so they lose their comments.
     SELECT array_agg(CASE WHEN s.outline ~ '^(commit|end|rollback|abort) [^&]*$'
                           THEN recurring._without_comments(s.statement) ELSE s.statement END),
-           min(s.statement) FILTER (WHERE recurring._controls_transaction(s.outline))
+           min(upper(split_part(s.outline, ' ', 1))) FILTER (WHERE recurring._controls_transaction(s.outline))
     INTO statements, control FROM recurring._split(job.sql) s;
     IF job.in_transaction AND control IS NOT NULL THEN
-        PERFORM recurring._refuse_commit(
-            '2D000', format('a transactional job cannot run %s', recurring._shown(control)));
+        PERFORM recurring._refuse_commit('2D000', format('a transactional job cannot run %s', recurring._shown(control)));
     END IF;
     -- A procedure that committed when the job was defined may have been replaced since.
     IF NOT job.in_transaction AND cardinality(statements) > 1 AND recurring._transactional(job.sql) AND (

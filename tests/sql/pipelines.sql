@@ -69,5 +69,18 @@ SELECT is(t.drain(), 'mid 2027-02-16 09:00', 'the business day nearest to a date
 SELECT recurring.set_calendar('bank', '{}') \gset
 SELECT is(t.next('mid'), '2027-03-17 09:00', 'and runs only once');
 
+CALL t.afresh();
+SELECT recurring.schedule('alarm', '@manual', handler => 'mail'),
+       recurring.schedule('call', '@manual', $$SELECT post('s3cret')$$, on_failure => 'alarm') \gset
+CREATE PROCEDURE t.fails(error text) LANGUAGE sql AS $$
+    SELECT recurring.run_now('call');
+    SELECT recurring.fail(run_id, token, error) FROM recurring.claim('tester', handlers => '{}') $$;
+CALL t.fails(E'refused\nDETAIL: 403\nCONTEXT: SQL statement "SELECT\npost(''s3cret'')"');
+CALL t.fails('syntax error at or near "''s3cret''"');
+SELECT results_eq($$SELECT args ->> 'error', args ? 'sql' OR args::text LIKE '%s3cret%' FROM recurring.runs
+                    WHERE job = 'alarm' ORDER BY run_id$$,
+                  $$VALUES (E'refused\nDETAIL: 403', false), ('syntax error', false)$$,
+                  'on_failure gets neither the SQL nor what an error quotes of it');
+
 SELECT * FROM finish();
 ROLLBACK;
