@@ -38,6 +38,8 @@ CREATE TABLE recurring._runs (
     parked        boolean NOT NULL DEFAULT false,  -- it waits for its turn after crashes: see 55_crashes
     has_turn      boolean NOT NULL DEFAULT false,  -- it was parked, and has that turn now
     crashes       integer NOT NULL DEFAULT 0,      -- those of its losses in which the server crashed
+    behind_run    bigint,                -- it waits for the run whose key it took: see 15_keys
+    behind_token  uuid,                  -- that run's attempt, whose end wakes this one
 
     CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
         OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),
@@ -58,6 +60,7 @@ CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, du
 -- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;
 CREATE INDEX _runs_with_turn ON recurring._runs (owner) WHERE has_turn;
+CREATE INDEX _runs_behind ON recurring._runs (behind_token) WHERE behind_token IS NOT NULL;
 -- A last guard against overlap. By name, not by id: a job that is unscheduled and scheduled again still waits for the
 -- old job's last run.
 CREATE UNIQUE INDEX _runs_one_at_a_time ON recurring._runs (job, owner) WHERE exclusive AND token IS NOT NULL;
@@ -124,7 +127,8 @@ CREATE TABLE recurring._keys (
     run_id    bigint NOT NULL,
     aged_from timestamptz NOT NULL,  -- the key is kept for keep_history from this time
     owner     name NOT NULL,
-    key       text COLLATE "C" NOT NULL
+    key       text COLLATE "C" NOT NULL,
+    handler   text COLLATE "C"       -- of that run; '' for SQL. NULL if 0.2.0 had pruned the run
 );
 CREATE UNIQUE INDEX _keys_key ON recurring._keys (key, owner COLLATE "POSIX");
 ALTER TABLE recurring._keys REPLICA IDENTITY USING INDEX _keys_key;

@@ -20,30 +20,40 @@ BEGIN
     RETURN added;
 END $$;
 
--- Makes a run that has no job ready, or sets its timer.
+-- Makes a run that has no job ready, or sets its timer. One that stands behind another is left to its wake-up.
 CREATE FUNCTION recurring._place_standalone_run(run recurring._runs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF run.due_at <= at THEN
+    IF run.behind_run IS NOT NULL THEN
+        INSERT INTO recurring._wakeups (owner, run_id) VALUES (run.owner, run.run_id);
+        PERFORM recurring._wake_agents();
+    ELSIF run.due_at <= at THEN
         PERFORM recurring._make_ready(run.owner, ARRAY[run.run_id], NULL, at);
     ELSE
         PERFORM recurring._wake_when_due(run), recurring._wake_agents(run.due_at, at);
     END IF;
 END $$;
 
--- Stores a run that has no job, with its own prepared definition.
+-- Stores a run that has no job, with its own prepared definition. It waits for the run "behind", if that is unfinished.
 CREATE FUNCTION recurring._add_standalone_run(
-    prepared recurring._definitions, new_id bigint, run_for timestamptz, retried bigint, at timestamptz
+    prepared recurring._definitions, new_id bigint, run_for timestamptz, retried bigint, at timestamptz,
+    behind bigint DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     run recurring._runs;
 BEGIN
+    IF behind IS NOT NULL THEN
+        SELECT r.run_id, r.token INTO run.behind_run, run.behind_token FROM recurring._runs r
+        WHERE r.run_id = behind AND r.owner = prepared.owner;
+    END IF;
     INSERT INTO recurring._runs (
-        run_id, owner, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, retry_of)
+        run_id, owner, definition_id, origin, scheduled_for, due_at, enqueued_at, enqueued_by, retry_of, behind_run,
+        behind_token)
     VALUES (new_id, prepared.owner, recurring._store_action(prepared, at),
             CASE WHEN retried IS NULL THEN 'enqueue' ELSE 'retry' END, run_for,
-            CASE WHEN retried IS NULL THEN run_for ELSE at END, at, current_user, retried)
+            CASE WHEN retried IS NULL THEN run_for ELSE at END, at, current_user, retried, run.behind_run,
+            run.behind_token)
     RETURNING * INTO run;
     PERFORM recurring._place_standalone_run(run, at);
     RETURN new_id;
@@ -101,7 +111,7 @@ BEGIN
         added := nextval('recurring._run_ids');
         -- The key goes over to the retry, unless another run has taken it.
         DELETE FROM recurring._keys k WHERE k.key = d.key AND k.owner = d.owner AND k.run_id = ended.run_id;
-        IF (CASE WHEN d.key IS NOT NULL THEN recurring._take_key(d.owner, d.key, added, at) END) IS NOT NULL THEN
+        IF (CASE WHEN d.key IS NOT NULL THEN (recurring._take_key(d, added, at)).run_id END) IS NOT NULL THEN
             d.key := NULL;
         END IF;
         PERFORM recurring._add_standalone_run(d, added, ended.scheduled_for, ended.run_id, at);

@@ -4,6 +4,7 @@
 --   * unless the job allows overlap, no other run of it is ready or running, and this one is first in line: a retry
 --     comes first, then the earliest due, and backfills last. Under overlap => 'replace' the newest first cancels the
 --     others. With overlap, a long line becomes ready a thousand at a time;
+--   * the run whose key it took has ended: see 15_keys;
 --   * it is not parked after crashes of the server: see 55_crashes.
 -- A job's runs become ready only under that job's lock: here, or in the tick that makes them.
 --

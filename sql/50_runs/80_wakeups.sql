@@ -8,6 +8,8 @@ BEGIN
     IF recurring._cancel_requested(run.owner, run.run_id) THEN
         PERFORM recurring._finish(
             run.owner, run.run_id, NULL, 'cancelled', NULL, recurring._cancel_reason(run.owner, run.run_id), at);
+    ELSIF (CASE WHEN run.behind_run IS NOT NULL THEN recurring._stays_behind(run, at) END) THEN
+        RETURN false;
     ELSIF run.job IS NOT NULL
           AND (SELECT true FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) IS NULL THEN
         PERFORM recurring._cancel_waiting(run.owner, run.job, run.job_id, at);
@@ -52,6 +54,7 @@ DECLARE
     names text[];
     waiting_jobs jsonb;  -- its keys are those of the names whose job is blocked, or is a join
     run_ids bigint[];
+    tokens uuid[];  -- the ended attempts of runs that have no job
     touched record;
 BEGIN
     WITH taken AS MATERIALIZED (
@@ -82,14 +85,18 @@ BEGIN
     )
     SELECT array_agg(t.job) FILTER (WHERE t.job IS NOT NULL), array_agg(t.run_id) FILTER (WHERE t.run_id IS NOT NULL),
            jsonb_object_agg(t.job, true) FILTER (WHERE t.is_waiting),
+           array_agg(t.token) FILTER (WHERE t.job IS NULL AND t.token IS NOT NULL),
            count(*) = batch OR count(t.run_id) > 0,  -- a run's end may leave new wake-ups
            count(t.token) > 0
            AND EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND q.max_running IS NOT NULL)
-    INTO names, run_ids, waiting_jobs, more, made_room FROM taken t;
+    INTO names, run_ids, waiting_jobs, tokens, more, made_room FROM taken t;
 
     IF made_room THEN
         -- The worker whose attempt has ended may not be one that can take the queue's next run.
         PERFORM recurring._wake_agents();
+    END IF;
+    IF tokens IS NOT NULL THEN
+        more := recurring._wake_successors(who, tokens, at) OR more;
     END IF;
     IF run_ids IS NOT NULL THEN
         run_ids := ARRAY(

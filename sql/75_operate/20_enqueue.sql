@@ -23,7 +23,6 @@ DECLARE
     run_for CONSTANT timestamptz := coalesce(run_at, at);
     new_id CONSTANT bigint := nextval('recurring._run_ids');
     d recurring._definitions;
-    holder bigint;
 BEGIN
     PERFORM recurring._check_instant('run_at', run_for);
     PERFORM recurring._check_name('key', key) WHERE key IS NOT NULL;
@@ -48,25 +47,17 @@ BEGIN
     d.start_within := start_within;
     d := recurring._prepare_action(d);
 
-    holder := CASE WHEN key IS NOT NULL THEN recurring._take_key(owner, key, new_id, greatest(run_for, at)) END;
-    IF holder IS NULL THEN
+    IF key IS NULL THEN
         RETURN recurring._add_standalone_run(d, new_id, run_for, NULL, at);
-    ELSIF on_conflict = 'keep' OR recurring._replace_standalone_run(d, holder, run_for, at) THEN
-        RETURN holder;
+    ELSIF on_conflict = 'keep' THEN
+        RETURN recurring._keep_by_key(d, new_id, run_for, at);
     END IF;
-    -- It may have been cancelled while this call waited for its lock.
-    holder := recurring._take_key(owner, key, new_id, greatest(run_for, at));
-    IF holder IS NULL THEN
-        RETURN recurring._add_standalone_run(d, new_id, run_for, NULL, at);
-    END IF;
-    RAISE NOTICE 'run % has the key %, and was not replaced: it has already started', holder, recurring._shown(key)
-        USING HINT = 'To run the work again, use another key.';
-    RETURN holder;
+    RETURN recurring._replace_by_key(d, new_id, run_for, at);
 END $$;
 COMMENT ON FUNCTION recurring.enqueue IS
     'Enqueues a run that has no job, in the caller''s transaction, and returns its id. '
-    'If a run has this key, it returns that one; on_conflict => ''replace'' first gives it the new time and action, '
-    'unless it is running or has finished.';
+    'If a run has this key, it returns that one. on_conflict => ''replace'' instead leaves one run to come with the '
+    'new values: the one that waits, or else a new one.';
 
 CREATE FUNCTION recurring.find_run(key text, owner name DEFAULT current_user) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -77,8 +68,16 @@ COMMENT ON FUNCTION recurring.find_run IS 'The id of the run that has this key, 
 
 CREATE FUNCTION recurring.cancel_key(key text, owner name DEFAULT current_user) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(owner);
+    holder CONSTANT bigint := recurring.find_run(key, owner);
+    ahead CONSTANT bigint := (
+        SELECT r.behind_run FROM recurring._runs r WHERE r.run_id = holder AND r.owner = cancel_key.owner);
+    cancelled CONSTANT boolean := recurring._cancel(owner, holder, at);
 BEGIN
-    RETURN recurring._cancel(owner, recurring.find_run(key, owner), recurring._enter(owner));
+    PERFORM recurring._cancel(owner, ahead, at) WHERE ahead IS NOT NULL;
+    RETURN cancelled;
 END $$;
 COMMENT ON FUNCTION recurring.cancel_key IS
-    'Cancels the run that has this key, and frees the key. Returns false if there is none, or it has finished.';
+    'Cancels the run that has this key, and the one that it waits for, and frees the key. '
+    'Returns false if there is none, or it has finished.';

@@ -20,6 +20,8 @@ BEGIN
         RETURN 'resume: the job is paused';
     ELSIF run.parked THEN
         RETURN 'its turn among the runs that were lost in crashes of the server';
+    ELSIF run.behind_run IS NOT NULL AND run.due_at <= at THEN
+        RETURN format('an earlier run with its key: %s', run.behind_run);
     END IF;
 
     SELECT o.queue, o.lane, o.handler, o.overlap INTO d FROM recurring._definitions o

@@ -28,8 +28,6 @@ SELECT recurring.enqueue('SELECT 3', run_at => t.at('02:00'), key => 'k', on_con
 SELECT is((SELECT array_agg(t.short(wake_at)) FROM recurring._wakeups), '{02:00}', 'it has one timer');
 CALL t.go('02:00');
 SELECT is(t.claim(), '02:00', 'and starts then');
-SELECT is(recurring.enqueue('SELECT 4', key => 'k', on_conflict => 'replace'), :id::bigint, 'a running run stays');
-SELECT is((SELECT sql FROM recurring.runs), 'SELECT 3', 'as it is');
 SELECT is(t.refusal($$SELECT recurring.enqueue('SELECT 1', key => 'k', on_conflict => 'move')$$), '22023 on_conflict');
 SELECT is(t.refusal($$SELECT recurring.enqueue('SELECT 1', on_conflict => 'replace')$$), '22023 on_conflict');
 
@@ -61,6 +59,72 @@ SELECT t.drain('%'), recurring.enqueue('SELECT 2', key => 'k', max_attempts => 2
 SELECT is(t.drain('%'), '00:30, 00:30', 'replaced work has all its attempts');
 SELECT recurring.retry(:id) AS again \gset
 SELECT is(recurring.find_run('k'), :again::bigint, 'a retry takes the key over');
+
+CREATE FUNCTION t.replace(n integer, run_at text DEFAULT NULL) RETURNS bigint LANGUAGE sql
+RETURN recurring.enqueue(handler => 'remind', args => to_jsonb(ARRAY[n]), key => 'k', max_attempts => 3,
+                         run_at => CASE WHEN run_at IS NOT NULL THEN t.at(run_at) END, retry_delay => '0',
+                         on_conflict => 'replace');
+CREATE FUNCTION t.values() RETURNS text LANGUAGE sql
+RETURN (SELECT string_agg(concat_ws(' ', args ->> 0, state), ', ' ORDER BY run_id) FROM recurring.runs);
+
+CALL t.afresh();
+SELECT t.replace(1), t.drain() \gset
+SELECT t.replace(2, '09:00') AS id \gset
+SELECT is((t.values(), recurring.find_run('k') = :id)::text, '("1 succeeded, 2 queued",t)',
+          'beside a finished run, replace adds one');
+CALL t.go('09:00');
+SELECT is(t.claim(), '09:00', 'which runs at its time');
+SELECT t.replace(3) AS next \gset
+SELECT is(t.replace(4), :next::bigint, 'beside a running run it adds one, however often it is called');
+SELECT is(t.claim(), '', 'which waits');
+SELECT is((SELECT waiting_for FROM recurring.runs WHERE run_id = :next), 'an earlier run with its key: ' || :id);
+SAVEPOINT behind;
+CALL t.complete();
+SELECT t.drain(), t.values() AS after_success \gset
+ROLLBACK TO behind;
+CALL t.fail();
+SELECT t.drain(), t.values() AS after_failure \gset
+ROLLBACK TO behind;
+SELECT t.replace(5, '10:00'), t.claim() \gset
+CALL t.complete();
+SELECT t.drain() AS too_soon, t.tick('10:00'), t.drain() AS in_time \gset
+ROLLBACK TO behind;
+SELECT recurring.cancel(:next) \gset
+SELECT recurring.find_run('k') AS holder, t.replace(5), t.claim() AS beside \gset
+ROLLBACK TO behind;
+SELECT recurring.cancel_key('k') \gset
+CALL t.fail();
+SELECT t.drain() \gset
+SELECT t.values() AS after_cancel, recurring.find_run('k') IS NULL AS is_free \gset
+ROLLBACK TO behind;
+SELECT is(:'after_success'::text, '1 succeeded, 2 succeeded, 4 succeeded', 'and then runs with the last values');
+SELECT is(:'after_failure'::text, '1 succeeded, 2 cancelled, 4 succeeded', 'in the place of a retry with the old ones');
+SELECT is((:'too_soon'::text, :'in_time'::text)::text, '("",10:00)', 'but not before its own time');
+SELECT is((:holder = :id, :'beside'::text)::text, '(t,"")', 'cancelling it gives the key back to the running run');
+SELECT is((:'after_cancel'::text, :'is_free'::text)::text, '("1 succeeded, 2 cancelled, 4 cancelled",t)',
+          'cancel_key cancels both');
+
+CALL t.afresh();
+SELECT t.replace(1) AS id, t.claim() \gset
+SELECT recurring.cancel(:id), t.replace(2) \gset
+SELECT is(t.claim(), '', 'replace also waits for a run that is being cancelled');
+CALL t.fail();
+SELECT is(t.drain(), '00:30', 'until that has stopped');
+
+CALL t.afresh();
+SELECT t.replace(1) AS id, t.claim(lease => '1 minute'), t.replace(2) \gset
+SELECT t.tick('00:40'), t.drain() \gset
+SELECT is(t.values(), '1 cancelled, 2 succeeded', 'a lost attempt makes way too');
+
+CALL t.afresh();
+SELECT t.replace(1) AS id \gset
+SELECT throws_ok($$SELECT recurring.enqueue(handler => 'bill', key => 'k')$$, '22023',
+                 format('invalid key "k": run %s has it, for the handler "remind"', :id), 'a key is one handler''s');
+SELECT is(t.refusal($$SELECT recurring.enqueue('SELECT 1', key => 'k', on_conflict => 'replace')$$), '22023 key');
+SELECT t.drain(), recurring.prune(keep_rows => 0) \gset
+SELECT is(t.refusal($$SELECT recurring.enqueue(handler => 'bill', key => 'k')$$), '22023 key', 'also after trimming');
+SELECT recurring.cancel(t.replace(2)) \gset
+SELECT is(t.refusal($$SELECT recurring.enqueue(handler => 'bill', key => 'k')$$), 'accepted', 'until it is free');
 
 SELECT * FROM finish();
 ROLLBACK;

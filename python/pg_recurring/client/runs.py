@@ -36,8 +36,8 @@ class RunCalls:
     ) -> Statement[int]:
         """A run with no job; returns its id.
 
-        If a run has this `key`, it is that run's. on_conflict="replace" first gives it the new time and action, unless
-        it is running or has finished.
+        If a run has this `key`, it is that run's. on_conflict="replace" instead leaves one run to come with the new
+        values: the one that waits, or else a new one.
         """
         check_names(options, RunOptions)
         action = {"sql": sql, "handler": handler, "args": args, **options}

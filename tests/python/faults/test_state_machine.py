@@ -180,7 +180,11 @@ class Scheduler(RuleBasedStateMachine):
         options = {"key": "key", "on_conflict": keyed} if keyed else {}
         run_at = self.scene.now + timedelta(seconds=delay)
         run_id = self.db.enqueue(EFFECT, run_at=run_at, max_attempts=2, queue=queue, **options)
-        assert holder in (None, run_id) or self.db.state(holder) == "running"  # and is being cancelled
+        if keyed == "replace":
+            assert self.db.state(run_id) in ("queued", "retrying")
+            assert holder in (None, run_id) or self.db.state(holder) not in ("queued", "retrying")
+        else:
+            assert holder in (None, run_id) or self.db.state(holder) == "running"  # and is being cancelled
         assert self.db.state(run_id) != "cancelled"
 
     @rule(number=PICKS)
