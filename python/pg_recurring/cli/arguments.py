@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,8 +17,6 @@ from pg_recurring.config.values import BadValue, parse_json
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 RUN_ID = click.IntRange(1, 2**63 - 1)
-
-_DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
 
 
 def _json(text: str) -> Jsonb:
@@ -86,14 +82,6 @@ def check_durations(client: Client, settings: Mapping[str, Any]) -> None:
     for key, text in settings.items():
         if key in OPTIONS and OPTIONS[key].kind == "interval" and text is not None:
             client.duration(text, key)
-
-
-def end_of(client: Client, text: str, zone: str | None) -> datetime:
-    """The end of a closed range: a bare date stands for the whole of that day."""
-    if _DATE.fullmatch(text.strip()):
-        client.instant(text, zone)  # so that an error quotes what was typed
-        return client.instant(f"{text.strip()} 24:00", zone) - timedelta(microseconds=1)
-    return client.instant(text, zone)
 
 
 def run_with_key(client: Client, key: str, owner: str | None) -> int:

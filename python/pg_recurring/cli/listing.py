@@ -12,12 +12,13 @@ import click
 from pg_recurring.base.errors import InvalidValue, NotFound
 from pg_recurring.base.times import duration, moment
 from pg_recurring.cli import tables, terminal
-from pg_recurring.cli.arguments import end_of, refuse_unquoted
+from pg_recurring.cli.arguments import refuse_unquoted
 from pg_recurring.cli.completion import job_names
 from pg_recurring.cli.options import dsn_option, examples, json_option
 from pg_recurring.cli.session import connected
 from pg_recurring.cli.tables import Column
 from pg_recurring.client import Client
+from pg_recurring.client.ranges import end_of
 from pg_recurring.client.rows import Job, JobState, RunRecord, RunState
 
 Fetch = Callable[..., Sequence[Any]]

@@ -18,7 +18,6 @@ from pg_recurring.cli.arguments import (
     RUN_ID,
     check_durations,
     chosen_sql,
-    end_of,
     run_with_key,
     setting_options,
     sql_file_option,
@@ -28,6 +27,7 @@ from pg_recurring.cli.failures import complain
 from pg_recurring.cli.options import dsn_option, examples, json_option, owner_option, seconds
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
+from pg_recurring.client.ranges import end_of
 from pg_recurring.client.rows import RunRecord
 
 STILL_UNFINISHED = 3
