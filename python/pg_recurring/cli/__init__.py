@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from pg_recurring.cli.failures import reported
-from pg_recurring.cli.options import examples
+from pg_recurring.cli.options import examples, refuse_repeats
 
 # Section of --help -> command name -> "module:attribute", in this package.
 COMMANDS = {
@@ -85,7 +85,10 @@ class _LazyGroup(click.Group):
 
             close = "".join(f" Did you mean {name}?" for name in get_close_matches(args[0], _TARGETS, n=1))
             ctx.fail(f"No such command {args[0]!r}.{close}")
-        return super().resolve_command(ctx, args)
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeats(command, click.Context(command, ctx, name, **command.context_settings), words)
+        return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         longest = max(map(len, _TARGETS))

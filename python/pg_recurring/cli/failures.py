@@ -27,17 +27,18 @@ def complain(message: str, hint: str | None = None, label: str = "error", *, mul
     click.echo("\n".join(lines), file=sys.stderr)
 
 
-def _explain(error: RecurringError | psycopg.Error) -> None:
+def explain(error: RecurringError | psycopg.Error, database: str | None = None) -> None:
+    lead = "" if database is None else f"{database}: "
     if isinstance(error, psycopg.Error):
         message = error.diag.message_primary or " ".join(str(error).split())
         error = refusal(error) or RecurringError(message, error.diag.message_hint)
     if isinstance(error, ConfigError):
         for problem in error.problems:
-            complain(str(problem), problem.hint)
+            complain(f"{lead}{problem}", problem.hint)
     elif isinstance(error, Refused) and error.detail:
-        complain(f"{error.message}. {error.detail}", error.hint)
+        complain(f"{lead}{error.message}. {error.detail}", error.hint)
     else:
-        complain(error.message, error.hint)
+        complain(lead + error.message, error.hint)
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def reported() -> Iterator[None]:
         yield
         return
     except (RecurringError, psycopg.Error) as error:
-        _explain(error)
+        explain(error)
     except click.UsageError as error:
         # Click repeats what was typed.
         if (message := error.format_message()) != visible(message, multiline=True):

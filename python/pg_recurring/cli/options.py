@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from collections import Counter
 
 import click
 
@@ -34,6 +35,17 @@ def seconds(text: str) -> float:
     if not re.fullmatch(f"(?:{_PART})+", parts):
         raise click.BadParameter(f"{text!r} is not a duration such as 500ms, 30s, '2 minutes' or 1h30m")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, parts))
+
+
+def refuse_repeats(command: click.Command, ctx: click.Context, words: list[str]) -> None:
+    """Given an option twice, Click would take the last value and ignore the others."""
+    _, rest, given = command.make_parser(ctx).parse_args(list(words))
+    for option, count in Counter(given).items():
+        takes_one_value = isinstance(option, click.Option) and not option.multiple and not option.is_flag
+        if count > 1 and (takes_one_value or option.secondary_opts):
+            ctx.fail(f"Give {' or '.join([option.opts[0], *option.secondary_opts])} only once.")
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        refuse_repeats(inner, click.Context(inner, ctx, rest[0], **inner.context_settings), rest[1:])
 
 
 def examples(*lines: str) -> str:
