@@ -63,6 +63,8 @@ BEGIN
         hint := 'That name means something else on each server. ' || hint;
     ELSIF typed COLLATE "C" ~ '^[A-Z]{1,3}T$' THEN
         hint := 'An abbreviation does not say when the clocks change. ' || hint;
+    ELSIF recurring._windows_zone(zone) IS NOT NULL THEN
+        hint := format('That name is one of Windows. Write %s.', recurring._windows_zone(zone));
     ELSIF length(zone) < 64 THEN
         hint := coalesce('Did you mean ' || recurring._similar_zone(zone) || '?', hint);
     END IF;

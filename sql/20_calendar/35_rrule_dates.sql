@@ -23,21 +23,48 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN in_year THEN date_trunc('year', day::timestamp) + interval '1 year'
     ELSE date_trunc('month', day::timestamp) + interval '1 month' END::date - day - 1;
 
+-- The fourth day of a date's week. A week belongs to the year that holds that day.
+CREATE FUNCTION recurring._midweek(day date, week_start integer) RETURNS date
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN day - (recurring._weekday(day) + 7 - week_start) % 7 + 3;
+
+-- Whether BYWEEKNO names the week that has this fourth day.
+CREATE FUNCTION recurring._is_named_week(weeks integer[], midweek date) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN recurring._days_before(midweek, true) / 7 + 1 = ANY (weeks)
+    OR -recurring._days_after(midweek, true) / 7 - 1 = ANY (weeks);
+
 -- The number of the week, month or year in which a date lies. NULL if the rule's frequency is daily or shorter.
+-- With BYWEEKNO a year is made of whole weeks, so it may begin in December or end in January.
 CREATE FUNCTION recurring._rrule_period(r recurring._rrule, day date) RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE (r).frequency
     WHEN 'weekly' THEN (day - date '0001-01-07' - (r).week_start) / 7
     WHEN 'monthly' THEN (date_part('year', day::timestamp) * 12 + date_part('month', day::timestamp))::integer - 1
-    WHEN 'yearly' THEN date_part('year', day::timestamp)::integer
+    WHEN 'yearly' THEN date_part('year',
+        CASE WHEN (r).weeks IS NULL THEN day ELSE recurring._midweek(day, (r).week_start) END::timestamp)::integer
 END;
+
+-- The period from which INTERVAL counts. A start outside the weeks of BYWEEKNO counts for its calendar year: a rule for
+-- week 20 that starts on 1 January means that year, even if the day lies in the last week of the year before.
+CREATE FUNCTION recurring._rrule_first_period(r recurring._rrule) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    day date := recurring._date_of(r.start);
+BEGIN
+    IF NOT recurring._is_named_week(r.weeks, recurring._midweek(day, r.week_start)) THEN
+        RETURN date_part('year', day::timestamp)::integer;
+    END IF;
+    RETURN recurring._rrule_period(r, day);
+END $$;
 
 CREATE FUNCTION recurring._rrule_period_start(r recurring._rrule, period integer) RETURNS date
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE (r).frequency
     WHEN 'weekly' THEN date '0001-01-07' + (r).week_start + period * 7
     WHEN 'monthly' THEN make_date(period / 12, period % 12 + 1, 1)
-    WHEN 'yearly' THEN make_date(period, 1, 1)
+    WHEN 'yearly' THEN CASE WHEN (r).weeks IS NULL THEN make_date(period, 1, 1)
+        ELSE recurring._midweek(make_date(period, 1, 4), (r).week_start) - 3 END
 END;
 
 -- False if only the cycle decides, as in FREQ=DAILY;INTERVAL=3.
@@ -52,12 +79,11 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 BEGIN ATOMIC
     SELECT day
     FROM (SELECT first + generate_series(0, last - first),
-                 recurring._rrule_period(r, recurring._date_of((r).start)),
+                 (SELECT recurring._rrule_first_period(r)),
                  (r).frequency = 'yearly' AND (r).months IS NULL  -- then 2MO is the second Monday of the year
          ) AS dates (day, first_period, in_year),
         LATERAL (SELECT recurring._weekday(day)) AS w (weekday),
-        -- A week belongs to the year that holds its fourth day.
-        LATERAL (SELECT day - (weekday + 7 - (r).week_start) % 7 + 3) AS m (midweek)
+        LATERAL (SELECT recurring._midweek(day, (r).week_start)) AS m (midweek)
     -- CASE keeps the tests in this order, the cheapest first. A part that is absent gives NULL, and rules nothing out.
     WHERE CASE
         WHEN (r).months IS NOT NULL AND date_part('month', day::timestamp)::integer <> ALL ((r).months) THEN false
@@ -70,8 +96,7 @@ BEGIN ATOMIC
             AND -recurring._days_after(day, false) - 1 <> ALL ((r).month_days) THEN false
         WHEN (r).year_days IS NOT NULL AND recurring._days_before(day, true) + 1 <> ALL ((r).year_days)
             AND -recurring._days_after(day, true) - 1 <> ALL ((r).year_days) THEN false
-        WHEN (r).weeks IS NOT NULL AND recurring._days_before(midweek, true) / 7 + 1 <> ALL ((r).weeks)
-            AND -recurring._days_after(midweek, true) / 7 - 1 <> ALL ((r).weeks) THEN false
+        WHEN (r).weeks IS NOT NULL AND NOT recurring._is_named_week((r).weeks, midweek) THEN false
         ELSE true
     END;
 END;

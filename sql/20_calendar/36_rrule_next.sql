@@ -46,7 +46,7 @@ BEGIN
         IF NOT recurring._restricts_dates(r) THEN
             RETURN wall;
         END IF;
-        first_period := recurring._rrule_period(r, recurring._date_of(r.start));
+        first_period := recurring._rrule_first_period(r);
         period := recurring._rrule_period(r, recurring._date_of(wall));
         period := period + recurring._modulo(first_period - period, r.every)::integer;
         first := greatest(recurring._date_of(wall), recurring._rrule_period_start(r, period));
@@ -83,11 +83,26 @@ END $$;
 -- The first instant after "after" that the rule names, with the usual rules for clock changes. NULL if there is none.
 CREATE FUNCTION recurring._next_rrule(t recurring._timing, after bigint) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    rules text := recurring._zone_rules(t.zone);
+    r recurring._rrule := t.rrule;
+    until bigint := r.until_instant;
+    except_first bigint[];
+    wall bigint;
 BEGIN
+    -- Times that are not fixed come twice when the clocks go back. A local EXDATE or UNTIL means the first pass.
+    IF NOT t.fixed THEN
+        until := least(until, recurring._first_pass(r.until_time + 1, rules) - 1);
+        except_first := r.except_times;
+        r.except_times := NULL;
+        t.rrule := r;
+    END IF;
     LOOP
-        after := CASE WHEN t.fixed THEN recurring._next_fixed(t, after, recurring._zone_rules(t.zone), NULL)
-            ELSE recurring._next_floating(t, after, recurring._zone_rules(t.zone), NULL) END;
-        EXIT WHEN NOT recurring._is_listed(after, (t.rrule).except_instants);
+        after := CASE WHEN t.fixed THEN recurring._next_fixed(t, after, rules, NULL)
+            ELSE recurring._next_floating(t, after, rules, NULL) END;
+        wall := CASE WHEN except_first IS NOT NULL THEN after + recurring._offset(after, rules) END;
+        EXIT WHEN NOT (recurring._is_listed(after, r.except_instants)
+            OR recurring._is_listed(wall, except_first) AND after = recurring._first_pass(wall, rules));
     END LOOP;
-    RETURN CASE WHEN after > (t.rrule).until_instant THEN NULL ELSE after END;
+    RETURN CASE WHEN after > until THEN NULL ELSE after END;
 END $$;

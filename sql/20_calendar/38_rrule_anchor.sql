@@ -17,10 +17,13 @@ DECLARE
     period bigint := recurring._frequency_seconds(r.frequency);
 BEGIN
     r.start := start;
-    IF num_nonnulls(r.weeks, r.year_days, r.month_days, r.weekdays) = 0 THEN
-        r.weekdays := CASE WHEN r.frequency = 'weekly' THEN ARRAY[recurring._weekday(day)] END;
-        r.month_days := CASE WHEN period > 7 * 86400 THEN ARRAY[recurring._days_before(day, false) + 1] END;
-        IF r.frequency = 'yearly' THEN
+    IF num_nonnulls(r.year_days, r.month_days, r.weekdays) = 0 THEN
+        IF r.frequency = 'weekly' OR r.weeks IS NOT NULL THEN
+            r.weekdays := ARRAY[recurring._weekday(day)];
+        ELSIF r.frequency IN ('monthly', 'yearly') THEN
+            r.month_days := ARRAY[recurring._days_before(day, false) + 1];
+        END IF;
+        IF r.frequency = 'yearly' AND r.weeks IS NULL THEN
             r.months := coalesce(r.months, ARRAY[date_part('month', day::timestamp)::integer]);
         END IF;
     END IF;

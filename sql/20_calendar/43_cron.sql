@@ -78,7 +78,13 @@ BEGIN
     t.kind := 'cron';
     t.seconds := 1;
     IF cardinality(words) > 5 THEN
-        IF recurring._is_weekday_field(lower(words[6])) THEN
+        -- A stray comma is allowed, as in fugit, but not where the space beside it could have added a field.
+        IF array_to_string(words[:7], ' ') ~ ', | ,'
+           AND (cardinality(words) > 6 OR recurring._is_weekday_field(lower(words[6]))) THEN
+            PERFORM recurring._refuse('schedule', schedule, 'a space beside a comma splits a field in two',
+                format('Write a list without spaces: %s.',
+                       recurring._shown(regexp_replace(array_to_string(words, ' '), ' ?, ?', ',', 'g'))));
+        ELSIF recurring._is_weekday_field(lower(words[6])) THEN
             t.seconds := recurring._cron_field(schedule, lower(words[1]), 'second', 0, 60, name);
             words := words[2:];
         END IF;

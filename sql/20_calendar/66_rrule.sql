@@ -58,7 +58,8 @@ BEGIN
         CONTINUE WHEN name IN ('DTEND', 'DURATION');
         typed := btrim((regexp_match(pieces[2], ';TZID=("[^"]*"|[^;]*)', 'i'))[1], '"');
         zone := CASE WHEN typed IS NOT NULL
-            THEN coalesce(recurring._known_zone(typed), recurring._refuse_zone('schedule', typed)) END;
+            THEN coalesce(recurring._known_zone(coalesce(recurring._windows_zone(typed), typed)),
+                          recurring._refuse_zone('schedule', typed)) END;
         value := upper(translate(pieces[3], E' \t', ''));
         IF name = 'DTSTART' AND value LIKE '%Z' THEN
             IF zone NOT IN ('UTC', 'Etc/UTC') THEN

@@ -72,7 +72,7 @@ def standard_field(low, high):
 
 def extended_field(values, *specials):
     steps = st.integers(1, 12) | st.just(100)
-    forms = ["{0}", "{0}", "{0}-{1}", "{0}-{1}/{2}", "{0}/{2}", "/{2}", "*/{2}", "{0},"]
+    forms = ["{0}", "{0}", "{0}-{1}", "{0}-{1}/{2}", "{0}/{2}", "/{2}", "*/{2}", "{0},,{1}"]
     items = st.builds(str.format, st.sampled_from(forms), values, values, steps)
     return st.just("*") | lists_of(st.one_of(items, *specials))
 

@@ -1,12 +1,12 @@
 """RRULE schedules: the text around the rule, clock changes, errors, and what dateutil cannot judge."""
 
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from schedules.asking import occurrences, refusal
-from support import value
+from support import rows, value
 
 BERLIN = "DTSTART;TZID=Europe/Berlin:"
 MONDAY = f"{BERLIN}20270104T090000\nRRULE:"
@@ -28,6 +28,8 @@ def utc(db, schedule, count=10, after="-infinity", **options):
         f"{BERLIN}20270104T090000 FREQ=DAILY; INTERVAL=3; UNTIL=20270107",
         'DTSTART;VALUE=DATE-TIME;TZID="Europe/Berlin":20270104T090000\rDTEND:20270104T100000\r'
         "RRULE:FREQ=DAILY;UNTIL=20270107T080000Z\rEXDATE;TZID=Asia/Tokyo:20270105T170000,20270106T170000",
+        "DTSTART;TZID=W. Europe Standard Time:20270104T090000 FREQ=DAILY;COUNT=4\r\n"
+        'EXDATE;TZID="tokyo\r\n  standard time":20270105T170000,20270106T170000',
         "DTSTART;VALUE=DATE:20270104\nRRULE:FREQ=WEEKLY;BYDAY=MO,TH;BYHOUR=08;COUNT=2",
     ],
 )
@@ -54,6 +56,11 @@ def test_without_dtstart_the_rule_counts_from_start_at(db):
         ("20200101", "YEARLY;BYWEEKNO=53;BYDAY=SU", ["2021-01-03", "2027-01-03", "2033-01-02"]),
         ("20210601", "YEARLY;BYWEEKNO=52;BYDAY=SA", ["2022-01-01", "2022-12-31", "2023-12-30"]),
         ("20200601", "YEARLY;BYWEEKNO=-53;BYDAY=MO", ["2025-12-29", "2031-12-29"]),
+        ("20270104", "YEARLY;INTERVAL=2;BYWEEKNO=1;BYDAY=MO", ["2027-01-04", "2029-01-01", "2030-12-30"]),
+        ("20241230", "YEARLY;INTERVAL=2;BYWEEKNO=1", ["2024-12-30", "2027-01-04", "2029-01-01"]),
+        ("20270101", "YEARLY;INTERVAL=2;BYWEEKNO=20", ["2027-05-21", "2029-05-18"]),
+        ("20270101", "YEARLY;INTERVAL=6;BYWEEKNO=53", ["2027-01-01", "2032-12-31"]),
+        ("20290601", "YEARLY;BYWEEKNO=1;BYDAY=MO,FR;BYSETPOS=1", ["2029-12-31", "2030-12-30", "2031-12-29"]),
         ("20270131", "MONTHLY", ["2027-01-31", "2027-03-31", "2027-05-31"]),
         ("20720301", "YEARLY;BYMONTH=2;BYMONTHDAY=29;BYDAY=MO", ["2112-02-29", "2140-02-29"]),
         ("20270101", "YEARLY;INTERVAL=1000", ["2027-01-01", "3027-01-01"]),
@@ -79,11 +86,38 @@ def test_dates(db, start, rule, days):
         ("20271030T023000", "DAILY;COUNT=3", ["10-30 00:30", "10-31 00:30", "11-01 01:30"]),
         ("20271031T013000", "HOURLY;COUNT=4", ["10-30 23:30", "10-31 00:30", "10-31 01:30", "10-31 02:30"]),
         ("20271031T013000", "HOURLY;UNTIL=20271031T010000Z", ["10-30 23:30", "10-31 00:30"]),
+        ("20271031T013000", "HOURLY;COUNT=3 EXDATE:20271031T023000", ["10-30 23:30", "10-31 01:30"]),
+        ("20271031T013000", "HOURLY;COUNT=3 EXDATE:20271031T013000Z", ["10-30 23:30", "10-31 00:30"]),
+        ("20271030T023000", "DAILY;COUNT=3 EXDATE:20271031T023000", ["10-30 00:30", "11-01 01:30"]),
+        ("20271031T013000", "HOURLY;UNTIL=20271031T023000", ["10-30 23:30", "10-31 00:30"]),
         ("20271031T013000", "HOURLY;BYHOUR=2;COUNT=2", ["10-31 00:30", "11-01 01:30"]),
     ],
 )
 def test_clock_changes(db, start, rule, expected):
     assert utc(db, f"{BERLIN}{start} FREQ={rule}") == [f"2027-{at}" for at in expected]
+
+
+@pytest.mark.parametrize("every", [1, 2, 3])
+@pytest.mark.parametrize("week", [1, 52])
+def test_week_numbers_are_those_of_iso_8601(db, week, every):
+    days = [date.fromisocalendar(year, week, day) for year in range(2025, 2065, every) for day in (1, 7)]
+    rule = f"DTSTART:{days[0]:%Y%m%d} FREQ=YEARLY;INTERVAL={every};BYWEEKNO={week};BYDAY=MO,SU;COUNT={len(days)}"
+    assert utc(db, rule, 100) == [f"{day} 00:00" for day in days]
+
+
+def test_windows_names_of_zones(db):
+    zone = "SELECT recurring.schedule_zone(format('DTSTART;TZID=%%s:20270104T090000 FREQ=DAILY', %s::text))"
+    for name, expected in {
+        "Pacific Standard Time": "America/Los_Angeles",
+        "Pacific Standard Time (Mexico)": "America/Tijuana",
+        "India Standard Time": "Asia/Kolkata",
+        "Russia Time Zone 3": "Europe/Samara",
+        "UTC+12": "Etc/GMT-12",
+        "UTC": "UTC",
+    }.items():
+        assert value(db, zone, name) == expected
+    assert rows(db, "SELECT * FROM recurring._windows_zones() WHERE recurring._known_zone(zone) IS NULL") == []
+    assert "Write Europe/Berlin" in refusal(db, "@daily", "W. Europe Standard Time").message_hint
 
 
 def test_a_large_count_is_exact_across_clock_changes(db):
@@ -165,7 +199,7 @@ def test_errors_name_the_cause(db):
         (f"{MONDAY}FREQ=DAILY\nRDATE:20270105T120000", 'the line "RDATE'),
         (f"BEGIN:VEVENT\n{MONDAY}FREQ=DAILY", 'the line "BEGIN:VEVENT"'),
         (f"{BERLIN}20270104T090000Z FREQ=DAILY", "its Z says UTC"),
-        ("DTSTART;TZID=W. Europe Standard Time:20270104T090000 FREQ=DAILY", "unknown time zone"),
+        ("DTSTART;TZID=Customized Time Zone:20270104T090000 FREQ=DAILY", "unknown time zone"),
     ]:
         error = refusal(db, text)
         assert said in error.message_primary

@@ -55,6 +55,11 @@ def random_parts(random, frequency):
         parts["BYDAY"] = [f"{random.choice(both_ends(highest))}{day}" for day in parts["BYDAY"]]
     if any(values for name, values in parts.items() if name.startswith("BY")):
         parts["BYSETPOS"] = some(both_ends(random.choice([1, 3, 12])), 0.3)
+    if parts.get("BYWEEKNO"):
+        # dateutil takes no weekday from the start, and cuts a week in two at New Year.
+        parts["BYDAY"] = parts["BYDAY"] or WEEKDAYS
+        if parts["INTERVAL"] != [1] or parts["BYSETPOS"]:
+            parts["BYWEEKNO"] = [2 * week if abs(week) == 1 else week for week in parts["BYWEEKNO"]]
     return {name: ",".join(map(str, dict.fromkeys(values))) for name, values in parts.items() if values}
 
 
