@@ -40,7 +40,7 @@ def findings(conn: psycopg.Connection) -> list[str]:
 
 def main() -> int:
     with Cluster({"fsync": "off"}) as cluster, psycopg.connect(cluster.dsn(), autocommit=True) as conn:
-        conn.execute("CREATE EXTENSION pg_recurring")
+        conn.execute("CREATE EXTENSION pg_recurring; SELECT recurring.install_cron()")
         found = findings(conn)
     print("\n".join(found) or "plpgsql_check found nothing")
     return 1 if found else 0

@@ -28,6 +28,7 @@ CREATE TABLE recurring._history (
     error         text,
     result        jsonb,
     dismissed     boolean NOT NULL DEFAULT false,
+    deleted_in_cron boolean NOT NULL DEFAULT false,  -- deleted from cron.job_run_details, but still needed
 
     CONSTRAINT a_known_state CHECK (state = ANY ('{succeeded,failed,cancelled}'))
 );
@@ -40,6 +41,7 @@ CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id
 CREATE INDEX _history_unfinished ON recurring._history (run_id) WHERE finished_at IS NULL;
 CREATE INDEX _history_unresolved ON recurring._history (owner, job COLLATE "POSIX") WHERE unresolved;
 CREATE INDEX _history_reports ON recurring._history (owner COLLATE "POSIX") WHERE no_followups;  -- for a purge
+CREATE INDEX _history_deleted_in_cron ON recurring._history (owner COLLATE "POSIX") WHERE deleted_in_cron;
 
 -- Attempts that did not succeed.
 CREATE TABLE recurring._attempts (

@@ -57,9 +57,23 @@ BEGIN
     RETURN tick_ids;
 END $$;
 
--- Prunes the next finished runs between a position and a cutoff, and returns the new position. It keeps each job's last
--- run, unresolved failures, and what a job's own keep_history covers. Going on from a position avoids reading those
--- again in every batch.
+-- Whether pruning keeps a finished run, however old: each job's last run, an unresolved failure, or one that its job's
+-- own keep_history covers. It returns a set of one row so that the planner inlines it.
+CREATE FUNCTION recurring._is_kept(
+    who name, of_run bigint, of_job bigint, job_name text, is_unresolved boolean, ended_at timestamptz,
+    present timestamptz
+) RETURNS SETOF boolean
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT CASE WHEN job_name IS NULL THEN is_unresolved ELSE coalesce(
+        (SELECT is_unresolved OR (ended_at > present - j.keep_history) IS TRUE
+                OR of_run = (SELECT * FROM recurring._newest_run(who, job_name))
+         FROM recurring._jobs j WHERE j.job_id = of_job AND j.owner = who),
+        ended_at > present - recurring._last_retention(who, job_name, of_job), false) END;
+END;
+
+-- Prunes the next finished runs between a position and a cutoff, and returns the new position. Going on from a position
+-- avoids reading the runs that are kept again in every batch.
 CREATE FUNCTION recurring._prune_runs(
     who name, INOUT passed_at timestamptz, INOUT passed_run_id bigint, cutoff timestamptz, cutoff_run_id bigint,
     batch integer, present timestamptz, OUT removed integer, OUT more boolean
@@ -68,14 +82,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
     seen record;
 BEGIN
-    SELECT array_agg(h.run_id) FILTER (WHERE h.needed IS NOT TRUE) AS run_ids, count(*) AS looked_at,
+    SELECT array_agg(h.run_id) FILTER (WHERE NOT h.needed) AS run_ids, count(*) AS looked_at,
            max(h.finished_at) AS last_at, (array_agg(h.run_id ORDER BY h.finished_at DESC, h.run_id DESC))[1] AS last_id
     INTO seen
-    FROM (SELECT h.run_id, h.finished_at, CASE WHEN h.job IS NULL THEN h.unresolved ELSE coalesce(
-                 (SELECT h.unresolved OR (h.finished_at > present - j.keep_history) IS TRUE
-                         OR h.run_id = (SELECT * FROM recurring._newest_run(who, h.job))
-                  FROM recurring._jobs j WHERE j.job_id = h.job_id AND j.owner = who),
-                 h.finished_at > present - recurring._last_retention(who, h.job, h.job_id)) END AS needed
+    FROM (SELECT h.run_id, h.finished_at, (SELECT * FROM recurring._is_kept(
+                     who, h.run_id, h.job_id, h.job, h.unresolved, h.finished_at, present)) AS needed
           FROM recurring._history h
           WHERE h.owner = who AND h.finished_at > '-infinity' AND h.finished_at BETWEEN passed_at AND cutoff
             AND (h.finished_at, h.run_id) > (passed_at, passed_run_id)

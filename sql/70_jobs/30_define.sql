@@ -126,7 +126,7 @@ BEGIN
         d.rule.anchor := recurring._new_anchor(d, at);
         d.rule.timing := recurring._anchored((d.rule).timing, (d.rule).anchor);
     END IF;
-    job.job_id := nextval('recurring._job_ids');
+    job.job_id := coalesce(d.job_id, nextval('recurring._job_ids'));
     job.owner := d.owner;
     job.name := d.name;
     job.source := source;

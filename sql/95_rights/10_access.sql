@@ -20,11 +20,6 @@ BEGIN ATOMIC
       AND (read_only OR relname NOT IN ('_installers', '_every_row'));
 END;
 
--- A grantee of an access control list, as GRANT and REVOKE name it.
-CREATE FUNCTION recurring._grantee(role oid) RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
-
 CREATE FUNCTION recurring._grant(role name, read_only boolean, may_grant boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

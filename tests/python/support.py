@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tools.cluster import pg_config
+from tools.cluster import Cluster, pg_config
 
 
 def rows(conn, query, *parameters):
@@ -32,3 +32,12 @@ def need_extension(name):
     if not (pg_config("sharedir") / "extension" / f"{name}.control").exists():
         assert "TEST_MATRIX" in os.environ, f"{name} is not installed; make test installs it"
         pytest.skip(f"this build of PostgreSQL has no {name}")
+
+
+def cluster_with_pg_cron(database="postgres"):
+    """A server, not yet started, that has loaded pg_cron for that database."""
+    need_extension("pg_cron")
+    server = Cluster({"shared_preload_libraries": "pg_cron", "cron.database_name": database, "fsync": "off"})
+    # A job that falls due must reach this server, not one on localhost.
+    server.settings["cron.host"] = server.host
+    return server

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,10 @@ import psycopg
 from psycopg.rows import class_row
 
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.convert import vixie
 from pg_recurring.convert.conversion import Conversion, LeftOut, Note, Remark, quote
 from pg_recurring.convert.one_query import as_one_query
 from pg_recurring.convert.zones import find_zone
+from pg_recurring.install.scripts import Scripts
 
 # Through to_jsonb, because old versions lack the columns jobname and active.
 _JOBS = """
@@ -63,10 +64,10 @@ def import_pg_cron(
                 raise LeftOut(f"it needs --database {quote(row.database)} --role {quote(row.username)}")
             if not _LOCAL.fullmatch(row.nodename) or row.nodeport != port:
                 raise LeftOut(f"it runs on another server, {quote(row.nodename)} port {row.nodeport}")
-            timing = _timing(row.schedule, both_days, conversion, note)
+            timing = _timing(conn, row.schedule, both_days, conversion, note)
             job = {**timing, **as_one_query(row.command), "time_zone": zone, "missed": "skip"}
             if re.search(r'(?i)\bcron"?\.', row.command):
-                note("its command uses pg_cron's own schema, which goes when pg_cron is dropped")
+                note("its command uses pg_cron's own schema, so it needs `pg-recurring install --cron`")
             conversion.add(name, job if row.active else job | {"paused": True}, note)
     conversion.sources.append("pg_cron")
     conversion.advice.append(f"Apply this file in the database {database}, as the role {role}.")
@@ -111,11 +112,27 @@ def _zone(conn: psycopg.Connection[Any], conversion: Conversion) -> str:
     return zone
 
 
-def _timing(schedule: str, both_days: bool | None, conversion: Conversion, note: Note) -> dict[str, Any]:
-    if seconds := re.fullmatch(r"(?i)\s*\+?0*([1-9]|[1-5][0-9])\s*seconds?\s*", schedule):
-        return conversion.interval(int(seconds[1]))
-    words = schedule.split()
-    count = 1 if schedule.lstrip().startswith("@") else 5
-    if len(words) > count:
-        note(Remark(f"pg_cron reads {quote(schedule)} as {quote(' '.join(words[:count]))}, and so does this"))
-    return {"schedule": vixie.read(words[:count], vixie.PgCron(note, both_days))}
+@functools.cache
+def _reading_query() -> str:
+    return Scripts().function_body("_read_pg_cron")
+
+
+def _timing(
+    conn: psycopg.Connection[Any], given: str, both_days: bool | None, conversion: Conversion, note: Note
+) -> dict[str, Any]:
+    """The schedule as our schema "cron" reads it, by the same query."""
+
+    def read(both: bool) -> Any:
+        return psycopg.RawCursor(conn).execute(_reading_query(), [given, both]).fetchone()
+
+    schedule, seconds, remark = read(bool(both_days))
+    if schedule is None:
+        raise LeftOut(remark)
+    if remark:
+        note(Remark(remark))
+    if both_days is None and read(True)[0] != schedule:
+        note(
+            "either the day or the weekday may match. This role may not read cron.match_dom_and_dow: "
+            "if that is on, put & after the weekday"
+        )
+    return conversion.interval(seconds) if seconds else {"schedule": schedule}

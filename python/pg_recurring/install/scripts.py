@@ -39,6 +39,11 @@ class Scripts:
         """Every script, so every name that any known version has."""
         return self.install() + self._joined("sql/releases/*.sql")
 
+    def function_body(self, name: str) -> str:
+        """The statement between a function's BEGIN ATOMIC and END."""
+        source = self.install().partition(f"CREATE FUNCTION recurring.{name}(")[2]
+        return source.partition("\nBEGIN ATOMIC\n")[2].partition("\nEND;")[0]
+
     def _last_release(self) -> str:
         """It is the one that names a folder of steps."""
         return next(path.name for path in self._root.glob("sql/upgrade/*") if path.is_dir())

@@ -40,6 +40,12 @@ PLAIN_VERSION = """
     FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
     WHERE n.nspname = 'recurring' AND p.proname = 'version' AND p.pronargs = 0"""
 
+# A row if the schema "cron" is ours, and not pg_cron's. It is read from the catalog for the same reason.
+CRON_SCHEMA = """
+    SELECT FROM pg_catalog.pg_trigger t, pg_catalog.pg_identify_object(t.tableoid, t.oid, 0) AS o,
+                pg_catalog.pg_proc p
+    WHERE p.oid = t.tgfoid AND p.proname = '_insert_cron_job' AND o.identity = 'insert_job on cron.job'"""
+
 _REQUIRE_VERSION = """\
 DO $$
 BEGIN
@@ -56,6 +62,13 @@ DO $$
 DECLARE
     dependents text;
 BEGIN
+    IF EXISTS ({cron}) THEN
+        DROP FUNCTION cron.schedule(text, text), cron.schedule(text, text, text), cron.unschedule(bigint),
+            cron.unschedule(text), cron.schedule_in_database(text, text, text, text, text, boolean),
+            cron.alter_job(bigint, text, text, text, text, boolean);
+        DROP VIEW cron.job, cron.job_run_details;
+        DROP SCHEMA cron;
+    END IF;
     IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_recurring') THEN
         DROP EXTENSION pg_recurring;
         RETURN;
@@ -84,9 +97,9 @@ END $$;
 """
 
 
-def install_sql(scripts: Scripts) -> str:
+def install_sql(scripts: Scripts, *, cron: bool = False) -> str:
     title = f"Installs pg_recurring {scripts.version}. {BACKUP_NOTE}"
-    return _RUN_SCRIPT.format(title=title, script=scripts.install())
+    return _RUN_SCRIPT.format(title=title, script=scripts.install() + "SELECT recurring.install_cron();\n" * cron)
 
 
 def upgrade_sql(scripts: Scripts, installed: str) -> str:
@@ -100,5 +113,5 @@ def upgrade_sql(scripts: Scripts, installed: str) -> str:
 def uninstall_sql(scripts: Scripts) -> str:
     """Anything in the schema that our scripts never name is the user's."""
     names = sorted(set(re.findall(r"\brecurring\.(\w+)", scripts.everything())))
-    script = _UNINSTALL.format(names=",".join(names), version=PLAIN_VERSION)
+    script = _UNINSTALL.format(names=",".join(names), version=PLAIN_VERSION, cron=CRON_SCHEMA)
     return _RUN_SCRIPT.format(title="Removes pg_recurring, with all its jobs and history.", script=script)

@@ -22,13 +22,6 @@ def test_the_crontab_example_is_what_convert_prints(convert, tmp_path, monkeypat
     assert (shown.jobs, shown.handlers) == (printed.jobs, printed.handlers)
 
 
-def test_the_ported_migration_may_run_twice(db):
-    for _ in range(2):
-        db.execute(blocks("sql")[1])
-    assert rows(db, "SELECT name, schedule FROM recurring.jobs") == [("purge-sessions", "0 3 * * *")]
-    assert rows(db, "SELECT recurring.unschedule('purge-sessions'), recurring.unschedule('other')") == [(True, False)]
-
-
 def test_a_handler_gets_what_the_ruby_recipe_reads(convert, run_each_job):
     converted = convert("a: {cron: '@daily', class: Ping, queue: urgent, priority: 3, args: [1]}", "--paused")
     variables = dict.fromkeys(re.findall(r'ENV\["(\w+)"\]', blocks("ruby")[0]))

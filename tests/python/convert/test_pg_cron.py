@@ -3,18 +3,12 @@
 import psycopg
 import pytest
 
-from pg_recurring.convert import vixie
-from support import need_extension, rows, value
-from tools.cluster import Cluster
+from support import cluster_with_pg_cron, rows, value
 
 
 @pytest.fixture(scope="module")
 def server():
-    need_extension("pg_cron")
-    server = Cluster({"shared_preload_libraries": "pg_cron", "fsync": "off"})
-    # A job that falls due must reach this server, not one on localhost.
-    server.settings["cron.host"] = server.host
-    with server:
+    with cluster_with_pg_cron() as server:
         with psycopg.connect(server.dsn(), autocommit=True) as conn:
             conn.execute("CREATE EXTENSION pg_cron; CREATE ROLE app LOGIN; GRANT USAGE ON SCHEMA cron TO app")
             conn.execute("CREATE DATABASE shop OWNER app")
@@ -96,7 +90,7 @@ def test_seconds_the_last_day_and_the_zone(command, db, dsn, newer_table):
     imported.apply(db)
     assert rows(db, "SELECT name, schedule, time_zone, start_at > now() FROM recurring.jobs ORDER BY 1") == [
         ("pg_cron-1", "30 seconds", "America/Denver", True),
-        ("pg_cron-2", "0 12 l * *", "America/Denver", None),
+        ("pg_cron-2", "0 12 $ * *", "America/Denver", None),
     ]
     assert '"pg_cron-3": left out: it runs on another server' in imported.errors
 
@@ -124,7 +118,11 @@ def test_match_dom_and_dow(command, db, dsn, newer_table, setting, days):
 
 
 @pytest.mark.parametrize(("schedule", "warnings"), [("0 3 1-7 * 1", 1), ("0 3 * * 1", 0), ("0 3 */2 * 1", 0)])
-def test_a_hidden_match_dom_and_dow_is_named_where_it_matters(schedule, warnings):
-    notes = []
-    assert vixie.read(schedule.split(), vixie.PgCron(notes.append, match_both_days=None)) == schedule
-    assert sum("cron.match_dom_and_dow" in note for note in notes) == warnings
+def test_a_hidden_match_dom_and_dow_is_named_where_it_matters(
+    db, command, dsn, newer_table, monkeypatch, schedule, warnings
+):
+    monkeypatch.setattr("pg_recurring.convert.pg_cron._match_both_days", lambda *_: None)
+    db.execute("INSERT INTO cron.job (schedule, jobname) VALUES (%s, 'job')", [schedule])
+    imported = command("import", "pg_cron", "--dsn", dsn)
+    assert imported.jobs["job"]["schedule"] == schedule
+    assert imported.errors.count("cron.match_dom_and_dow") == warnings

@@ -24,10 +24,6 @@ def from_debian(text, note=lambda _: None):
     return vixie.read(text.split(), vixie.Vixie(note))
 
 
-def from_pg_cron(text, note=lambda _: None):
-    return vixie.read(text.split(), vixie.PgCron(note))
-
-
 from_croniter = qbt.read_schedule
 
 
@@ -68,12 +64,10 @@ def calendar(cluster):
         (from_debian, "0 9 10 * sat-sun", {10}),
         (from_fugit, "0 9 * * 1#2", {8}),
         (from_debian, "0 9 * * 1#2", MONDAYS),
-        (from_pg_cron, "0 9 * * 1#2", MONDAYS),
         (from_croniter, "0 9 1-10 * 1#2", {8}),
         (from_croniter, "0 9 * * L5", {26}),
         (from_fugit, "0 9 -3--1 * *", {26, 27, 28}),
         (from_fugit, "0 9 30 1,2 1", set()),
-        (from_pg_cron, "0 9 $ * *", {28}),
         (from_debian, "0 9 * FEB Monday", MONDAYS),
     ],
 )
@@ -82,7 +76,7 @@ def test_the_days_stay_the_same(calendar, read, text, days):
     assert rows(calendar, query, read(text)) == [(datetime.datetime(2027, 2, day, 9),) for day in sorted(days)]
 
 
-@pytest.mark.parametrize("read", [from_fugit, from_debian, from_pg_cron, from_croniter])
+@pytest.mark.parametrize("read", [from_fugit, from_debian, from_croniter])
 @pytest.mark.parametrize("text", ["*/15 * * * *", "5-55/10 0,12 1,15 jan-jun mon-fri", "47 6 * * 7", "@hourly"])
 def test_what_all_read_alike_keeps_its_spelling(read, text):
     assert read(text) == text
@@ -141,7 +135,6 @@ def test_a_zone_at_the_end(text, zone):
         (from_debian, "*5 * * * *", "* * * * *", 'as "*"'),
         (from_debian, "0/20 * * * *", "0/20 * * * *", "does not know"),
         (from_debian, "0~29 * * * *", "0~29 * * * *", "does not know"),
-        (from_pg_cron, "0~29 * * * *", "0 * * * *", 'as "0"'),
     ],
 )
 def test_a_surprise_is_named(read, text, cron, said):
@@ -164,8 +157,6 @@ def test_a_surprise_is_named(read, text, cron, said):
         (from_debian, "0 22-4 * * *", "never fires"),
         (from_debian, "0 0 * * sat-sun", "never fires"),
         (from_debian, "@reboot", "not a time"),
-        (from_pg_cron, "0 22-4 * * *", "different ways"),
-        (from_pg_cron, "5/20 * * * *", "refuse or misread"),
         (from_croniter, "0 0 15W * *", "cannot be converted"),
         (from_croniter, "5-5 0 * * *", "different ways"),
     ],
@@ -197,7 +188,7 @@ FIELDS = st.just("*") | st.builds(
 
 
 @settings(max_examples=1000)
-@given(st.sampled_from([from_fugit, from_debian, from_pg_cron, from_croniter]), st.integers(0, 3), FIELDS, FIELDS)
+@given(st.sampled_from([from_fugit, from_debian, from_croniter]), st.integers(0, 3), FIELDS, FIELDS)
 def test_the_database_takes_whatever_is_carried_over(calendar, read, position, first, second):
     fields = ["*"] * 5
     fields[position], fields[4 if position == 2 else position + 1] = first, second

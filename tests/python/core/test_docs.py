@@ -89,6 +89,7 @@ def test_the_references_examples(cluster, dbname, db):
 
 def test_the_reference_names_every_function_argument_and_column(db):
     reference = ["sql", "sql-jobs", "runs", "pipelines", "protocol", "monitoring", "roles", "production", "testing"]
+    reference += ["pg_cron"]
     pages = [page.read_text() for page in PROJECT.glob("docs/*.md") if page.stem in reference]
     words = set(re.findall(r"\w+", " ".join(pages)))
     names = rows(
