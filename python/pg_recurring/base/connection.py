@@ -5,49 +5,45 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Protocol
+from contextlib import suppress
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import PGconn
 
+from pg_recurring.base import sqlalchemy_urls
 from pg_recurring.base.errors import ConnectionFailed, RecurringError
+from pg_recurring.base.sqlalchemy_urls import Url as Url
 
 DSN_VARIABLE = "PG_RECURRING_DSN"
 _SHOWN = ("service", "host", "hostaddr", "port", "dbname", "user")
-_DRIVER_URL = re.compile(r"postgres(?:ql)?\+\w+://")
 _DSN_HINT = (
     "Write it as 'host=db dbname=shop user=app' or postgresql://app@db/shop. "
     "In a URL, percent-encode the password's special characters."
 )
 
 
-class Url(Protocol):
-    """SQLAlchemy's URL. Its str() hides the password."""
-
-    def render_as_string(self, hide_password: bool = ...) -> str: ...
-
-
 def resolve_dsn(dsn: str | Url | None, environ: Mapping[str, str] = os.environ) -> str:
     """`dsn`, else PG_RECURRING_DSN, else "", which leaves it to libpq's own variables and files."""
     if dsn is None:
         dsn = environ.get(DSN_VARIABLE, "")
-    chosen = dsn if isinstance(dsn, str) else dsn.render_as_string(hide_password=False)
-    if driver := _DRIVER_URL.match(chosen):
-        return _without_driver(chosen[driver.end() :])
+    if not isinstance(dsn, str):
+        return _from_sqlalchemy(dsn)
+    if url := sqlalchemy_urls.parse(dsn):
+        return _from_sqlalchemy(url)
     # As in psql, a bare word is a database's name.
-    if chosen and not any(mark in chosen for mark in "=:@/ "):
-        return make_conninfo(dbname=chosen)
-    return chosen
+    if dsn and not any(mark in dsn for mark in "=:@/ "):
+        return make_conninfo(dbname=dsn)
+    return dsn
 
 
-def _without_driver(rest: str) -> str:
-    """A URL for libpq, from what follows postgresql+driver://. asyncpg has a parameter of its own, and renames one."""
-    place, _, query = rest.partition("?")
-    pairs = [pair for pair in query.split("&") if pair and not pair.startswith("prepared_statement_cache_size=")]
-    # SQLAlchemy writes a space in a parameter as a plus sign, which libpq would keep.
-    query = "&".join(re.sub("^ssl=", "sslmode=", pair) for pair in pairs).replace("+", "%20")
-    return f"postgresql://{place}?{query}" if query else f"postgresql://{place}"
+def _from_sqlalchemy(url: Url) -> str:
+    parameters = sqlalchemy_urls.parameters(url)
+    with suppress(psycopg.ProgrammingError, UnicodeError):
+        if not _has_stray_password(parameters):
+            return make_conninfo("", **parameters)
+    raise ConnectionFailed("the connection string is malformed", _DSN_HINT)
 
 
 def parse_dsn(dsn: str) -> dict[str, str]:
