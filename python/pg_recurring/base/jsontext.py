@@ -23,6 +23,16 @@ def loads(text: str | bytes) -> Any:
     return json.loads(text, parse_float=Decimal, parse_int=integer, parse_constant=_refuse_constant)
 
 
+def loads_for_programs(text: str | bytes) -> Any:
+    """As json.loads, except that a number with more digits than a float holds is a Decimal."""
+    return json.loads(text, parse_float=_float_unless_rounded, parse_int=integer)
+
+
+def _float_unless_rounded(digits: str) -> float | Decimal:
+    number, exact = float(digits), Decimal(digits)
+    return number if Decimal(repr(number)) == exact else exact
+
+
 def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
     """One line of JSON. `default` turns a value of any other type into one that JSON has."""
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode

@@ -7,12 +7,12 @@ rollback, and no error.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from pg_recurring.base import jsontext
 from pg_recurring.base.refusals import refusals
 from pg_recurring.client import drivers
 from pg_recurring.client.statements import Statement
@@ -31,7 +31,7 @@ def _errors_of(statement: Statement[Any]) -> AbstractContextManager[None]:
 
 
 class Blocking:
-    def __init__(self, conn: drivers.Connection, *, json_loads: JsonLoads = json.loads) -> None:
+    def __init__(self, conn: drivers.Connection, *, json_loads: JsonLoads = jsontext.loads_for_programs) -> None:
         self.conn: Any = conn
         self._driver = drivers.blocking(conn)
         self._json_loads = json_loads
@@ -57,7 +57,7 @@ class Blocking:
 
 
 class Awaiting:
-    def __init__(self, conn: drivers.AsyncConnection, *, json_loads: JsonLoads = json.loads) -> None:
+    def __init__(self, conn: drivers.AsyncConnection, *, json_loads: JsonLoads = jsontext.loads_for_programs) -> None:
         self.conn: Any = conn
         self._driver = drivers.awaiting(conn)
         self._json_loads = json_loads

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 from uuid import uuid4
@@ -48,7 +47,7 @@ def make_run(
         job_id=None if job is None else 1,
         job=job,
         handler=handler,
-        args=json.loads(jsontext.dumps(args, jsontext.plain)),
+        args=jsontext.loads_for_programs(jsontext.dumps(args, jsontext.plain)),
         scheduled_for=instant.astimezone(timezone.utc),
         scheduled_local=instant.astimezone(_zone(str(time_zone))).replace(tzinfo=None),
         time_zone=str(time_zone),
