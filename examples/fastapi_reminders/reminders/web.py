@@ -32,7 +32,7 @@ async def add_reminder(new: NewReminder) -> int:
     async with Session.begin() as session:
         session.add(reminder := Reminder(text=new.text, due_at=new.due_at))
         await session.flush()
-        await app.enqueue_async(session, deliver, reminder.id, run_at=new.due_at, key=f"reminder-{reminder.id}")
+        await deliver.using(session, run_at=new.due_at, key=f"reminder-{reminder.id}").enqueue_async(reminder.id)
     return reminder.id
 
 
