@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 from pg_recurring import run
 from pg_recurring.base import targets
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.base.options import JobOptions, RunOptions, Schedule, as_arguments, check_names, normalized
+from pg_recurring.base.options import (
+    JobOptions,
+    QueueOptions,
+    RunOptions,
+    Schedule,
+    as_arguments,
+    check_names,
+    normalized,
+)
 from pg_recurring.current import running
 from pg_recurring.tasks import Task
 
@@ -114,9 +122,10 @@ class App:
 
         return declare if function is None else declare(function)
 
-    def queue(self, name: str, *, max_running: int | None = None, paused: bool | None = None) -> None:
-        """Limit how many runs of a queue may run at once, over all agents. With `paused` left out, a pause stays."""
-        self._queues[name] = {"max_running": max_running} | ({} if paused is None else {"paused": paused})
+    def queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
+        """Limit a queue, over all agents. A limit that is left out is removed, but a pause stays."""
+        check_names(options, QueueOptions)
+        self._queues[name] = as_arguments({key: value for key, value in options.items() if value is not None})
 
     def enqueue(
         self,

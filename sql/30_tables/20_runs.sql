@@ -40,6 +40,9 @@ CREATE TABLE recurring._runs (
     crashes       integer NOT NULL DEFAULT 0,      -- those of its losses in which the server crashed
     behind_run    bigint,                -- it waits for the run whose key it took: see 15_keys
     behind_token  uuid,                  -- that run's attempt, whose end wakes this one
+    traceparent   text,                  -- the trace that enqueued it
+    handler_transactional boolean,       -- what the last attempt's worker declared for the handler: see claim
+    handler_timeout       interval,
 
     CONSTRAINT a_known_stage CHECK (stage = ANY ('{ready,running}')
         OR stage = CASE WHEN attempt = 0 THEN 'waiting' ELSE 'retrying' END),
@@ -100,6 +103,7 @@ CREATE TABLE recurring._pause_requests (
 
 -- "Look at this job or run again, from wake_at on." Inserting here conflicts with nobody, so a transaction at any
 -- isolation level can do so, and leave the rest to _process_wakeups. A wake-up too many is harmless.
+-- One that names nothing is for the agents: a queue's rate allows another start.
 CREATE TABLE recurring._wakeups (
     wake_at timestamptz NOT NULL DEFAULT '-infinity',
     run_id  bigint,
@@ -118,9 +122,23 @@ CREATE TABLE recurring._queues (
     name        text COLLATE "C" NOT NULL,
     max_running integer,
     paused      boolean NOT NULL DEFAULT false,
+    max_rate    integer,
+    per         interval,  -- set whenever max_rate is
 
     PRIMARY KEY (owner, name)
 );
+
+-- The recent starts of each queue that has a rate. Its one row is replaced by one with a higher version, and not
+-- updated, so that a claim finds it with one probe however many dead ones an old snapshot keeps.
+CREATE TABLE recurring._queue_starts (
+    version  bigint NOT NULL,
+    owner    name NOT NULL,
+    queue    text COLLATE "C" NOT NULL,
+    instants timestamptz[] NOT NULL,
+    starts   integer[] NOT NULL,  -- how many at each of the instants
+
+    PRIMARY KEY (owner, queue, version)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on, vacuum_truncate = off);
 
 -- The keys given to enqueue. They stand apart from the history, so that trimming that frees no key.
 CREATE TABLE recurring._keys (

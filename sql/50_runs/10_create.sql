@@ -59,6 +59,13 @@ BEGIN
     RETURN new_id;
 END $$;
 
+-- Ties a run that this transaction has added or replaced to the caller's trace.
+CREATE FUNCTION recurring._set_traceparent(who name, of_run bigint, trace text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE recurring._runs r SET traceparent = trace WHERE r.run_id = of_run AND r.owner = who;
+END $$;
+
 -- Stores the definition of a run that has no job, and returns its id.
 CREATE FUNCTION recurring._store_action(prepared recurring._definitions, at timestamptz) RETURNS bigint
 LANGUAGE plpgsql AS $$
@@ -159,6 +166,6 @@ BEGIN
            h.enqueued_at, h.enqueued_by, h.tick_id, h.retry_of, h.started_at, h.agent, h.attempt, h.is_backfill,
            h.no_followups, h.args, recurring._waiting_stage(h.attempt),
            (SELECT count(*) FROM recurring._attempts a
-            WHERE a.run_id = h.run_id AND a.owner = who AND a.outcome <> 'lost')
+            WHERE a.run_id = h.run_id AND a.owner = who AND a.outcome NOT IN ('lost', 'postponed'))
     FROM revived h;
 END $$;

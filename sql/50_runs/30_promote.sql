@@ -9,7 +9,7 @@
 -- A job's runs become ready only under that job's lock: here, or in the tick that makes them.
 --
 -- A ready run then starts when a worker claims it (35_pick), which needs all of these:
---   * pause_all is off, and its queue is neither paused nor full;
+--   * pause_all is off, and its queue is neither paused, full nor at its rate;
 --   * its deadline has not passed: see _when_ready. If it has, the run is skipped or fails.
 -- SQL that was claimed ahead is checked once more for a cancel or a pause, just before it begins: see 65_batch.
 

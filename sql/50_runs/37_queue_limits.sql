@@ -1,6 +1,19 @@
 -- Limits on how many runs of a queue may be running. They are exact, because a claim counts a queue's running runs
 -- only while it holds the lock on that queue's row.
 
+-- A queue's limits in words. NULL if it has none.
+CREATE FUNCTION recurring._limits(queue recurring._queues) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN nullif(concat_ws(' and ', queue.max_running || ' at a time',
+        queue.max_rate || ' per ' || regexp_replace(recurring._duration_text(queue.per), '^1 ', '')), '');
+END $$;
+
+-- Whether a queue has a limit or a pause.
+CREATE FUNCTION recurring._is_restricted(queue recurring._queues) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (queue).paused OR (queue).max_running IS NOT NULL OR (queue).max_rate IS NOT NULL;
+
 -- The running runs of each queue that has any.
 CREATE FUNCTION recurring._running_by_queue(who name) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -11,17 +24,20 @@ BEGIN
 END $$;
 
 -- How many more of a queue's runs may start. NULL means any number.
-CREATE FUNCTION recurring._room(queue recurring._queues, running jsonb) RETURNS bigint
-LANGUAGE sql IMMUTABLE
+CREATE FUNCTION recurring._room(queue recurring._queues, running jsonb, at timestamptz) RETURNS bigint
+LANGUAGE sql STABLE
 RETURN CASE WHEN (queue).paused THEN 0
-            ELSE (queue).max_running - coalesce((running ->> (queue).name)::bigint, 0) END;
+            ELSE least((queue).max_running - coalesce((running ->> (queue).name)::bigint, 0),
+                       recurring._starts_left(queue, at)) END;
 
 -- Why a queue starts nothing, in the words of runs.waiting_for. NULL if it has room.
 CREATE FUNCTION recurring._queue_holds(who name, queue text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT CASE WHEN q.paused THEN format('the queue %s: it is paused', q.name)
-                        WHEN recurring._room(q, recurring._running_by_queue(who)) <= 0
+                        WHEN recurring._starts_left(q, recurring._now()) <= 0
+                        THEN format('the rate of the queue %s: at most %s', q.name, recurring._limits(q))
+                        WHEN recurring._room(q, recurring._running_by_queue(who), recurring._now()) <= 0
                         THEN format('room in the queue %s: at most %s may run at once', q.name, q.max_running) END
             FROM recurring._queues q WHERE q.owner = who AND q.name = queue);
 END $$;
@@ -51,12 +67,16 @@ BEGIN
         -- The first count only spares full queues the lock. The one under the lock is the one that holds.
         before_lock := coalesce(before_lock, recurring._running_by_queue(who));
         SELECT * INTO queue FROM recurring._queues q
-        WHERE q.owner = who AND q.name = limited.queue AND recurring._room(q, before_lock) > 0
+        WHERE q.owner = who AND q.name = limited.queue AND recurring._room(q, before_lock, at) > 0
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         running := recurring._running_by_queue(who);
-        picked := picked || recurring._lock_best(
-            who, limited.lines, least(greatest(recurring._room(queue, running), 0), wanted), unmerged, at);
+        -- What is claimed ahead begins later, and would bunch up beyond a rate.
+        picked := picked || ARRAY(
+            SELECT ROW(p.priority, p.is_backfill, p.due_at, p.run_id, p.prefetchable AND queue.max_rate IS NULL
+                   )::recurring._picked
+            FROM unnest(recurring._lock_best(
+                who, limited.lines, least(greatest(recurring._room(queue, running, at), 0), wanted), unmerged, at)) p);
         -- The best runs are all in the queues with the best heads, so no more queues are needed than runs.
         locked := locked + 1;
         EXIT WHEN locked >= wanted AND cardinality(picked) >= wanted;

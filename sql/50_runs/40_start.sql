@@ -18,7 +18,7 @@ DECLARE
 BEGIN
     SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who),
            array_agg(q.name) FILTER (WHERE q.name <> 'default') || text 'default',
-           array_agg(q.name) FILTER (WHERE q.paused OR q.max_running IS NOT NULL)
+           array_agg(q.name) FILTER (WHERE recurring._is_restricted(q))
     INTO paused, unmerged, restricted FROM recurring._queues q WHERE q.owner = who;
     IF paused THEN
         RETURN '{}'::bigint[];
@@ -35,14 +35,18 @@ BEGIN
 
     SELECT array_agg(p.run_id), array_agg(p.prefetchable) INTO run_ids, prefetchable FROM unnest(picked) p;
     IF cardinality(run_ids) > max_count THEN
-        RETURN run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
+        run_ids := run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
+    END IF;
+    IF restricted IS NOT NULL THEN
+        PERFORM recurring._count_starts(who, run_ids);
     END IF;
     RETURN coalesce(run_ids, '{}');
 END $$;
 
 -- Starts attempts on runs that _pick_runs has locked, and returns their tokens in the same order.
 CREATE FUNCTION recurring._start(
-    who name, run_ids bigint[], by_agent text, lease interval, is_inline boolean, at timestamptz
+    who name, run_ids bigint[], by_agent text, lease interval, is_inline boolean, at timestamptz,
+    handler_options jsonb DEFAULT NULL
 ) RETURNS uuid[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -51,7 +55,9 @@ BEGIN
     WITH started AS (
         UPDATE recurring._runs r
         SET stage = 'running', running_id = r.run_id, lane = NULL, token = gen_random_uuid(), attempt = r.attempt + 1,
-            agent = by_agent, started_at = at
+            agent = by_agent, started_at = at,
+            handler_transactional = (handler_options -> r.handler ->> 'transactional')::boolean,
+            handler_timeout = (handler_options -> r.handler ->> 'timeout')::interval
         WHERE r.run_id = ANY (run_ids) AND r.owner = who
         RETURNING r.run_id, r.token, r.priority, r.is_backfill, r.due_at
     ), leased AS (

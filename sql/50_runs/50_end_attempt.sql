@@ -58,9 +58,14 @@ LANGUAGE sql STABLE
 RETURN format('start_within allows no attempt later than %s after its scheduled time',
               recurring._duration_text(start_within));
 
+-- Whether an attempt is transactional: as its job or run says, else as its worker declared for the handler.
+CREATE FUNCTION recurring._in_transaction(given boolean, of_handler boolean, derived boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN derived OR given IS NULL AND of_handler IS TRUE;
+
 -- Records how a locked run's attempt ended, and either fails the run or has it tried again. The cause is 'error',
--- 'final' (an error after which the run must not be retried), 'conflict' (a serialization failure or a deadlock) or
--- 'lost'.
+-- 'retry' (an error that asks for another attempt), 'final' (one that rules it out), 'conflict' (a serialization failure
+-- or a deadlock), 'postponed' or 'lost'.
 CREATE FUNCTION recurring._end_attempt(
     run recurring._runs, cause text, why text, printed text, at timestamptz, retry_after interval DEFAULT NULL
 ) RETURNS void
@@ -75,12 +80,17 @@ DECLARE
     used record;  -- of the definition that the attempt ran with
     ending text;
     again boolean;
+    reruns boolean;
 BEGIN
-    SELECT d.timeout, d.in_transaction INTO used FROM recurring._definitions d
-    WHERE d.definition_id = run.definition_id AND d.owner = run.owner;
+    SELECT coalesce(d.timeout, run.handler_timeout) AS timeout,
+           recurring._in_transaction(d.transactional, run.handler_transactional, d.in_transaction) AS in_transaction
+    INTO used FROM recurring._definitions d WHERE d.definition_id = run.definition_id AND d.owner = run.owner;
+    reruns := coalesce(present.rerun_lost, present.reruns OR present.definition_id IS NOT NULL
+                       AND used.in_transaction AND run.handler_transactional IS TRUE);
     ending := CASE WHEN cause = 'lost' THEN 'lost'
                    WHEN cancelled THEN 'cancelled'
                    WHEN at >= run.started_at + used.timeout THEN 'timed_out'
+                   WHEN cause = 'postponed' THEN 'postponed'
                    ELSE 'failed' END;
     INSERT INTO recurring._attempts (
         run_id, owner, attempt, agent, started_at, finished_at, outcome, transactional, output, error)
@@ -89,8 +99,11 @@ BEGIN
 
     run.losses := run.losses + (ending = 'lost')::integer;
     run.crashes := run.crashes + (ending = 'lost' AND recurring._crashed_since(run.started_at))::integer;
-    IF ending = 'lost' AND (run.losses <= free_losses OR NOT present.reruns) THEN
-        again := present.reruns;
+    IF ending = 'lost' AND (run.losses <= free_losses OR NOT reruns) THEN
+        again := reruns;
+    ELSIF ending = 'postponed' THEN
+        again := true;
+        run.due_at := at + retry_after;
     ELSIF ending = 'failed' AND cause = 'conflict' AND used.in_transaction AND run.conflicts < free_conflicts THEN
         run.conflicts := run.conflicts + 1;
         again := present.definition_id IS NOT NULL;
@@ -99,6 +112,11 @@ BEGIN
         again := run.failures < present.max_attempts AND cause <> 'final';
         run.due_at := at + coalesce(
             retry_after, present.retry_delay, make_interval(secs => 5 + least(run.failures, 200) ^ 4));
+        IF cause = 'retry' AND run.failures >= present.max_attempts AND NOT cancelled THEN
+            error := concat_ws(E'\n', error, format(
+                'Not tried again: max_attempts is %s, and no attempt is left. Raise it, or postpone the run instead.',
+                present.max_attempts));
+        END IF;
     END IF;
     IF again AND present.start_within IS NOT NULL AND greatest(run.due_at, at)
        > recurring._window_end(run.owner, run.job, run.origin, run.scheduled_for, present.start_within) THEN

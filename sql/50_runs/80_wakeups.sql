@@ -89,10 +89,11 @@ BEGIN
            count(*) = batch OR count(t.run_id) > 0,  -- a run's end may leave new wake-ups
            count(t.token) > 0
            AND EXISTS (SELECT FROM recurring._queues q WHERE q.owner = who AND q.max_running IS NOT NULL)
+           OR bool_or(num_nonnulls(t.job, t.run_id, t.token) = 0)
     INTO names, run_ids, waiting_jobs, tokens, more, made_room FROM taken t;
 
     IF made_room THEN
-        -- The worker whose attempt has ended may not be one that can take the queue's next run.
+        -- The worker that sees this may not be one that can take the queue's next run.
         PERFORM recurring._wake_agents();
     END IF;
     IF tokens IS NOT NULL THEN

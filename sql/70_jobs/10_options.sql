@@ -88,7 +88,10 @@ BEGIN
     -- These two count by the values in force, rule.zone and in_transaction, whether those were given or derived.
     -- The rest of the rule repeats other options.
     d.time_zone := stored.time_zone;
-    d.transactional := stored.transactional;
+    -- A handler's "false" is not the same as nothing, which leaves the choice to the handler.
+    IF d.handler IS NULL OR d.transactional THEN
+        d.transactional := stored.transactional;
+    END IF;
     d.rule := stored.rule;
     -- Leaving rerun_lost out changes nothing if "reruns" stays the same. Giving it does, as it outlasts later edits.
     d.rerun_lost := coalesce(d.rerun_lost, stored.rerun_lost);

@@ -15,7 +15,8 @@ CREATE FUNCTION recurring.enqueue(
     transactional boolean DEFAULT NULL,
     owner name DEFAULT current_user,
     on_conflict text DEFAULT 'keep',
-    start_within interval DEFAULT NULL
+    start_within interval DEFAULT NULL,
+    traceparent text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -23,6 +24,7 @@ DECLARE
     run_for CONSTANT timestamptz := coalesce(run_at, at);
     new_id CONSTANT bigint := nextval('recurring._run_ids');
     d recurring._definitions;
+    enqueued bigint;
 BEGIN
     PERFORM recurring._check_instant('run_at', run_for);
     PERFORM recurring._check_name('key', key) WHERE key IS NOT NULL;
@@ -31,6 +33,9 @@ BEGIN
             'Use ''keep'' or ''replace''.');
     ELSIF on_conflict = 'replace' AND key IS NULL THEN
         PERFORM recurring._refuse('on_conflict', on_conflict, 'there is no key', 'Give the key of the run to replace.');
+    ELSIF octet_length(traceparent) > 512 THEN
+        PERFORM recurring._refuse('traceparent', traceparent, 'it is longer than 512 bytes',
+            'Give the header of that name, as W3C Trace Context defines it.');
     END IF;
     d.owner := owner;
     d.key := key;
@@ -47,12 +52,13 @@ BEGIN
     d.start_within := start_within;
     d := recurring._prepare_action(d);
 
-    IF key IS NULL THEN
-        RETURN recurring._add_standalone_run(d, new_id, run_for, NULL, at);
-    ELSIF on_conflict = 'keep' THEN
-        RETURN recurring._keep_by_key(d, new_id, run_for, at);
+    enqueued := CASE WHEN key IS NULL THEN recurring._add_standalone_run(d, new_id, run_for, NULL, at)
+                     WHEN on_conflict = 'keep' THEN recurring._keep_by_key(d, new_id, run_for, at)
+                     ELSE recurring._replace_by_key(d, new_id, run_for, at) END;
+    IF traceparent IS NOT NULL AND (enqueued = new_id OR on_conflict = 'replace') THEN
+        PERFORM recurring._set_traceparent(owner, enqueued, traceparent);
     END IF;
-    RETURN recurring._replace_by_key(d, new_id, run_for, at);
+    RETURN enqueued;
 END $$;
 COMMENT ON FUNCTION recurring.enqueue IS
     'Enqueues a run that has no job, in the caller''s transaction, and returns its id. '

@@ -1,10 +1,11 @@
 CREATE FUNCTION recurring.claim(
     agent text, max_count integer DEFAULT 1, queues text[] DEFAULT NULL, handlers text[] DEFAULT NULL,
-    take_sql boolean DEFAULT true, lease interval DEFAULT '2 minutes', spare integer DEFAULT 0
+    take_sql boolean DEFAULT true, lease interval DEFAULT '2 minutes', spare integer DEFAULT 0,
+    handler_options jsonb DEFAULT NULL
 ) RETURNS TABLE (
     run_id bigint, token uuid, job_id bigint, job text, scheduled_for timestamptz, attempt integer, sql text,
     handler text, args jsonb, timeout interval, transactional boolean, owner name, queue text, time_zone text,
-    scheduled_local timestamp, statements text[], priority integer, stepwise boolean
+    scheduled_local timestamp, statements text[], priority integer, stepwise boolean, traceparent text
 )
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -22,13 +23,14 @@ BEGIN
         RETURN;
     END IF;
     -- The clock is read again: the attempt before one of these may have ended after this call began.
-    PERFORM recurring._start(who, run_ids, agent, lease_length, false, recurring._now());
+    PERFORM recurring._start(who, run_ids, agent, lease_length, false, recurring._now(), handler_options);
     RETURN QUERY
     SELECT r.run_id, r.token, r.job_id, r.job, r.scheduled_for, r.attempt, d.sql, d.handler, coalesce(r.args, d.args),
-           d.timeout, d.in_transaction, who, d.queue, coalesce((d.rule).zone, 'UTC'),
-           recurring._run_local(r.scheduled_for, (d.rule).zone),
+           coalesce(d.timeout, r.handler_timeout),
+           recurring._in_transaction(d.transactional, r.handler_transactional, d.in_transaction),
+           who, d.queue, coalesce((d.rule).zone, 'UTC'), recurring._run_local(r.scheduled_for, (d.rule).zone),
            CASE WHEN d.sql IS NOT NULL AND NOT d.in_transaction THEN recurring._statements(d.sql) END, d.priority,
-           d.sql IS NOT NULL AND (NOT d.in_transaction OR d.shape IS NULL)
+           d.sql IS NOT NULL AND (NOT d.in_transaction OR d.shape IS NULL), r.traceparent
     FROM recurring._runs r,
          LATERAL (SELECT * FROM recurring._definitions d WHERE d.definition_id = r.definition_id AND d.owner = who
                   OFFSET 0) d
@@ -37,4 +39,5 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION recurring.claim IS
     'Starts attempts on the current role''s ready runs, by priority and then by due time, each under a lease. '
-    'NULL for queues or handlers means any. "statements" is set for SQL that must be sent one statement at a time.';
+    'NULL for queues or handlers means any. "statements" is set for SQL that must be sent one statement at a time. '
+    'handler_options, as {"name": {"transactional": true, "timeout": "1 minute"}}, hold where a run sets none.';

@@ -71,31 +71,52 @@ BEGIN
     RETURN run;
 END $$;
 
-CREATE FUNCTION recurring.fail(
-    run_id bigint, token uuid, error text, output text DEFAULT NULL, error_code text DEFAULT NULL,
-    retry_after interval DEFAULT NULL, final boolean DEFAULT false
+-- _end_attempt, for the worker that holds the attempt.
+CREATE FUNCTION recurring._end_own_attempt(
+    claimed_run bigint, claimed_token uuid, cause text, error text, output text, delay interval
 ) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._time_for(current_user);
-    run CONSTANT recurring._runs := recurring._lock_attempt(run_id, token);
+    run CONSTANT recurring._runs := recurring._lock_attempt(claimed_run, claimed_token);
 BEGIN
     -- A handler's statement outlives the process that sent it, and must not go on beside the next attempt.
     IF run.handler <> '' THEN
         IF cardinality(recurring._end_backends(ARRAY[run], spare_idle => true)) > 0 THEN
-            RAISE lock_not_available USING MESSAGE = format('a backend still works for run %s', run_id),
-                HINT = 'It has been told to end. Call fail again in a moment.';
+            RAISE lock_not_available USING MESSAGE = format('a backend still works for run %s', claimed_run),
+                HINT = 'It has been told to end. Call again in a moment.';
         END IF;
     END IF;
-    PERFORM recurring._end_attempt(run,
-        CASE WHEN final THEN 'final' WHEN error_code IN ('40001', '40P01') THEN 'conflict' ELSE 'error' END,
-        error, output, at,
-        CASE WHEN retry_after IS NOT NULL THEN recurring._duration('retry_after', retry_after, true) END);
+    PERFORM recurring._end_attempt(run, cause, error, output, at, delay);
+END $$;
+
+CREATE FUNCTION recurring.fail(
+    run_id bigint, token uuid, error text, output text DEFAULT NULL, error_code text DEFAULT NULL,
+    retry_after interval DEFAULT NULL, final boolean DEFAULT false, retry boolean DEFAULT false
+) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM recurring._end_own_attempt(run_id, token,
+        CASE WHEN final THEN 'final' WHEN error_code IN ('40001', '40P01') THEN 'conflict'
+             WHEN retry OR retry_after IS NOT NULL THEN 'retry' ELSE 'error' END,
+        error, output, CASE WHEN retry_after IS NOT NULL THEN recurring._duration('retry_after', retry_after, true) END);
 END $$;
 COMMENT ON FUNCTION recurring.fail IS
     'Records an attempt''s failure; the run is retried or fails. error_code is the SQLSTATE, if there is one: a '
     'transactional job''s serialization failures and deadlocks are retried outside max_attempts. '
-    'retry_after replaces the retry delay, and final rules out another attempt. A stale token raises 55000.';
+    'retry_after replaces the retry delay, and final rules out another attempt. With retry or retry_after, the error '
+    'says so if no attempt is left. A stale token raises 55000.';
+
+CREATE FUNCTION recurring.postpone(run_id bigint, token uuid, retry_after interval, output text DEFAULT NULL)
+RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM recurring._end_own_attempt(
+        run_id, token, 'postponed', NULL, output, recurring._duration('retry_after', retry_after, true));
+END $$;
+COMMENT ON FUNCTION recurring.postpone IS
+    'Ends an attempt, and has the run start again after a while. It does not count towards max_attempts. '
+    'A stale token raises 55000.';
 
 -- Makes it as if a locked run's attempt had never been claimed. Returns false if its SQL has begun after all.
 CREATE FUNCTION recurring._unclaim(run recurring._runs, at timestamptz) RETURNS boolean

@@ -28,7 +28,7 @@ BEGIN
     FOR o IN
         SELECT * FROM jsonb_to_recordset(outcomes) AS (
             call text, run_id bigint, token uuid, output text, result text, error text, error_code text,
-            retry_after interval, final boolean, started boolean)
+            retry_after interval, final boolean, retry boolean, started boolean)
     LOOP
         IF clock_timestamp() > stop_at THEN
             RETURN QUERY VALUES (o.token, 'postponed', NULL::text, NULL::text);
@@ -46,7 +46,9 @@ BEGIN
                 PERFORM recurring.complete(o.run_id, o.token, o.output, o.result::jsonb);
             WHEN 'fail' THEN
                 PERFORM recurring.fail(
-                    o.run_id, o.token, o.error, o.output, o.error_code, o.retry_after, o.final IS TRUE);
+                    o.run_id, o.token, o.error, o.output, o.error_code, o.retry_after, o.final IS TRUE, o.retry);
+            WHEN 'postpone' THEN
+                PERFORM recurring.postpone(o.run_id, o.token, o.retry_after, o.output);
             WHEN 'release' THEN
                 PERFORM recurring.release(o.run_id, o.token, o.started, o.output);
                 RETURN QUERY
@@ -59,7 +61,7 @@ BEGIN
                 PERFORM recurring.set_output(o.run_id, o.token, o.output);
             ELSE
                 PERFORM recurring._refuse('call', o.call, 'there is no such call',
-                    'Give complete, fail, release, stopped, add_output or set_output.');
+                    'Give complete, fail, postpone, release, stopped, add_output or set_output.');
             END CASE;
         EXCEPTION
             -- The next condition stands for its whole class, which includes this one.
@@ -78,5 +80,6 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION recurring.record_outcomes IS
-    'Makes several calls of complete, fail, release, add_output and set_output, given as [{"call": ..., arguments}]. '
+    'Makes several calls of complete, fail, postpone, release, add_output and set_output, given as '
+    '[{"call": ..., arguments}]. '
     'Returns a row for each that was not simply carried out: succeeded, stale, left, refused or postponed.';

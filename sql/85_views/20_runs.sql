@@ -1,3 +1,12 @@
+CREATE FUNCTION recurring._last_attempt(who name, of_run bigint, number integer) RETURNS recurring._attempts
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ended recurring._attempts;
+BEGIN
+    SELECT * INTO ended FROM recurring._attempts a WHERE a.run_id = of_run AND a.owner = who AND a.attempt = number;
+    RETURN ended;
+END $$;
+
 CREATE FUNCTION recurring._waiting_for(run recurring._runs) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -28,9 +37,12 @@ BEGIN
     WHERE o.definition_id = CASE WHEN job.job_id IS NULL THEN run.definition_id ELSE job.definition_id END
       AND o.owner = run.owner;
     IF run.stage <> 'ready' AND run.due_at > at THEN
-        RETURN concat_ws('; and for ', CASE WHEN run.attempt > 0 THEN 'its retry delay' ELSE 'its time' END, (
-            SELECT recurring._queue_holds(q.owner, q.name) FROM recurring._queues q
-            WHERE q.owner = run.owner AND q.name = d.queue AND q.paused));
+        RETURN concat_ws('; and for ',
+            CASE WHEN run.attempt = 0 THEN 'its time'
+                 WHEN (recurring._last_attempt(run.owner, run.run_id, run.attempt)).outcome = 'postponed'
+                 THEN 'the time that it was postponed to' ELSE 'its retry delay' END,
+            (SELECT recurring._queue_holds(q.owner, q.name) FROM recurring._queues q
+             WHERE q.owner = run.owner AND q.name = d.queue AND q.paused));
     ELSIF run.stage <> 'ready' AND d.overlap <> 'allow' THEN
         ahead := coalesce(
             (SELECT r.run_id FROM recurring._runs_at(run.owner, run.job, '{running,ready}') r LIMIT 1),
@@ -41,15 +53,6 @@ BEGIN
         recurring._queue_holds(run.owner, d.queue),
         CASE WHEN recurring._served(run.owner, d.queue, d.lane, d.handler, at) THEN 'an agent with room'
              ELSE 'an agent: no live one takes its queue or handler' END);
-END $$;
-
-CREATE FUNCTION recurring._last_attempt(who name, of_run bigint, number integer) RETURNS recurring._attempts
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    ended recurring._attempts;
-BEGIN
-    SELECT * INTO ended FROM recurring._attempts a WHERE a.run_id = of_run AND a.owner = who AND a.attempt = number;
-    RETURN ended;
 END $$;
 
 CREATE VIEW recurring.runs WITH (security_invoker) AS
@@ -89,13 +92,16 @@ CREATE VIEW recurring.attempts WITH (security_invoker) AS
 SELECT a.run_id, a.attempt, a.agent, a.started_at, a.finished_at, a.outcome, a.transactional, a.output, a.error, a.owner
 FROM recurring._attempts a
 UNION ALL
-SELECT r.run_id, r.attempt, r.agent, r.started_at, r.finished_at, r.outcome, d.in_transaction, r.output, NULL, r.owner
+SELECT r.run_id, r.attempt, r.agent, r.started_at, r.finished_at, r.outcome,
+       recurring._in_transaction(d.transactional, r.handler_transactional, d.in_transaction), r.output, NULL, r.owner
 FROM (
     SELECT r.run_id, r.attempt, r.agent, r.started_at, NULL::timestamptz AS finished_at, NULL AS outcome,
-           recurring._live_output(r.owner, r.token) COLLATE "default" AS output, r.owner, r.definition_id
+           recurring._live_output(r.owner, r.token) COLLATE "default" AS output, r.owner, r.definition_id,
+           r.handler_transactional
     FROM recurring._runs r WHERE r.stage = 'running'
     UNION ALL
-    SELECT h.run_id, h.attempt, h.agent, h.started_at, h.finished_at, h.state, h.output, h.owner, h.definition_id
+    SELECT h.run_id, h.attempt, h.agent, h.started_at, h.finished_at, h.state, h.output, h.owner, h.definition_id,
+           NULL
     FROM recurring._history h WHERE h.state = 'succeeded'
 ) r
 LEFT JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner;

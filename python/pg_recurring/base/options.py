@@ -1,4 +1,4 @@
-"""The options of a job, each declared once: its name, its type, and what it means.
+"""The options of a job and of a queue, each declared once: its name, its type, and what it means.
 
 Type checkers read the classes, as the keyword arguments of `Client.schedule` and `App.job`. Everything else reads
 `OPTIONS`, which is made from them: the file's keys and its JSON schema, the command line, export, `show` and the job's
@@ -113,11 +113,28 @@ class JobOptions(_Occurrences, RunOptions, total=False):
     comment: Annotated[str | None, Option("text", "A note for people.", noun="TEXT")]
 
 
-OPTIONS: dict[str, Option] = {
-    name: hint.__metadata__[0]
-    for group in (_Action, JobOptions)
-    for name, hint in get_type_hints(group, include_extras=True).items()
-}
+class QueueOptions(TypedDict, total=False):
+    """The arguments of recurring.set_queue, apart from the queue's name and owner."""
+
+    max_running: Annotated[
+        int | None, Option("integer", "How many of its runs may be running at once, among all agents.", minimum=1)
+    ]
+    max_rate: Annotated[
+        int | None, Option("integer", "How many attempts may start in any one period, among all agents.", minimum=1)
+    ]
+    per: Annotated[Interval | None, Option("interval", "The length of that period.", "1 second")]
+    paused: Annotated[bool | None, Option("boolean", "Start none of its runs. By default it stays as it is.")]
+
+
+def _options_of(*groups: type) -> dict[str, Option]:
+    hints = (get_type_hints(group, include_extras=True) for group in groups)
+    return {name: hint.__metadata__[0] for group in hints for name, hint in group.items()}
+
+
+OPTIONS = _options_of(_Action, JobOptions)
+QUEUE_OPTIONS = _options_of(QueueOptions)
+QUEUE_LIMITS = tuple(name for name, option in QUEUE_OPTIONS.items() if option.kind == "integer")
+"""The options that NULL removes. The others stay as they are when they are NULL."""
 
 
 def check_names(given: Mapping[str, object], allowed: type) -> None:

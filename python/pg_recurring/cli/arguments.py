@@ -10,7 +10,7 @@ import click
 from psycopg.types.json import Jsonb
 
 from pg_recurring.base.errors import NotFound
-from pg_recurring.base.options import OPTIONS
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS, Option
 from pg_recurring.client import Client
 from pg_recurring.config.values import BadValue, parse_json
 
@@ -30,9 +30,8 @@ def _list_or_none(ctx: click.Context, param: click.Parameter, values: Sequence[s
     return list(values) or None
 
 
-def _option(key: str) -> Callable[[Command], Command]:
+def _option(key: str, option: Option) -> Callable[[Command], Command]:
     flag = key.replace("_", "-")
-    option = OPTIONS[key]
     text = option.help if option.default is None else f"{option.help} Default: {str(option.default).lower()}."
     if option.kind == "boolean":
         return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
@@ -46,12 +45,12 @@ def _option(key: str) -> Callable[[Command], Command]:
     return click.option(f"--{flag}", type=types.get(option.kind, str), metavar=option.metavar, help=text)
 
 
-def setting_options(*keys: str) -> Callable[[Command], Command]:
-    """An option for each of these arguments of recurring.schedule. One that is not given is None."""
+def setting_options(*keys: str, of: Mapping[str, Option] = OPTIONS) -> Callable[[Command], Command]:
+    """An option for each of these options of a job or a queue. One that is not given is None."""
 
     def decorate(command: Command) -> Command:
         for key in reversed(keys):
-            command = _option(key)(command)
+            command = _option(key, of[key])(command)
         return command
 
     return decorate
@@ -79,9 +78,9 @@ def chosen_sql(ways: Mapping[str, str | Path | None]) -> str | None:
 
 def check_durations(client: Client, settings: Mapping[str, Any]) -> None:
     """Refuse a number without a unit, as apply does."""
-    for key, text in settings.items():
-        if key in OPTIONS and OPTIONS[key].kind == "interval" and text is not None:
-            client.duration(text, key)
+    for key, option in (OPTIONS | QUEUE_OPTIONS).items():
+        if option.kind == "interval" and settings.get(key) is not None:
+            client.duration(settings[key], key)
 
 
 def run_with_key(client: Client, key: str, owner: str | None) -> int:

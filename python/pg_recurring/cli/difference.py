@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from difflib import unified_diff
 from typing import Any, Literal
 
 import click
 
-from pg_recurring.base.options import OPTIONS
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS
 from pg_recurring.base.text import visible
+from pg_recurring.base.times import duration_in_full
 from pg_recurring.cli import terminal
 from pg_recurring.client import Client
 from pg_recurring.config import Config
 from pg_recurring.config.exported import as_written
-from pg_recurring.config.fields import QUEUE_KEYS
 from pg_recurring.config.yaml_writer import inline
 
 Definition = Mapping[str, Any]
@@ -58,7 +59,14 @@ def calendar_differences(client: Client, config: Config) -> list[Difference]:
 def queue_settings(client: Client) -> dict[str, dict[str, Any]]:
     """This role's queues that have a limit or are paused, as the file gives them."""
     queues = client.queues(owner=client.role())
-    settings = {one.name: {key: getattr(one, key) for key in QUEUE_KEYS if getattr(one, key)} for one in queues}
+    settings = {
+        queue.name: {
+            key: duration_in_full(value) if isinstance(value, timedelta) else value
+            for key in QUEUE_OPTIONS
+            if (value := getattr(queue, key))
+        }
+        for queue in queues
+    }
     return {name: said for name, said in settings.items() if said}
 
 
@@ -128,7 +136,7 @@ def _details(difference: Difference) -> Iterator[str]:
                 more = f" and {len(dates) - _DATES_SHOWN:,} more" if len(dates) > _DATES_SHOWN else ""
                 yield _marked(f"{mark} {', '.join(dates[:_DATES_SHOWN])}{more}")
     elif difference.action in ("updated", "adopted"):
-        for key in OPTIONS if difference.kind == "job" else QUEUE_KEYS:
+        for key in OPTIONS if difference.kind == "job" else QUEUE_OPTIONS:
             if key in difference.old or key in difference.new:
                 yield from _change(key, difference.old, difference.new)
 

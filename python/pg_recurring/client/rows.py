@@ -108,7 +108,7 @@ class Attempt:
     agent: str
     started_at: datetime
     finished_at: datetime | None
-    outcome: Literal["succeeded", "failed", "timed_out", "lost", "cancelled"] | None
+    outcome: Literal["succeeded", "failed", "timed_out", "lost", "cancelled", "postponed"] | None
     transactional: bool | None
     output: str | None
     error: str | None
@@ -193,6 +193,9 @@ class Queue:
     running: int
     ready: int
     owner: str
+    max_rate: int | None = None
+    per: timedelta | None = None
+    limits: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,6 +266,7 @@ class Claim:
     transactional: bool | None
     priority: int
     stepwise: bool
+    traceparent: str | None
 
 
 @dataclass(frozen=True, slots=True)

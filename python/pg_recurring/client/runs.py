@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from pg_recurring.base.errors import InvalidValue
-from pg_recurring.base.options import Interval, RunOptions, check_names
+from pg_recurring.base.options import QUEUE_LIMITS, Interval, RunOptions, check_names
+from pg_recurring.base.tracing import current_traceparent
 from pg_recurring.client.calls import call
 from pg_recurring.client.statements import NULL, Statement, function
 
@@ -32,6 +33,7 @@ class RunCalls:
         key: str | None = None,
         owner: str | None = None,
         on_conflict: Literal["keep", "replace"] | None = None,
+        traceparent: str | None = None,
         **options: Unpack[RunOptions],
     ) -> Statement[int]:
         """A run with no job; returns its id.
@@ -40,7 +42,13 @@ class RunCalls:
         values: the one that waits, or else a new one.
         """
         check_names(options, RunOptions)
-        action = {"sql": sql, "handler": handler, "args": args, **options}
+        action = {
+            "sql": sql,
+            "handler": handler,
+            "args": args,
+            "traceparent": traceparent or current_traceparent(),
+            **options,
+        }
         return function("enqueue", **action, run_at=run_at, key=key, owner=owner, on_conflict=on_conflict).value(int)
 
     @call
@@ -79,12 +87,16 @@ class RunCalls:
         *,
         owner: str | None = None,
         no_limit: bool = False,
+        max_rate: int | None = None,
+        per: Interval | None = None,
     ) -> Statement[None]:
-        """Limit or pause a queue. What is left out stays as it is, and `no_limit` removes the limit."""
-        if no_limit and max_running is not None:
-            raise InvalidValue("give max_running or no_limit, not both")
-        limit = NULL if no_limit else max_running
-        return function("set_queue", name=name, max_running=limit, paused=paused, owner=owner).nothing()
+        """Limit or pause a queue. What is left out stays as it is, and `no_limit` removes the limits."""
+        given = {"max_running": max_running, "max_rate": max_rate, "per": per, "paused": paused}
+        for limit in QUEUE_LIMITS if no_limit else ():
+            if given[limit] is not None:
+                raise InvalidValue(f"give {limit} or no_limit, not both")
+            given[limit] = NULL
+        return function("set_queue", name=name, **given, owner=owner).nothing()
 
     @call
     def prune(

@@ -18,7 +18,7 @@ from uuid import UUID
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.errors import InvalidValue
-from pg_recurring.base.options import OPTIONS, Kind, schedule_text
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS, Kind, schedule_text
 from pg_recurring.client.rows import WallClock
 
 JsonLoads = Callable[[str], Any]
@@ -36,15 +36,15 @@ _NAMES = {
     "bigint": "job_id run_id",
     "bigint[]": "run_ids",
     "date[]": "dates",
-    "integer": "keep_rows max_count max_jobs max_running next_size pid spare",
+    "integer": "keep_rows max_count max_jobs next_size pid spare",
     "interval": "alive_for back_within duration lease longest older_than retry_after start_for within",
-    "jsonb": "jobs outcomes result sources",
+    "jsonb": "handler_options jobs outcomes result sources",
     "text[]": "handlers prune.jobs queues settings",
     "timestamptz": "as_of run_at since until",
     "uuid": "token",
     "uuid[]": "tokens",
 }
-_TYPES = {name: _KINDS.get(option.kind, "text") for name, option in OPTIONS.items()} | {
+_TYPES = {name: _KINDS.get(option.kind, "text") for name, option in (OPTIONS | QUEUE_OPTIONS).items()} | {
     name: sql_type for sql_type, names in _NAMES.items() for name in names.split()
 }
 

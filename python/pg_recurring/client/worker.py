@@ -30,8 +30,12 @@ class WorkerCalls:
         take_sql: bool = True,
         lease: Interval | None = None,
         spare: int = 0,
+        handler_options: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> Statement[list[Claim]]:
-        """Start attempts. None means any queue, or any handler."""
+        """Start attempts. None means any queue, or any handler.
+
+        `handler_options` gives each handler's `transactional` and `timeout`, for runs that set none.
+        """
         return function(
             "claim",
             agent=agent,
@@ -41,6 +45,7 @@ class WorkerCalls:
             take_sql=take_sql,
             lease=lease,
             spare=spare,
+            handler_options=handler_options,
         ).rows(Claim)
 
     @call
@@ -71,13 +76,20 @@ class WorkerCalls:
         *,
         retry_after: Interval | None = None,
         final: bool | None = None,
+        retry: bool | None = None,
     ) -> Statement[None]:
         """End an attempt as a failure. `error_code` is the SQLSTATE, if there was one.
 
-        `retry_after` replaces the retry delay, and `final` rules out another attempt.
+        `retry_after` replaces the retry delay, and `final` rules out another attempt. With `retry`, the error says so
+        if no attempt is left.
         """
-        failure = {"error": error, "output": output, "error_code": error_code}
-        return function("fail", run_id=run_id, token=token, **failure, retry_after=retry_after, final=final).nothing()
+        failure = {"error": error, "output": output, "error_code": error_code, "final": final, "retry": retry}
+        return function("fail", run_id=run_id, token=token, **failure, retry_after=retry_after).nothing()
+
+    @call
+    def postpone(self, run_id: int, token: UUID, retry_after: Interval, output: str | None = None) -> Statement[None]:
+        """End an attempt, and have the run start again later. It does not count towards max_attempts."""
+        return function("postpone", run_id=run_id, token=token, retry_after=retry_after, output=output).nothing()
 
     @call
     def execute(self, run_id: int, token: UUID, *, clean_up: bool = False) -> Statement[None]:

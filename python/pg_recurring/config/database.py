@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -10,8 +10,8 @@ from psycopg.rows import tuple_row
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
+from pg_recurring.base.options import QUEUE_OPTIONS
 from pg_recurring.base.refusals import refusals
-from pg_recurring.config.fields import QUEUE_KEYS
 from pg_recurring.config.model import Config
 
 Connection = psycopg.Connection[Any]
@@ -75,10 +75,7 @@ def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
         for name, dates in config.calendars.items()
     ]
     # In the order of their names, so that two files that set the same queues cannot deadlock.
-    calls += [
-        ("queue", name, "SELECT recurring.set_queue(%s, %s::integer, %s)", [queue.get(key) for key in QUEUE_KEYS])
-        for name, queue in sorted(config.queues.items())
-    ]
+    calls += [("queue", name, *_set_queue(queue)) for name, queue in sorted(config.queues.items())]
     problems = []
     for noun, name, query, arguments in calls:
         try:
@@ -91,6 +88,18 @@ def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
             problems.append(config.problem(path, f'{noun} "{name}": {error.message}', error.hint))
     if problems:
         raise ConfigError(problems)
+
+
+def _set_queue(queue: Mapping[str, Any]) -> tuple[str, list[object]]:
+    """The query and its arguments after the name. A file states a queue's limits in full: none stays from before."""
+    given = {"per": QUEUE_OPTIONS["per"].default, **queue} if "max_rate" in queue else queue
+    listed = ", ".join(
+        f"{key} => recurring.duration(%s, '{key}')"
+        if option.kind == "interval" and key in given
+        else f"{key} => %s::{option.kind}"
+        for key, option in QUEUE_OPTIONS.items()
+    )
+    return f"SELECT recurring.set_queue(%s, {listed})", [given.get(key) for key in QUEUE_OPTIONS]
 
 
 def _job_problems(conn: Connection, config: Config) -> list[Problem]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pg_recurring.base.errors import Problem
-from pg_recurring.base.options import OPTIONS
-from pg_recurring.config.fields import HANDLER_KEYS, QUEUE_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS
+from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
 from pg_recurring.config.values import (
@@ -169,11 +169,11 @@ class DocumentReader:
     def read_queue(self, name: str, entry: Map) -> None:
         where = f'queue "{name}": '
         settings = self.config.queues[name] = {}
-        for key in self.known_keys(entry, QUEUE_KEYS, where):
+        for key in self.known_keys(entry, QUEUE_OPTIONS, where):
             self.place(("queues", name, key), entry.lines[key])
             try:
                 if entry[key] is not None:
-                    settings[key] = as_boolean(entry[key]) if key == "paused" else as_integer(entry[key])
+                    settings[key] = field_value(key, entry[key], entry.written.get(key), QUEUE_OPTIONS)
                 elif entry.written.get(key) == "":
                     # A template with an unset variable must not lift a limit.
                     raise BadValue("is empty", "Give it a value, or leave the key out.")

@@ -1,11 +1,10 @@
-"""The keys of the file. Those of a job are in base/options.py."""
+"""The keys of the file. Those of a job and of a queue are in base/options.py."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
 TOP_KEYS = ("handlers", "source", "defaults", "calendars", "queues", "jobs")
-QUEUE_KEYS = ("max_running", "paused")
 HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit", "reuse")
 WINDOW_KEYS = ("mon", "day", "dow", "time", "repeat")
 REPEAT_KEYS = ("from", "till", "every")
@@ -27,6 +26,8 @@ _SYNONYMS = {
     "depends_on": "after",
     "concurrency": "max_running",
     "limit": "max_running",
+    "rate_limit": "max_rate",
+    "period": "per",
     "needs": "after",
     "rrule": "schedule",
     "retention": "keep_history",

@@ -1,6 +1,7 @@
 """The JSON schema of the file, for editors.
 
-The part about jobs follows from base/options.py. After changing an option, rewrite schemas/config.schema.json with
+The part about jobs and queues follows from base/options.py. After changing an option, rewrite
+schemas/config.schema.json with
 
     python -m pg_recurring.config.schema
 """
@@ -11,7 +12,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pg_recurring.base.options import OPTIONS, Kind, Option
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS, Kind, Option
 
 PATH = Path(__file__).parents[1] / "schemas" / "config.schema.json"
 
@@ -40,11 +41,10 @@ def _property(name: str, option: Option) -> dict[str, Any]:
 
 
 def current_text() -> str:
-    """The stored schema, with a job's keys as they are declared now."""
+    """The stored schema, with the keys of jobs and queues as they are declared now."""
     schema = json.loads(PATH.read_text())
-    schema["definitions"]["settings"]["properties"] = {
-        name: _property(name, option) for name, option in OPTIONS.items()
-    }
+    for part, options in (("settings", OPTIONS), ("queue", QUEUE_OPTIONS)):
+        schema["definitions"][part]["properties"] = {name: _property(name, option) for name, option in options.items()}
     return json.dumps(schema, indent=2) + "\n"
 
 

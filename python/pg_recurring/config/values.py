@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 from pg_recurring.base import jsontext
-from pg_recurring.base.options import OPTIONS
+from pg_recurring.base.options import OPTIONS, Option
 from pg_recurring.config.tree import Seq
 from pg_recurring.config.yaml_writer import inline
 
@@ -28,9 +29,9 @@ class BadValue(Exception):
         self.hint = hint
 
 
-def field_value(key: str, value: Any, written: str | None = None) -> Any:
-    """A job's value as recurring.apply takes it. `written` is the source text of a number or a boolean."""
-    kind, choices = OPTIONS[key].kind, OPTIONS[key].choices
+def field_value(key: str, value: Any, written: str | None = None, options: Mapping[str, Option] = OPTIONS) -> Any:
+    """An option's value as the database takes it. `written` is the source text of a number or a boolean."""
+    kind, choices = options[key].kind, options[key].choices
     if _holds_nul(value):
         raise BadValue("holds a NUL character, which PostgreSQL cannot store")
     if key in ("schedule", "start_at", "after", "after_all") and value is None and written == "":

@@ -73,3 +73,25 @@ def test_a_locked_run_does_not_hold_up_its_queue(scene, one, two):
     one.begin()
     one.cancel(first)
     assert [attempt.run_id for attempt in scene.at_once(two, lambda: two.claim("two", 5))] == [second]
+
+
+def test_claims_that_overlap_share_a_rate(scene, one, two):
+    one.set_queue("api", max_rate=3, per="1 hour")
+    for _ in range(6):
+        one.enqueue(EFFECT, queue="api")
+    one.begin()
+    assert len(one.claim("one", 2)) == 2
+    assert scene.at_once(two, lambda: two.claim("two", 5)) == []
+    one.commit()
+    assert len(two.claim("two", 5)) == 1
+
+
+def test_agents_wake_for_each_start_that_a_rate_allows(agents, db):
+    db.execute("SELECT recurring.set_queue('api', max_rate => 5, per => '0.3 seconds')")
+    for _ in range(2):
+        agents.start("--poll=1m")  # So only the queue's timer can wake them.
+    began = value(db, "SELECT now()")
+    db.execute("SELECT recurring.enqueue('SELECT 1', queue => 'api') FROM generate_series(1, 30)")
+    wait_for(lambda: value(db, "SELECT count(*) = 30 FROM recurring.runs WHERE state = 'succeeded'"), timeout=20)
+    starts = value(db, "SELECT array_agg(started_at ORDER BY started_at) FROM recurring.runs")
+    assert [n for n, start in enumerate(starts) if (start - began).total_seconds() < n // 5 * 0.3] == []
