@@ -29,17 +29,21 @@ CREATE TABLE recurring._history (
     result        jsonb,
     dismissed     boolean NOT NULL DEFAULT false,
     deleted_in_cron boolean NOT NULL DEFAULT false,  -- deleted from cron.job_run_details, but still needed
+    failed_handler text COLLATE "C",  -- of a failed run that has no job, for health to group by; '' for SQL
 
     CONSTRAINT a_known_state CHECK (state = ANY ('{succeeded,failed,cancelled}'))
 );
 CREATE UNIQUE INDEX _history_key ON recurring._history (run_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._history REPLICA IDENTITY USING INDEX _history_key;
 CREATE INDEX _history_by_job ON recurring._history (job, owner, finished_at, run_id) WHERE job IS NOT NULL;
+CREATE INDEX _history_by_occurrence ON recurring._history (job COLLATE "POSIX", owner, state, scheduled_for)
+    WHERE job IS NOT NULL AND scheduled_for > '-infinity';
 CREATE INDEX _history_by_time ON recurring._history (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX _history_to_prune ON recurring._history (owner, finished_at, run_id) WHERE finished_at > '-infinity';
 -- Always empty. It lets "runs WHERE finished_at IS NULL" pass over the history.
 CREATE INDEX _history_unfinished ON recurring._history (run_id) WHERE finished_at IS NULL;
-CREATE INDEX _history_unresolved ON recurring._history (owner, job COLLATE "POSIX") WHERE unresolved;
+CREATE INDEX _history_unresolved ON recurring._history (owner, job COLLATE "POSIX", failed_handler, run_id)
+    WHERE unresolved;
 CREATE INDEX _history_reports ON recurring._history (owner COLLATE "POSIX") WHERE no_followups;  -- for a purge
 CREATE INDEX _history_deleted_in_cron ON recurring._history (owner COLLATE "POSIX") WHERE deleted_in_cron;
 

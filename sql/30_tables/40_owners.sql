@@ -31,6 +31,9 @@ CREATE TABLE recurring._prune_marks (
     pruned_until timestamptz NOT NULL,
     owner        name NOT NULL,
     job          text COLLATE "C" NOT NULL,
+    -- The scheduled_for and the finished_at of the latest success among them.
+    succeeded_for timestamptz,
+    succeeded_at  timestamptz,
 
     PRIMARY KEY (job, owner)
 );

@@ -28,39 +28,6 @@ BEGIN
             ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1);
 END $$;
 
--- A job's run for an instant that is unfinished, or has succeeded since some time.
-CREATE FUNCTION recurring._run_for(who name, job_name text, instant timestamptz, since timestamptz) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN coalesce(
-        (SELECT r.run_id FROM recurring._runs r
-         WHERE r.job = job_name AND r.owner = who AND r.scheduled_for = instant AND r.origin <> 'manual' LIMIT 1),
-        (SELECT h.run_id FROM recurring._history h
-         WHERE h.job = job_name AND h.owner = who AND h.finished_at >= since AND h.scheduled_for = instant
-           AND h.state = 'succeeded' AND h.origin <> 'manual' LIMIT 1));
-END $$;
-
--- For each job before this one in its pipeline, its last successful run for an instant.
-CREATE FUNCTION recurring._upstream_runs(who name, job_name text, instant timestamptz)
-RETURNS TABLE (job text, origin text, result jsonb)
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY
-    WITH RECURSIVE step(name) AS (
-        SELECT job_name COLLATE "C"
-        UNION
-        SELECT leader COLLATE "C" FROM step s, LATERAL (
-            SELECT unnest(recurring._leaders(j)) AS leader FROM recurring._jobs j
-            WHERE j.name = s.name AND j.owner = who OFFSET 0) l
-    )
-    SELECT s.name COLLATE "default", h.origin, h.result FROM step s, LATERAL (
-        SELECT h.origin, h.result FROM recurring._history h
-        WHERE h.job = s.name AND h.owner = who AND h.finished_at >= instant AND h.scheduled_for = instant
-          AND h.state = 'succeeded'
-        ORDER BY h.finished_at DESC, h.run_id DESC LIMIT 1) h
-    WHERE s.name <> job_name;
-END $$;
-
 CREATE FUNCTION recurring._cancel_reason(who name, asked_of bigint) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

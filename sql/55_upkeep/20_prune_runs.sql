@@ -41,7 +41,7 @@ BEGIN
         WHERE g.ctid = ANY (ARRAY(
             SELECT h.ctid FROM recurring._history h WHERE h.run_id = ANY (run_ids) AND h.owner = who
             FOR UPDATE SKIP LOCKED))
-        RETURNING g.run_id, g.job, g.definition_id, g.tick_id,
+        RETURNING g.run_id, g.job, g.definition_id, g.tick_id, g.state, g.finished_at,
                   least(g.scheduled_for, g.finished_at) AS ran_for  -- a wrong clock can leave a run of a later date
     ), attempts AS (
         DELETE FROM recurring._attempts a WHERE a.run_id = ANY (ARRAY(SELECT g.run_id FROM gone g)) AND a.owner = who
@@ -49,9 +49,14 @@ BEGIN
         DELETE FROM recurring._definitions d
         WHERE d.definition_id = ANY (ARRAY(SELECT g.definition_id FROM gone g WHERE g.job IS NULL)) AND d.owner = who
     ), marks AS (
-        INSERT INTO recurring._prune_marks AS m (owner, job, pruned_until)
-        SELECT who, g.job, max(g.ran_for) FROM gone g WHERE g.job IS NOT NULL GROUP BY g.job
-        ON CONFLICT (job, owner) DO UPDATE SET pruned_until = greatest(m.pruned_until, excluded.pruned_until)
+        INSERT INTO recurring._prune_marks AS m (owner, job, pruned_until, succeeded_for, succeeded_at)
+        SELECT who, g.job, max(g.ran_for), max(g.ran_for) FILTER (WHERE g.state = 'succeeded'),
+               max(g.finished_at) FILTER (WHERE g.state = 'succeeded')
+        FROM gone g WHERE g.job IS NOT NULL GROUP BY g.job
+        ON CONFLICT (job, owner) DO UPDATE
+        SET pruned_until = greatest(m.pruned_until, excluded.pruned_until),
+            succeeded_for = greatest(m.succeeded_for, excluded.succeeded_for),
+            succeeded_at = greatest(m.succeeded_at, excluded.succeeded_at)
     )
     SELECT coalesce(array_agg(g.tick_id), '{}') INTO tick_ids FROM gone g;
     RETURN tick_ids;

@@ -79,14 +79,11 @@ END $$;
 -- stuck behind an unresolved failure, because a retry must let it go on.
 CREATE FUNCTION recurring._has_given_up(target recurring._jobs, instant timestamptz) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    standing CONSTANT record := recurring._join_state(target, instant);
 BEGIN
-    RETURN standing.state IN ('stuck', 'repeat') AND NOT EXISTS (
-        SELECT FROM unnest(standing.missing) leader, LATERAL (
-            SELECT FROM recurring._history h
-            WHERE h.unresolved AND h.owner = target.owner AND h.job COLLATE "POSIX" = leader
-              AND h.scheduled_for = instant LIMIT 1) failure);
+    RETURN (recurring._join_state(target, instant)).state IN ('stuck', 'by_hand', 'repeat') AND NOT EXISTS (
+        SELECT FROM recurring._upstream(target.owner, target.name) step,
+                    recurring._runs_ended_as(target.owner, step, 'failed', instant, instant) h
+        WHERE h.unresolved);
 END $$;
 
 -- Prunes the arrivals of joins that are gone or have given up, but for what a join's own keep_history covers.
@@ -94,18 +91,29 @@ CREATE FUNCTION recurring._prune_arrivals(who name, cutoff timestamptz, batch in
 RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    removed integer;
+    old record;
+    target recurring._jobs;
+    cut_short boolean := false;
 BEGIN
-    DELETE FROM recurring._arrivals g WHERE g.ctid = ANY (ARRAY(
-        SELECT a.ctid
+    FOR old IN
+        SELECT a.job_id, a.scheduled_for, max(a.arrived_at) AS arrived_at, array_agg(a.ctid) AS places,
+               row_number() OVER (PARTITION BY a.job_id ORDER BY a.scheduled_for) AS number,
+               sum(count(*)) OVER () AS looked_at
         FROM (SELECT a.ctid, a.job_id, a.scheduled_for, a.arrived_at FROM recurring._arrivals a
               WHERE a.owner = who AND a.arrived_at > '-infinity' AND a.arrived_at <= cutoff LIMIT batch) a
-        -- The second subquery tells a join that is locked from one that is gone.
-        WHERE coalesce(
-            (SELECT (a.arrived_at > present - j.keep_history) IS NOT TRUE
-                    AND recurring._has_given_up(j, a.scheduled_for)
-             FROM recurring._jobs j WHERE j.job_id = a.job_id AND j.owner = who FOR NO KEY UPDATE SKIP LOCKED),
-            (SELECT false FROM recurring._jobs j WHERE j.job_id = a.job_id AND j.owner = who), true)));
-    GET DIAGNOSTICS removed = ROW_COUNT;
-    RETURN removed = batch;
+        GROUP BY a.job_id, a.scheduled_for
+    LOOP
+        SELECT * INTO target FROM recurring._jobs j WHERE j.job_id = old.job_id AND j.owner = who
+        FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            CONTINUE WHEN old.number > recurring._instants_per_tick(target)
+                OR old.arrived_at > present - target.keep_history
+                OR NOT recurring._has_given_up(target, old.scheduled_for);
+        ELSE  -- The join is locked, or gone.
+            CONTINUE WHEN EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = old.job_id AND j.owner = who);
+        END IF;
+        DELETE FROM recurring._arrivals a WHERE a.ctid = ANY (old.places);
+        cut_short := cut_short OR old.looked_at = batch OR old.number = recurring._instants_per_tick(target);
+    END LOOP;
+    RETURN cut_short;
 END $$;

@@ -6,29 +6,57 @@ LANGUAGE sql STABLE
 RETURN (SELECT recurring._head(split_part(h.error, E'\n', 1), 200) FROM recurring._history h
         WHERE h.run_id = failed_run AND h.owner = who);
 
--- The open failures: one row for each job, and for runs with no job one for each handler and one for all SQL.
-CREATE FUNCTION recurring._open_failures(who name, only_job text, max_read bigint)
-RETURNS TABLE (job text, handler text, last_run bigint, run_count bigint)
+-- The open failures of jobs, one row for each. The walk takes one probe for a job, however many failures it has.
+CREATE FUNCTION recurring._failures_of_jobs(who name, only_job text, max_read bigint)
+RETURNS TABLE (job text, last_run bigint, run_count bigint)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    WITH failure AS (
-        SELECT h.job, h.job_id, array_agg(h.run_id) AS run_ids,
-               CASE WHEN h.job IS NULL THEN (SELECT d.handler FROM recurring._definitions d
-                                             WHERE d.definition_id = h.definition_id AND d.owner = who) END AS handler
-        FROM recurring._history h WHERE h.unresolved AND h.owner = who AND (only_job IS NULL OR h.job = only_job)
-        GROUP BY h.job, h.job_id, 4 LIMIT max_read
+    WITH RECURSIVE failing(job) AS (
+        SELECT coalesce(only_job, '') COLLATE "POSIX"
+        UNION ALL
+        SELECT h.job FROM failing f, LATERAL (
+            SELECT h.job COLLATE "POSIX" AS job FROM recurring._history h
+            WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" > f.job ORDER BY 1 LIMIT 1) h
+        WHERE only_job IS NULL
     )
-    SELECT f.job, f.handler, open.last_run, open.run_count
-    FROM failure f LEFT JOIN LATERAL (
-        SELECT j.job_id, CASE WHEN d.missed <> 'all' THEN recurring._last_decided_run(who, f.job) END AS run_id
+    SELECT j.name, open.last_run, open.run_count
+    FROM (SELECT f.job COLLATE "C" AS job FROM failing f LIMIT max_read) f, LATERAL (
+        SELECT j.name, j.job_id,
+               CASE WHEN d.missed <> 'all' THEN recurring._last_decided_run(who, j.name) END AS decided_run
         FROM recurring._jobs j,
              LATERAL (SELECT d.missed FROM recurring._definitions d
                       WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d
-        WHERE j.job_id = f.job_id AND j.owner = who OFFSET 0) l ON true,
-         -- Unless every occurrence matters, a later result supersedes a failure, which is then about to be resolved.
-         LATERAL (SELECT max(id) AS last_run, count(*) AS run_count FROM unnest(f.run_ids) id
-                  WHERE l.run_id IS NULL OR id = l.run_id OR recurring._done_in_part(who, id)) open
-    WHERE (f.job IS NULL OR l.job_id IS NOT NULL) AND open.run_count > 0;
+        WHERE j.name = f.job AND j.owner = who OFFSET 0) j, LATERAL (
+        SELECT max(h.run_id) AS last_run, count(*) AS run_count
+        FROM (SELECT h.run_id, h.job_id FROM recurring._history h
+              WHERE h.unresolved AND h.owner = who AND h.job COLLATE "POSIX" = j.name COLLATE "POSIX"
+              ORDER BY h.failed_handler DESC, h.run_id DESC LIMIT max_read) h
+        -- Unless every occurrence matters, a later result supersedes a failure, which is then about to be resolved.
+        WHERE h.job_id = j.job_id
+          AND (j.decided_run IS NULL OR h.run_id = j.decided_run OR recurring._done_in_part(who, h.run_id))) open
+    WHERE open.run_count > 0;
+END;
+
+-- Those of runs with no job, from the index alone: one row for each handler, and one with NULL for all SQL.
+CREATE FUNCTION recurring._failures_of_enqueued_runs(who name, max_read bigint)
+RETURNS TABLE (handler text, last_run bigint, run_count bigint)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE failing(handler) AS (
+        SELECT '' COLLATE "C"
+        UNION ALL
+        SELECT h.failed_handler FROM failing f, LATERAL (
+            SELECT h.failed_handler FROM recurring._history h
+            WHERE h.unresolved AND h.owner = who AND h.job IS NULL AND h.failed_handler > f.handler
+            ORDER BY h.job COLLATE "POSIX", h.failed_handler LIMIT 1) h
+    )
+    SELECT nullif(f.handler, ''), open.last_run, open.run_count
+    FROM (TABLE failing LIMIT max_read) f, LATERAL (
+        SELECT max(h.run_id) AS last_run, count(*) AS run_count
+        FROM (SELECT h.run_id FROM recurring._history h
+              WHERE h.unresolved AND h.owner = who AND h.job IS NULL AND h.failed_handler = f.handler
+              ORDER BY h.job COLLATE "POSIX" DESC, h.run_id DESC LIMIT max_read) h) open
+    WHERE open.run_count > 0;
 END;
 
 CREATE FUNCTION recurring._find_failed(who name, only_job text, max_count bigint, max_read bigint)
@@ -54,7 +82,11 @@ BEGIN
                                      'job IS NULL AND handler IS NULL'))
            END,
            f.last_run, f.run_count, f.handler, f.total
-    FROM (SELECT f.*, count(*) OVER () AS total FROM recurring._open_failures(who, only_job, max_read) f
+    FROM (SELECT f.*, count(*) OVER () AS total
+          FROM (SELECT f.job, NULL AS handler, f.last_run, f.run_count
+                FROM recurring._failures_of_jobs(who, only_job, max_read) f
+                UNION ALL
+                SELECT NULL, f.* FROM recurring._failures_of_enqueued_runs(who, max_read) f WHERE only_job IS NULL) f
           ORDER BY f.job NULLS FIRST, f.handler LIMIT max_count) f,
          LATERAL (SELECT h.scheduled_for FROM recurring._history h
                   WHERE h.run_id = f.last_run AND h.owner = who OFFSET 0) h;
@@ -105,28 +137,6 @@ BEGIN
     FROM (SELECT j.name, j.paused_by_run, count(*) OVER () AS total FROM recurring._jobs j
           WHERE j.paused_by_run IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)
           ORDER BY j.name LIMIT max_count) j;
-END $$;
-
-CREATE FUNCTION recurring._find_stuck_joins(who name, only_job text, max_count bigint)
-RETURNS SETOF recurring._finding
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY
-    SELECT 'stuck_join', 'error', s.job,
-           format('Its run for %s waits for %s, which has no run to come for that time.',
-                  recurring._instant_text(s.scheduled_for), recurring._shown(s.missing[1]))
-           || CASE WHEN s.stuck > 1 THEN format(' In all, %s of its runs wait so.', recurring._count_text(s.stuck))
-                   ELSE '' END,
-           format('Retry that job''s run, or SELECT %s. The view recurring.joins lists all that wait.',
-                  recurring._call_text('backfill', who, s.missing[1],
-                                       format('%1$L, %1$L', recurring._instant_text(s.scheduled_for)))),
-           NULL::bigint, s.stuck, NULL, s.total
-    FROM (SELECT s.*, count(*) OVER () AS total
-          FROM (SELECT DISTINCT ON (s.job) s.job, s.scheduled_for, s.missing,
-                       count(*) OVER (PARTITION BY s.job) AS stuck
-                FROM recurring._stuck_joins(who) s WHERE only_job IS NULL OR s.job = only_job
-                ORDER BY s.job, s.scheduled_for DESC) s
-          ORDER BY s.job LIMIT max_count) s;
 END $$;
 
 CREATE FUNCTION recurring._find_tick_errors(who name, only_job text, max_count bigint)

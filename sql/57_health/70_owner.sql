@@ -51,7 +51,8 @@ BEGIN
     UNION ALL
     SELECT * FROM recurring._find_replaced(who, only_job, max_count, max_read) WHERE 'replaced' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._find_stuck_joins(who, only_job, max_count) WHERE 'stuck_join' = ANY (wanted)
+    SELECT * FROM recurring._find_stuck_joins(who, at, only_job, max_count, max_read)
+    WHERE 'stuck_join' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_missed(who, at, only_job, max_count, max_read)
     WHERE 'missed' = ANY (wanted) AND working

@@ -49,9 +49,15 @@ BEGIN
         FROM recurring._sweeps b LEFT JOIN unnest(b.runs_to_purge) AS id ON true
         WHERE b.owner IN (old_owner, new_owner))
     WHERE s.owner IN (old_owner, new_owner);
-    WITH moved AS (DELETE FROM recurring._prune_marks m WHERE m.owner = old_owner RETURNING m.job, m.pruned_until)
-    INSERT INTO recurring._prune_marks AS m (owner, job, pruned_until) SELECT new_owner, moved.* FROM moved
-    ON CONFLICT (job, owner) DO UPDATE SET pruned_until = greatest(m.pruned_until, excluded.pruned_until);
+    WITH moved AS (
+        DELETE FROM recurring._prune_marks m WHERE m.owner = old_owner
+        RETURNING m.job, m.pruned_until, m.succeeded_for, m.succeeded_at)
+    INSERT INTO recurring._prune_marks AS m (owner, job, pruned_until, succeeded_for, succeeded_at)
+    SELECT new_owner, moved.* FROM moved
+    ON CONFLICT (job, owner) DO UPDATE
+    SET pruned_until = greatest(m.pruned_until, excluded.pruned_until),
+        succeeded_for = greatest(m.succeeded_for, excluded.succeeded_for),
+        succeeded_at = greatest(m.succeeded_at, excluded.succeeded_at);
 END $$;
 
 -- The caller has made sure that no other transaction writes for either owner.

@@ -5,7 +5,8 @@ CREATE FUNCTION t.joins() RETURNS text LANGUAGE sql RETURN (
     SELECT coalesce(string_agg(concat_ws(' ', job, t.short(scheduled_for), state, succeeded, missing), ', ' ORDER BY scheduled_for), '')
     FROM recurring.joins);
 CREATE FUNCTION t.stuck() RETURNS text LANGUAGE sql RETURN (
-    SELECT coalesce(string_agg(concat_ws(' ', job, t.short(scheduled_for), missing), ', '), '') FROM recurring._stuck_joins(current_user));
+    SELECT coalesce(string_agg(concat_ws(' ', job, t.short(scheduled_for), missing), ', '), '')
+    FROM (SELECT j.name AS job, s.scheduled_for, s.stuck AS missing FROM recurring._jobs j, recurring._stuck_instants(j, recurring._now(), NULL) s) s);
 CREATE FUNCTION t.step() RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     got text;
@@ -133,6 +134,48 @@ DELETE FROM recurring._arrivals WHERE leader = 'c';
 DELETE FROM recurring._wakeups WHERE job = 'd';
 SELECT t.tick('01:05') \gset
 SELECT is(t.drain(), 'd 01:00', 'a sweep finds a join that its last leader did not know of');
+
+CREATE FUNCTION t.problem() RETURNS text LANGUAGE sql RETURN (
+    SELECT regexp_replace(detail, 'run \d+', 'run N') FROM recurring.problems('stuck_join'));
+
+CALL t.pair();
+SELECT t.tick('01:00'), t.drain(), t.tick('01:10'), recurring.run_now('b') \gset
+SELECT is((t.drain(), t.joins(), t.problem())::text, ('b 01:10', '', NULL)::text, 'a run of one branch by hand makes no join stuck');
+SELECT t.tick('02:00'), t.drain('c %'), t.tick('02:10'), recurring.run_now('c'), t.drain() \gset
+SELECT is(t.joins(), 'd 02:00 stuck {b} {c}', 'nor does one of a failed branch');
+SELECT is(t.problem(), 'Its run for 2027-01-04T02:00:00Z waits for "c", and run N of "c" failed: boom', 'which hides no failure');
+SELECT is((SELECT run_id FROM recurring.problems('stuck_join')), t.failed(), 'and the problem names the failed run');
+
+CALL t.afresh();
+SELECT recurring.schedule('a', '0 * * * *', 'SELECT 1'), recurring.schedule('b', after => 'a', sql => 'SELECT 1'),
+       recurring.schedule('b2', after => 'b', sql => 'SELECT 1'), recurring.schedule('c', after => 'a', sql => 'SELECT 1'),
+       recurring.schedule('d', after_all => '{b2,c}', sql => 'SELECT 1'), recurring.run_now('b') \gset
+SELECT is((t.drain(), t.joins())::text, ('b 00:30, b2 00:30', '')::text, 'the steps after a run by hand make none stuck');
+SELECT t.tick('00:40'), recurring.run_now('a'), t.drain('c %'), recurring.retry(t.failed()) \gset
+SELECT is(t.drain(), 'c 00:40, d 00:40', 'a whole pipeline that is run by hand reaches its join, also after a retry');
+SELECT t.tick('01:00'), t.drain('b %') \gset
+SELECT is(t.problem(), 'Its run for 2027-01-04T01:00:00Z waits for "b2", and run N of "b" failed: boom', 'the cause may lie further up');
+SELECT t.tick('01:30'), recurring.prune('0'), recurring.retry(t.failed()) \gset
+SELECT is(t.drain(), 'b 01:00, b2 01:00, d 01:00', 'and pruning keeps what its retry needs');
+
+CALL t.pair();
+SELECT t.tick('2027-01-10 06:00'), t.drain('c %') \gset
+SELECT is((SELECT run_count FROM recurring.problems('stuck_join')), 150::bigint, 'each stuck occurrence is counted');
+
+CALL t.afresh();
+SELECT count(recurring.schedule('s' || n, '0 * * * *', 'SELECT 1', priority => n)) FROM generate_series(1, 121) n \gset
+SELECT recurring.schedule('d', after_all => array_agg(name), sql => 'SELECT 1') FROM recurring.jobs \gset
+SELECT t.tick('01:00'), t.claim(120) \gset
+CALL t.complete();
+SELECT t.drain('%'), t.tick('02:00'), t.claim(120) \gset
+CALL t.complete();
+SELECT is(t.stuck(), 'd 01:00 {s121}', 'a newer occurrence that waits hides no stuck one, however wide the join');
+
+CALL t.pair();
+UPDATE recurring.jobs SET jitter = '20 minutes', max_attempts = 2, priority = 200 WHERE name = 'c';
+SELECT t.tick('01:30'), t.step() \gset
+SELECT is(t.joins(), 'd 01:00 waiting {b} {c}', 'a run that jitter has moved is waited for');
+SELECT is((t.drain('c %'), t.joins())::text, ('c 01:00', 'd 01:00 waiting {b} {c}')::text, 'and so is one that will be tried again');
 
 SELECT * FROM finish();
 ROLLBACK;
