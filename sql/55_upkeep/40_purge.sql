@@ -49,12 +49,9 @@ BEGIN
        AND NOT EXISTS (SELECT FROM recurring._definitions d WHERE d.name = job_name AND d.owner = who) THEN
         RETURN false;
     END IF;
-    -- If the last report of problems is erased before it has succeeded, its news of other jobs must be told again.
-    UPDATE recurring._reports r SET reported = r.earlier
-    WHERE r.owner = who AND r.run_id = ANY (reports) AND NOT EXISTS (
-        SELECT FROM recurring._history h WHERE h.run_id = r.run_id AND h.owner = who AND h.state = 'succeeded');
     UPDATE recurring._reports r
-    SET reported = recurring._without_job(r.reported, job_name), earlier = recurring._without_job(r.earlier, job_name)
+    SET reported = recurring._without_job(r.reported, job_name),
+        unconfirmed = recurring._without_job(r.unconfirmed, job_name)
     WHERE r.owner = who;
 
     PERFORM recurring._erase_runs(who, reports || ARRAY(

@@ -23,7 +23,18 @@ BEGIN
           ORDER BY j.due_at LIMIT max_count) j;
 END $$;
 
--- Ready runs may wait longer, since a burst takes its time. Those with no job are reported once for each queue.
+-- Whether a job has been working off a backfill since some time.
+CREATE FUNCTION recurring._backfill_moves(who name, job_name text, since timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM recurring._runs_at(who, job_name, '{running}', '{true}'))
+        OR (SELECT true FROM recurring._history h
+            WHERE h.job = job_name AND h.owner = who AND h.finished_at >= since AND h.is_backfill AND h.attempt > 0
+            ORDER BY h.finished_at DESC LIMIT 1) IS NOT NULL;
+END $$;
+
+-- Ready runs may wait longer, since a burst takes its time. So may a backfill, for as long as its runs get their turns.
+-- Those with no job are reported once for each queue.
 CREATE FUNCTION recurring._find_overdue_runs(who name, at timestamptz, only_job text, max_count bigint)
 RETURNS SETOF recurring._finding
 LANGUAGE plpgsql STABLE AS $$
@@ -39,13 +50,15 @@ BEGIN
                 ELSE 'Raise the limit with recurring.set_queue, or move some jobs to another queue.' END,
            r.run_id, NULL::bigint, CASE WHEN r.job IS NULL THEN r.queue END, r.total
     FROM (SELECT r.*, q.max_running, count(*) OVER () AS total
-          FROM (SELECT DISTINCT ON (r.job, r.queue) r.job, r.run_id, r.ready_at, r.queue, r.lane, r.handler
+          FROM (SELECT DISTINCT ON (r.job, r.queue) r.job, r.run_id, r.ready_at, r.queue, r.lane, r.handler,
+                       r.is_backfill
                 FROM recurring._runs r
-                WHERE r.owner = who AND r.lane IS NOT NULL AND r.is_backfill = false
+                WHERE r.owner = who AND r.lane IS NOT NULL
                   AND r.ready_at < at - interval '10 minutes' AND (only_job IS NULL OR r.job = only_job)
-                ORDER BY r.job, r.queue, r.ready_at) r
+                ORDER BY r.job, r.queue, r.is_backfill, r.ready_at, r.run_id) r
           LEFT JOIN recurring._queues q ON q.name = r.queue AND q.owner = who
           WHERE q.paused IS NOT TRUE AND recurring._served(who, r.queue, r.lane, r.handler, at)
+            AND NOT (r.is_backfill AND recurring._backfill_moves(who, r.job, at - interval '10 minutes'))
           ORDER BY r.ready_at, r.run_id LIMIT max_count) r;
 END $$;
 

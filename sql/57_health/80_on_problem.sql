@@ -33,8 +33,13 @@ BEGIN
         WHERE f.job IS DISTINCT FROM reporter AND NOT recurring._is_routine(who, f, at));
 END $$;
 
--- The problems that are in one such object and not in another: the worst hundred, and how many there are.
-CREATE FUNCTION recurring._problems_not_in(these jsonb, others jsonb, OUT listed jsonb, OUT total bigint)
+-- The problems that are in one such object and not in another.
+CREATE FUNCTION recurring._problems_not_in(these jsonb, others jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT coalesce(jsonb_object_agg(p.key, p.value), '{}') FROM jsonb_each(these) p WHERE NOT others ? p.key);
+
+-- The worst hundred problems of such an object, and how many there are.
+CREATE FUNCTION recurring._worst_problems(problems jsonb, OUT listed jsonb, OUT total bigint)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT coalesce(jsonb_agg(p.value ORDER BY p.place) FILTER (WHERE p.place <= 100), '[]'),
@@ -42,7 +47,38 @@ BEGIN ATOMIC
     FROM (SELECT p.value, row_number() OVER (
                      ORDER BY p.value ->> 'severity', array_position(recurring._problem_names(), p.value ->> 'problem'),
                               p.key) AS place
-          FROM jsonb_each(these) p WHERE NOT others ? p.key) p;
+          FROM jsonb_each(problems) p) p;
+END;
+
+-- How a report's run, or the last retry of it, has ended. The state is NULL if it has not, and 'gone' if it was erased.
+CREATE FUNCTION recurring._end_of_report(who name, first_run bigint, OUT state text, OUT finished_at timestamptz)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wanted bigint := first_run;
+BEGIN
+    WHILE wanted IS NOT NULL LOOP
+        SELECT e.state, e.finished_at, e.retried_as INTO state, finished_at, wanted
+        FROM (SELECT h.state, h.finished_at, h.retried_as FROM recurring._history h
+              WHERE h.run_id = wanted AND h.owner = who
+              UNION ALL
+              SELECT NULL, NULL, NULL FROM recurring._runs r WHERE r.run_id = wanted AND r.owner = who
+              UNION ALL
+              SELECT 'gone', NULL, NULL LIMIT 1) e;
+    END LOOP;
+END $$;
+
+-- Sorts unconfirmed news by how its report has ended. What has arrived is left out. What is "lost" has told nobody.
+CREATE FUNCTION recurring._review_news(
+    who name, news jsonb, OUT unconfirmed jsonb, OUT lost jsonb, OUT lost_at timestamptz
+)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT coalesce(jsonb_object_agg(p.key, p.value) FILTER (WHERE e.state IS DISTINCT FROM 'succeeded'), '{}'),
+           coalesce(jsonb_object_agg(p.key, p.value - 'report') FILTER (WHERE e.state <> 'succeeded'), '{}'),
+           max(e.finished_at) FILTER (WHERE e.state <> 'succeeded')
+    FROM (SELECT (p.value ->> 'report')::bigint AS run_id, jsonb_object_agg(p.key, p.value) AS problems
+          FROM jsonb_each(news) p GROUP BY 1) r,
+         recurring._end_of_report(who, r.run_id) e, jsonb_each(r.problems) p;
 END;
 
 -- Gives the owner's on_problem job a run if there is news. The caller holds the lock of the owner's sweep, so however
@@ -52,9 +88,11 @@ LANGUAGE plpgsql AS $$
 DECLARE
     reporter recurring._jobs;
     report recurring._reports;
-    failed_at timestamptz;
+    review record;
     open jsonb;
-    known jsonb;
+    new_problems jsonb;
+    old_problems jsonb;
+    added bigint;
     appeared record;
     cleared record;
 BEGIN
@@ -72,23 +110,29 @@ BEGIN
         RETURN;
     END IF;
 
-    -- A report whose run failed has told nobody. It is made again with the next news, or after a quarter of an hour.
-    SELECT h.finished_at INTO failed_at FROM recurring._history h
-    WHERE h.run_id = report.run_id AND h.owner = who AND h.state = 'failed' AND h.retried_as IS NULL;
-    known := CASE WHEN FOUND THEN report.earlier ELSE report.reported END;
+    review := recurring._review_news(who, report.unconfirmed);
     open := recurring._open_problems(who, reporter.name, at);
-    appeared := recurring._problems_not_in(open, known);
-    cleared := recurring._problems_not_in(known, open);
-    IF appeared.total + cleared.total = 0
-       OR failed_at > at - interval '15 minutes'
+    new_problems := recurring._problems_not_in(open, recurring._problems_not_in(report.reported, review.lost));
+    old_problems := recurring._problems_not_in(review.lost || report.reported, open);
+    -- Lost news is told again with the next change, or after a quarter of an hour.
+    IF new_problems || old_problems = '{}'
+       OR review.lost_at > at - interval '15 minutes'
           AND ARRAY(SELECT jsonb_object_keys(open)) = ARRAY(SELECT jsonb_object_keys(report.reported)) THEN
+        UPDATE recurring._reports r SET unconfirmed = review.unconfirmed
+        WHERE r.owner = who AND r.unconfirmed <> review.unconfirmed;
         RETURN;
     END IF;
 
-    report.run_id := recurring._add_run(
+    appeared := recurring._worst_problems(new_problems);
+    cleared := recurring._worst_problems(old_problems);
+    added := recurring._add_run(
         reporter, 'on_problem', at, at, without_followups => true,
         run_args => jsonb_build_object('appeared', appeared.listed, 'cleared', cleared.listed,
                                        'appeared_count', appeared.total, 'cleared_count', cleared.total,
-                                       'open_count', (recurring._problems_not_in(open, '{}')).total));
-    UPDATE recurring._reports r SET run_id = report.run_id, reported = open, earlier = known WHERE r.owner = who;
+                                       'open_count', (recurring._worst_problems(open)).total));
+    UPDATE recurring._reports r
+    SET reported = open, unconfirmed = review.unconfirmed || (
+        SELECT jsonb_object_agg(p.key, p.value || jsonb_build_object('report', added))
+        FROM jsonb_each(new_problems || old_problems) p)
+    WHERE r.owner = who;
 END $$;

@@ -41,14 +41,29 @@ CREATE FUNCTION recurring._previous_occurrence(who name, job_name text, instant 
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        WITH RECURSIVE upstream(name) AS (
-            SELECT job_name COLLATE "C"
-            UNION
-            SELECT unnest((SELECT recurring._leaders(j) FROM recurring._jobs j WHERE j.name = u.name AND j.owner = who))
-            FROM upstream u)
         SELECT min(recurring._last_before(recurring._rule_for(j, instant, holidays), instant, holidays))
         FROM recurring._jobs j, recurring._holidays(who, j.calendar) holidays
-        WHERE j.name = ANY (ARRAY(TABLE upstream)) AND j.owner = who AND NOT j.passive);
+        WHERE j.name = ANY (job_name || ARRAY(SELECT recurring._upstream(who, job_name)))
+          AND j.owner = who AND NOT j.passive);
+END $$;
+
+-- A run, finished or not. All NULL if the caller sees none.
+CREATE FUNCTION recurring._find_run(
+    wanted bigint, OUT owner name, OUT job text, OUT job_id bigint, OUT definition_id bigint,
+    OUT scheduled_for timestamptz
+)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT * INTO owner, job, job_id, definition_id, scheduled_for
+    FROM ((SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
+           WHERE r.running_id = wanted ORDER BY r.owner <> current_user)
+          UNION ALL
+          SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
+          WHERE r.run_id = wanted
+          UNION ALL
+          SELECT h.owner, h.job, h.job_id, h.definition_id, h.scheduled_for FROM recurring._history h
+          WHERE h.run_id = wanted) r
+    LIMIT 1;
 END $$;
 
 -- Looks a run up. A setting keeps the answer until the transaction ends, because a WHERE clause may ask for each row.
@@ -60,16 +75,7 @@ DECLARE
 BEGIN
     -- Rolling this block back gives up the locks on our tables, which a long job must not keep.
     BEGIN
-        SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for INTO run
-        FROM ((SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
-               WHERE r.running_id = wanted ORDER BY r.owner <> current_user)
-              UNION ALL
-              SELECT r.owner, r.job, r.job_id, r.definition_id, r.scheduled_for FROM recurring._runs r
-              WHERE r.run_id = wanted
-              UNION ALL
-              SELECT h.owner, h.job, h.job_id, h.definition_id, h.scheduled_for FROM recurring._history h
-              WHERE h.run_id = wanted) r
-        LIMIT 1;
+        run := recurring._find_run(wanted);
         IF EXISTS (SELECT FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner) THEN
             previous := recurring._previous_occurrence(run.owner, run.job, run.scheduled_for);
         ELSE  -- The job has been removed, or the run has none.

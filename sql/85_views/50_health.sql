@@ -3,15 +3,19 @@
 -- An empty answer from a role that sees nobody's rows would pass for "all is well". Sequences have no row security, so
 -- any role can tell whether there is anything to miss.
 CREATE FUNCTION recurring._find_no_access(visible_owners name[]) RETURNS SETOF recurring._finding
-LANGUAGE sql STABLE
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF recurring._sees_all() THEN
+        RETURN;  -- before the sequence is read, since SELECT on all tables does not cover it
+    END IF;
+    RETURN QUERY
     SELECT * FROM recurring._owner_finding('no_access', 'warning',
         format('%I sees no owner''s jobs or runs, so their health is unknown.', current_user),
         format('Connect as their owner, or have the installer run: '
                'SELECT recurring.grant_access(%L, read_only => true).', current_user))
-    WHERE NOT recurring._sees_all() AND (SELECT s.is_called FROM recurring._change_ids s)
+    WHERE (SELECT s.is_called FROM recurring._change_ids s)
       AND NOT EXISTS (SELECT FROM recurring._roles r WHERE r.name = ANY (visible_owners));
-END;
+END $$;
 
 CREATE FUNCTION recurring._health(only_problem text, only_job text, max_jobs integer, only_owner name)
 RETURNS TABLE (problem text, severity text, job text, detail text, hint text, owner name, run_id bigint,

@@ -36,7 +36,8 @@ SELECT is_empty($$
     WHERE NOT starts_with(proname, '_') AND proparallel <> 's'
         AND NOT coalesce('enable_seqscan=off' = ANY (proconfig), false)
     EXCEPT SELECT unnest('{execute, execute_each, end_sql, work}'::name[])  -- a job would inherit the settings
-    EXCEPT SELECT unnest('{complete, run_id, args, scheduled_for, scheduled_local, previous_scheduled_for}'::name[])
+    EXCEPT SELECT unnest('{complete, run_id, args, scheduled_for, scheduled_local, previous_scheduled_for,
+                           last_succeeded_for}'::name[])
            -- Those only call a pinned function.
     EXCEPT SELECT unnest('{upcoming, export, grant_access, revoke_access, reassign}'::name[])  -- they read whole tables
     EXCEPT SELECT unnest('{next_occurrence, occurrences, describe, schedule_zone, instant}'::name[])  -- they read none

@@ -78,5 +78,16 @@ SELECT results_eq($$SELECT run_id, detail ~ 'done in part' FROM recurring.proble
                   format('VALUES (%s::bigint, true)', :lost), 'later successes do not clear work that was left half done');
 SELECT is((recurring.cancel(:lost), t.levels())::text, (true, '')::text, 'dismissing it does');
 
+CALL t.watched();
+SELECT recurring.set_queue('default', 1), recurring.schedule('j', '@yearly', 'SELECT 1', overlap => 'allow'),
+       recurring.backfill('j', '2024-01-01', '2027-01-02'), t.claim() \gset
+CALL t.go('01:30');
+SELECT is(t.levels(), '', 'a backfill that is at work is not overdue');
+CALL t.complete();
+SELECT recurring.enqueue('SELECT 1', priority => 1), t.claim() \gset
+SELECT is(t.levels(), '', 'nor one that has just had a turn');
+CALL t.go('2027-01-07 01:30');
+SELECT is(t.levels(), 'warning overdue j', 'but one that gets none is');
+
 SELECT * FROM finish();
 ROLLBACK;

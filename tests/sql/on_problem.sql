@@ -70,5 +70,30 @@ SELECT recurring.configure('on_problem', NULL), t.tick('00:33'), recurring.confi
        t.drain() \gset
 SELECT is(t.told(), '00:31 +failed j; 00:35 +failed j, clock', 'switched on again, it starts afresh');
 
+CALL t.watched();
+UPDATE recurring.jobs SET overlap = 'allow' WHERE name = 'tell';
+SELECT recurring.schedule(name, '@manual', 'SELECT 1') FROM unnest('{j,k}'::text[]) name \g /dev/null
+SELECT recurring.run_now('j'), t.drain('j %'), t.tick('00:31'), t.claim(), t.last_run() AS slow \gset
+SELECT recurring.run_now('k') \gset
+SELECT recurring.fail(run_id, token, 'boom') FROM recurring.claim('tester') \g /dev/null
+SELECT t.tick('00:32'), t.claim() \gset
+SELECT recurring.complete(t.last_run(), t.token(t.last_run())), t.tick('00:33'), recurring.fail(:slow, t.token(:slow), 'boom') \gset
+CALL t.live('00:34', '01:10', '1 minute');
+SELECT is(t.told(), '00:31 +failed j; 00:32 +failed k; 00:48 +failed j', 'a message that fails after a later one has succeeded is sent again');
+
+CALL t.watched();
+SELECT recurring.schedule('j', '@manual', 'SELECT 1'), recurring.run_now('j') AS failure, t.drain('j %') \gset
+CALL t.live('00:31', '00:31', '1 minute');
+SELECT recurring.cancel(:failure) \gset
+CALL t.live('00:32', '01:10', '1 minute', 'tell 00:32');
+SELECT is(t.told(), '00:31 +failed j; 00:32 -failed j; 00:47 -failed j', 'so is one that says that a problem has cleared');
+
+CALL t.watched();
+SELECT recurring.schedule('j', '@manual', 'SELECT 1'), recurring.run_now('j'), t.drain('j %') \gset
+CALL t.live('00:31', '00:33', '1 minute', 'tell %');
+SELECT recurring.retry(t.last_run()) \gset
+CALL t.live('00:34', '01:10', '1 minute');
+SELECT is(t.told(), '00:31 +failed j', 'but not one that was retried with success');
+
 SELECT * FROM finish();
 ROLLBACK;

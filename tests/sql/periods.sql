@@ -60,5 +60,22 @@ CALL t.go('05:30');
 SELECT is(t.pending(), '04:00, 05:00', 'pending leaves out what is too late to start');
 SELECT is((t.drain(), t.skips())::text, ('j 04:00, j 05:00', '01:00..03:00 late')::text, 'and a tick skips it as one range');
 
+CALL t.afresh();
+SELECT is(recurring.last_succeeded_for(), NULL, 'outside a job there is no last success');
+SELECT recurring.schedule('j', '0 * * * *', $$INSERT INTO t.seen VALUES ('j', recurring.last_succeeded_for(), recurring.scheduled_for())$$),
+       t.tick('01:00') \gset
+SELECT is(t.periods(), 'j ..01:00', 'nor is there one before the first');
+SELECT t.tick('02:00'), t.drain('%'), t.tick('05:00') \gset
+SELECT is(t.periods(), 'j 01:00..05:00', 'a period from the last success covers what failed or was missed');
+SELECT t.tick('05:20'), recurring.run_now('j') \gset
+SELECT is((t.periods(), t.tick('06:00'), t.periods())::text, ('j 05:00..05:20', 1, 'j 05:20..06:00')::text, 'a run by hand makes no overlap');
+SELECT recurring.backfill('j', t.at('03:00'), t.at('03:00')) \gset
+SELECT is((t.periods(), t.tick('07:00'), t.periods())::text, ('j 01:00..03:00', 1, 'j 06:00..07:00')::text,
+          'a backfill looks back from its own time, and moves the next period nowhere');
+SELECT t.tick('08:00'), t.drain('%'), t.tick('08:30'), recurring.prune('0'), t.tick('09:00') \gset
+SELECT is((t.runs(), t.periods())::text, ('08:00 failed, 09:00 queued', 'j 07:00..09:00')::text, 'pruning does not forget the last success');
+SELECT is(t.short(recurring.last_succeeded_for(t.last_run())), '07:00', 'a finished run can be asked about');
+SELECT is(recurring.last_succeeded_for(recurring.enqueue('SELECT 1')), NULL, 'a run with no job has none');
+
 SELECT * FROM finish();
 ROLLBACK;
