@@ -19,12 +19,12 @@ CREATE FUNCTION recurring._orphan_hint(who name) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE
     WHEN recurring._present_name(who) IS NOT NULL
-        THEN format('SELECT recurring.reassign(%L, %L).', who, recurring._present_name(who))
+        THEN format('SELECT recurring.reassign(%L, %L);', who, recurring._present_name(who))
     WHEN to_regrole(quote_ident(who)) IS NULL
-        THEN format('As the installer, SELECT recurring.reassign(%1$L, ''new_owner''), or '
-                    'DELETE FROM recurring.jobs WHERE owner = %1$L.', who)
-    ELSE format('As the installer, SELECT recurring.reassign(%1$L, %1$L) to give its jobs to the present role, or '
-                'recurring.grant_access(%1$L) to set them aside.', who) END;
+        THEN format('As the installer, SELECT recurring.reassign(%1$L, ''new_owner''); or '
+                    'DELETE FROM recurring.jobs WHERE owner = %1$L;', who)
+    ELSE format('As the installer, give its jobs to the present role: SELECT recurring.reassign(%1$L, %1$L); '
+                'or set them aside: SELECT recurring.grant_access(%1$L);', who) END;
 
 -- Whether an owner has anything that a person would miss.
 CREATE FUNCTION recurring._has_work(who name) RETURNS boolean

@@ -58,7 +58,7 @@ BEGIN
                   coalesce('the handler ' || nullif(recurring._shown(u.handler), 'NULL'), 'this SQL'),
                   recurring._shown(u.queue)),
            recurring._agent_hint(who, u.queue, u.handler), NULL::bigint, NULL::bigint,
-           CASE WHEN u.job IS NULL THEN ROW(u.queue, u.handler)::text END, u.total
+           CASE WHEN u.job IS NULL THEN ROW(u.queue, u.handler)::text END, u.total, u.queue, NULL
     FROM unnest('{error,warning}'::text[]) severity, LATERAL (
         SELECT u.*, count(*) OVER () AS total
         FROM (SELECT DISTINCT *
@@ -96,15 +96,14 @@ CREATE FUNCTION recurring._find_late_agents(who name, at timestamptz) RETURNS SE
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-    SELECT f.*
+    SELECT 'late_agent', 'warning', NULL,
+           format('The agent %s has not checked in since %s.', recurring._shown(a.agent),
+                  recurring._instant_text(date_trunc('second', a.seen_at)))
+           || CASE WHEN a.late > 1 THEN format(' In all, %s agents went quiet in the last ten minutes.', a.late)
+                   ELSE '' END,
+           'Read its log: it was killed, hangs, or cannot reach the database. Its runs are recovered when their '
+           'leases end.', NULL::bigint, NULL::bigint, NULL, 1::bigint, NULL, a.agent
     FROM (SELECT a.agent, a.seen_at, count(*) OVER () AS late FROM recurring._agents a
           WHERE a.owner = who AND a.seen_at > at - interval '10 minutes' AND recurring._agent_state(a, at) = 'late'
-          ORDER BY a.seen_at DESC, a.agent LIMIT 1) a,
-         recurring._owner_finding('late_agent', 'warning',
-             format('The agent %s has not checked in since %s.', recurring._shown(a.agent),
-                    recurring._instant_text(date_trunc('second', a.seen_at)))
-             || CASE WHEN a.late > 1 THEN format(' In all, %s agents went quiet in the last ten minutes.', a.late)
-                     ELSE '' END,
-             'Read its log: it was killed, hangs, or cannot reach the database. Its runs are recovered when their '
-             'leases end.') f;
+          ORDER BY a.seen_at DESC, a.agent LIMIT 1) a;
 END $$;

@@ -8,7 +8,7 @@ BEGIN
     SELECT 'overdue', 'error', j.name,
            format('It fell due %s ago, and no tick has enqueued it.', recurring._ago(j.due_at, at)),
            'Check that an agent is running, and that no open transaction has changed this job.',
-           NULL::bigint, NULL::bigint, NULL, j.total
+           NULL::bigint, NULL::bigint, NULL, j.total, NULL, NULL
     FROM (SELECT j.name, j.due_at, count(*) OVER () AS total
           FROM (SELECT j.name, j.due_at, j.definition_id FROM recurring._jobs j
                 WHERE j.owner = who AND j.due_at < at - interval '2 minutes' AND NOT j.paused AND NOT j.blocked
@@ -47,8 +47,10 @@ BEGIN
                   END),
            CASE WHEN r.max_running IS NULL
                 THEN 'Raise --concurrency, start another agent, or give long jobs a queue of their own.'
-                ELSE 'Raise the limit with recurring.set_queue, or move some jobs to another queue.' END,
-           r.run_id, NULL::bigint, CASE WHEN r.job IS NULL THEN r.queue END, r.total
+                ELSE 'Move some jobs to another queue, or raise the limit: '
+                     || recurring._call_text('set_queue', who, r.queue,
+                                             'max_running => ' || least(r.max_running::bigint * 2, 2147483647)) END,
+           r.run_id, NULL::bigint, CASE WHEN r.job IS NULL THEN r.queue END, r.total, r.queue, NULL
     FROM (SELECT r.*, q.max_running, count(*) OVER () AS total
           FROM (SELECT DISTINCT ON (r.job, r.queue) r.job, r.run_id, r.ready_at, r.queue, r.lane, r.handler,
                        r.is_backfill
@@ -98,8 +100,8 @@ BEGIN
            format('Run %s %s, and later occurrences cannot start.', r.run_id,
                   CASE WHEN r.stage = 'running' THEN 'has been running for ' || recurring._ago(r.started_at, at)
                        ELSE 'is waiting to be tried again' END),
-           format('Wait, or SELECT recurring.cancel(%s). A timeout stops such runs by itself.', r.run_id),
-           r.run_id, NULL::bigint, NULL, r.total
+           format('A timeout stops such runs by itself. Wait, or SELECT recurring.cancel(%s);', r.run_id),
+           r.run_id, NULL::bigint, NULL, r.total, NULL, NULL
     FROM (SELECT r.*, count(*) OVER () AS total FROM blocking r ORDER BY r.job LIMIT max_count) r;
 END $$;
 
@@ -108,7 +110,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
     SELECT 'paused_queue', 'warning', NULL, format('The queue %s is paused.', recurring._shown(q.name)),
-           format('SELECT %s.', recurring._call_text('set_queue', who, q.name, 'paused => false')),
-           NULL::bigint, NULL::bigint, q.name, count(*) OVER ()
+           recurring._call_text('set_queue', who, q.name, 'paused => false'),
+           NULL::bigint, NULL::bigint, q.name, count(*) OVER (), q.name, NULL
     FROM recurring._queues q WHERE q.owner = who AND q.paused ORDER BY q.name LIMIT max_count;
 END $$;

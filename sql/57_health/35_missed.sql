@@ -78,11 +78,10 @@ BEGIN
                 ELSE format('It missed its occurrence at %s, and has not run since.',
                             recurring._instant_text(m.last_occurrence)) END,
            CASE WHEN m.run_id IS NULL
-                THEN format('No agent started it in time. To run it now, SELECT %s.',
-                            recurring._call_text('run_now', who, m.job))
+                THEN 'No agent started it in time. To run it now, ' || recurring._call_text('run_now', who, m.job)
                 ELSE format('Run %s is waiting. Raise --concurrency, start another agent, or give the job a lower '
                             'priority number or a queue of its own.', m.run_id) END,
-           m.run_id, NULL::bigint, NULL, m.total
+           m.run_id, NULL::bigint, NULL, m.total, NULL, NULL
     -- A frequent job that falls behind for a moment has a newer run waiting, and gets two minutes to start it.
     FROM (SELECT m.*, count(*) OVER () AS total FROM missed m
           WHERE m.run_id IS NULL OR m.since < at - interval '2 minutes' ORDER BY m.job LIMIT max_count) m;

@@ -3,8 +3,8 @@
 -- The first line of a finished run's error.
 CREATE FUNCTION recurring._error_line(who name, failed_run bigint) RETURNS text
 LANGUAGE sql STABLE
-RETURN (SELECT recurring._head(split_part(h.error, E'\n', 1), 200) FROM recurring._history h
-        WHERE h.run_id = failed_run AND h.owner = who);
+RETURN (SELECT recurring._head(split_part(recurring._without_quoted_sql(h.error), E'\n', 1), 200)
+        FROM recurring._history h WHERE h.run_id = failed_run AND h.owner = who);
 
 -- The open failures of jobs, one row for each. The walk takes one probe for a job, however many failures it has.
 CREATE FUNCTION recurring._failures_of_jobs(who name, only_job text, max_read bigint)
@@ -72,16 +72,14 @@ BEGIN
                        WHEN f.handler IS NOT NULL THEN ', enqueued for the handler ' || recurring._shown(f.handler)
                        ELSE ', enqueued as SQL' END,
                   ', failed: ', recurring._error_line(who, f.last_run)),
-           CASE WHEN f.run_count = 1
-                THEN format('Mend the cause, then SELECT recurring.retry(%1$s); or dismiss it with '
-                            'recurring.cancel(%1$s).', f.last_run)
-                ELSE format('Mend the cause, then SELECT recurring.retry(run_id) FROM recurring.runs WHERE unresolved '
-                            'AND owner = %L AND %s; or dismiss them with recurring.cancel(run_id).', who,
-                            coalesce('job = ' || quote_literal(f.job),
-                                     'job IS NULL AND handler = ' || quote_literal(f.handler),
-                                     'job IS NULL AND handler IS NULL'))
-           END,
-           f.last_run, f.run_count, f.handler, f.total
+           format('Mend the cause, then SELECT recurring.retry%1$s; or, to dismiss %2$s, SELECT recurring.cancel%1$s;',
+                  CASE WHEN f.run_count = 1 THEN format('(%s)', f.last_run)
+                       ELSE format('(run_id) FROM recurring.runs WHERE unresolved AND owner = %L AND %s', who,
+                                   coalesce('job = ' || quote_literal(f.job),
+                                            'job IS NULL AND handler = ' || quote_literal(f.handler),
+                                            'job IS NULL AND handler IS NULL')) END,
+                  CASE WHEN f.run_count = 1 THEN 'it' ELSE 'them' END),
+           f.last_run, f.run_count, f.handler, f.total, NULL, NULL
     FROM (SELECT f.*, count(*) OVER () AS total
           FROM (SELECT f.job, NULL AS handler, f.last_run, f.run_count
                 FROM recurring._failures_of_jobs(who, only_job, max_read) f
@@ -103,8 +101,9 @@ BEGIN
     RETURN QUERY
     SELECT 'replaced', 'error', r.job,
            format('Each of its last %s runs was cancelled before it finished, so its work is not done.', in_a_row),
-           'Make it quicker, schedule it less often, or give it overlap => ''skip'' or ''wait''.',
-           h.last_run, NULL::bigint, NULL, count(*) OVER ()
+           'Make it quicker, schedule it less often, or let each run finish: '
+           || recurring._update_text(who, r.job, 'overlap = ''wait'''),
+           h.last_run, NULL::bigint, NULL, count(*) OVER (), NULL, NULL
     FROM (SELECT DISTINCT r.job, r.job_id
           FROM (SELECT r.job, r.job_id, r.definition_id FROM recurring._runs r
                 WHERE r.owner = who AND r.job IS NOT NULL AND r.is_backfill = false
@@ -131,9 +130,9 @@ BEGIN
     RETURN QUERY
     SELECT 'paused_by_failure', 'error', j.name,
            format('It was paused when run %s failed, and stays so until it is resumed.', j.paused_by_run),
-           format('Mend the cause, then SELECT %s. That retries the run first, unless it was dismissed.',
-                  recurring._call_text('resume', who, j.name)),
-           j.paused_by_run, NULL::bigint, NULL, j.total
+           'Resuming retries the run first, unless it was dismissed. Mend the cause, then '
+           || recurring._call_text('resume', who, j.name),
+           j.paused_by_run, NULL::bigint, NULL, j.total, NULL, NULL
     FROM (SELECT j.name, j.paused_by_run, count(*) OVER () AS total FROM recurring._jobs j
           WHERE j.paused_by_run IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)
           ORDER BY j.name LIMIT max_count) j;
@@ -146,7 +145,7 @@ BEGIN
     RETURN QUERY
     SELECT 'tick_error', 'error', j.name, 'Its schedule cannot be evaluated: ' || j.tick_error,
            'Change its schedule or time_zone, or mend the server''s time zone data. Ticks try again every minute.',
-           NULL::bigint, NULL::bigint, NULL, count(*) OVER ()
+           NULL::bigint, NULL::bigint, NULL, count(*) OVER (), NULL, NULL
     FROM recurring._jobs j
     WHERE j.tick_error IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)
     ORDER BY j.name LIMIT max_count;

@@ -49,21 +49,21 @@ BEGIN
         run_id := ended.run_id;
         cause := format('run %s of %s %s', run_id, shown, CASE ended.state
             WHEN 'failed' THEN 'failed: ' || recurring._error_line(target.owner, run_id) ELSE 'was cancelled.' END);
-        hint := format('Mend the cause, then SELECT recurring.retry(%s).', run_id);
+        hint := format('Mend the cause, then SELECT recurring.retry(%s);', run_id);
     ELSIF (CASE WHEN recurring._leaders(stopped) IS NOT NULL THEN recurring._follows_at(stopped, instant)
                 ELSE recurring._is_due_at(stopped, instant) AND instant < coalesce(stopped.next_run_at, 'infinity') END)
     THEN
         cause := format('%s has no run for that time.', shown);
-        hint := format('To run it, SELECT %s.', recurring._call_text(
+        hint := 'To run it, ' || recurring._call_text(
             'backfill', target.owner, stopped.name,
             format('%1$L, %1$L', recurring._instant_text(instant))
             || CASE WHEN instant <= recurring._pruned_until(target.owner, stopped.name) THEN ', rerun => true'
-                    ELSE '' END));
+                    ELSE '' END);
     ELSE
         cause := format('%s is not due at that time.', shown);
-        hint := format('Give the jobs before it the same schedule. Or, to stop waiting for %s, UPDATE recurring.jobs '
-                       'SET after_all = array_remove(after_all, %L) WHERE name = %L AND owner = %L.',
-                       recurring._shown(leader), leader, target.name, target.owner);
+        hint := format('Give the jobs before it the same schedule. Or, to stop waiting for %s, %s',
+                       recurring._shown(leader), recurring._update_text(
+                           target.owner, target.name, format('after_all = array_remove(after_all, %L)', leader)));
     END IF;
 END $$;
 
@@ -77,7 +77,8 @@ BEGIN
                        ELSE recurring._count_text(s.run_count) || ' of its runs are stuck. That for ' END,
                   recurring._instant_text(s.scheduled_for), ' waits for ', recurring._shown(s.leader), ', and ',
                   why.cause),
-           why.hint || ' The view recurring.joins lists all that wait.', why.run_id, s.run_count, NULL, s.total
+           'The view recurring.joins lists all that wait. ' || why.hint,
+           why.run_id, s.run_count, NULL, s.total, NULL, NULL
     FROM (SELECT j.job, s.*, count(*) OVER () AS total
           FROM (SELECT j AS job FROM recurring._jobs j
                 WHERE j.after_all IS NOT NULL AND j.owner = who AND (only_job IS NULL OR j.name = only_job)

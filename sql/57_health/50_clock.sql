@@ -16,7 +16,7 @@ BEGIN
     SELECT 'clock', 'warning', j.name,
            format('Its next run, %s, is not the one that its schedule names.', recurring._instant_text(j.next_run_at)),
            'Check the server''s clock and time zone data. Ticks mend this by themselves, and record it in changes.',
-           NULL::bigint, NULL::bigint, NULL, count(*) OVER ()
+           NULL::bigint, NULL::bigint, NULL, count(*) OVER (), NULL, NULL
     FROM recurring._jobs j,
          LATERAL (SELECT d.rule, d.start_at FROM recurring._definitions d
                   WHERE d.definition_id = j.definition_id AND d.owner = who OFFSET 0) d

@@ -37,10 +37,10 @@ BEGIN
                    round(100 * largest.bytes / largest.all_bytes),
                    coalesce('the job ' || nullif(recurring._shown(largest.job), 'NULL'), 'enqueued runs')),
             CASE WHEN largest.job IS NULL
-                 THEN format('Keep runs for less long: SELECT %s.',
-                             recurring._call_text('configure', who, 'keep_history', '''7 days'''))
-                 ELSE format('Keep its runs for less long: UPDATE recurring.jobs SET keep_history = ''7 days'' '
-                             'WHERE name = %L AND owner = %L.', largest.job, who) END,
-            NULL, NULL, NULL, 1)::recurring._finding;
+                 THEN 'Keep runs for less long: '
+                      || recurring._call_text('configure', who, 'keep_history', '''7 days''')
+                 ELSE 'Keep its runs for less long: '
+                      || recurring._update_text(who, largest.job, 'keep_history = ''7 days''') END,
+            NULL, NULL, NULL, 1, NULL, NULL)::recurring._finding;
     END IF;
 END $$;

@@ -10,7 +10,7 @@ BEGIN
     RETURN QUERY
     SELECT 'orphaned', 'error', o.job,
            concat(CASE WHEN o.job IS NULL THEN 'An enqueued run cannot go on. ' END, detail),
-           hint, o.run_id, NULL::bigint, NULL, count(*) OVER ()
+           hint, o.run_id, NULL::bigint, NULL, count(*) OVER (), NULL, NULL
     FROM (SELECT d.name AS job, NULL::bigint AS run_id FROM recurring._definitions d WHERE d.in_force AND d.owner = who
           UNION ALL
           (SELECT NULL, r.run_id FROM recurring._runs r WHERE r.owner = who AND r.job IS NULL LIMIT 1)) o
@@ -38,7 +38,7 @@ BEGIN
     SELECT * FROM recurring._find_no_agent(who, at) WHERE 'no_agent' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._owner_finding('paused_all', 'warning', format('Everything of %I is paused.', who),
-                                           format('SELECT recurring.resume_all(%L).', who))
+                                           format('SELECT recurring.resume_all(%L);', who))
     WHERE 'paused_all' = ANY (wanted) AND NOT working
     UNION ALL
     SELECT * FROM recurring._find_tick_errors(who, only_job, max_count) WHERE 'tick_error' = ANY (wanted)
@@ -71,7 +71,7 @@ BEGIN
     SELECT * FROM recurring._find_stale(who, at, only_job, max_count) WHERE 'clock' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._owner_finding('clock', 'warning', format('The test clock is on for %I.', who),
-        format('Outside tests, SELECT recurring.configure(''test_clock'', ''off'', %L).', who))
+        format('Outside tests, SELECT recurring.configure(''test_clock'', ''off'', %L);', who))
     WHERE 'clock' = ANY (wanted) AND settings.test_clock AND only_job IS NULL
     UNION ALL
     SELECT * FROM recurring._find_large_history(who, 1024 * 1024 * 1024) f
@@ -87,15 +87,15 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
     WITH found AS (SELECT * FROM recurring._findings(who, at, wanted, only_job, max_count, max_read) WITH ORDINALITY)
-    SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, f.total
+    SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, f.total, f.queue, f.agent
     FROM (SELECT f.problem, f.severity, f.job, f.detail, f.hint, f.run_id, f.run_count, f.subject, 1::bigint AS total,
-                 f.ordinality
+                 f.queue, f.agent, f.ordinality
           FROM found f
           UNION ALL
           SELECT f.problem, f.severity, NULL,
                  format('And %s more like these.', recurring._count_text(max(f.total) - max_count)),
-                 format('SELECT * FROM recurring.problems(%L, max_jobs => NULL) lists them all.', f.problem),
-                 NULL, NULL, 'the rest', max(f.total) - max_count, NULL
+                 format('To list them all, SELECT * FROM recurring.problems(%L, max_jobs => NULL);', f.problem),
+                 NULL, NULL, 'the rest', max(f.total) - max_count, NULL, NULL, NULL
           FROM found f WHERE f.total > max_count GROUP BY f.problem, f.severity) f
     ORDER BY f.severity, array_position(recurring._problem_names(), f.problem), f.ordinality;
 END $$;

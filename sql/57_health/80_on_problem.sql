@@ -28,7 +28,7 @@ BEGIN
                    jsonb_build_array(f.problem, f.severity, f.job, f.subject)::text,
                    jsonb_build_object('problem', f.problem, 'severity', f.severity, 'job', f.job, 'detail', f.detail,
                                       'hint', f.hint, 'run_id', f.run_id, 'run_count', f.run_count,
-                                      'problem_count', f.total)), '{}')
+                                      'problem_count', f.total, 'queue', f.queue, 'agent', f.agent)), '{}')
         FROM recurring._owner_health(who, at, recurring._problem_names(), NULL, max_count => 1000, max_read => 10000) f
         WHERE f.job IS DISTINCT FROM reporter AND NOT recurring._is_routine(who, f, at));
 END $$;

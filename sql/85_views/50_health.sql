@@ -12,14 +12,14 @@ BEGIN
     SELECT * FROM recurring._owner_finding('no_access', 'warning',
         format('%I sees no owner''s jobs or runs, so their health is unknown.', current_user),
         format('Connect as their owner, or have the installer run: '
-               'SELECT recurring.grant_access(%L, read_only => true).', current_user))
+               'SELECT recurring.grant_access(%L, read_only => true);', current_user))
     WHERE (SELECT s.is_called FROM recurring._change_ids s)
       AND NOT EXISTS (SELECT FROM recurring._roles r WHERE r.name = ANY (visible_owners));
 END $$;
 
 CREATE FUNCTION recurring._health(only_problem text, only_job text, max_jobs integer, only_owner name)
 RETURNS TABLE (problem text, severity text, job text, detail text, hint text, owner name, run_id bigint,
-               run_count bigint, problem_count bigint)
+               run_count bigint, problem_count bigint, queue text, agent text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._now();
@@ -37,11 +37,12 @@ BEGIN
 
     IF 'no_access' = ANY (wanted) THEN
         RETURN QUERY
-        SELECT f.problem, f.severity, f.job, f.detail, f.hint, current_user::name, f.run_id, f.run_count, f.total
+        SELECT f.problem, f.severity, f.job, f.detail, f.hint, current_user::name, f.run_id, f.run_count, f.total,
+               f.queue, f.agent
         FROM recurring._find_no_access(owners) f;
     END IF;
     RETURN QUERY
-    SELECT f.problem, f.severity, f.job, f.detail, f.hint, who, f.run_id, f.run_count, f.total
+    SELECT f.problem, f.severity, f.job, f.detail, f.hint, who, f.run_id, f.run_count, f.total, f.queue, f.agent
     FROM unnest(owners) who, recurring._owner_health(who, at, wanted, only_job, max_jobs) WITH ORDINALITY f
     WHERE who = coalesce(only_owner, who)
     ORDER BY f.severity, array_position(recurring._problem_names(), f.problem), who, f.ordinality;
@@ -51,7 +52,7 @@ END $$;
 CREATE FUNCTION recurring.problems(
     problem text DEFAULT NULL, name text DEFAULT NULL, max_jobs integer DEFAULT 1000, owner name DEFAULT NULL
 ) RETURNS TABLE (problem text, severity text, job text, detail text, hint text, owner name, run_id bigint,
-                 run_count bigint, problem_count bigint)
+                 run_count bigint, problem_count bigint, queue text, agent text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT * FROM recurring._health(problem, name, max_jobs, owner);

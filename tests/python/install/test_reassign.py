@@ -126,7 +126,7 @@ def test_a_renamed_role_is_told_at_once_and_can_fetch_its_jobs(scene):
     scene.rename()
     for conn in scene.owner, scene.app:
         (hint,) = {hint for (hint,) in rows(conn, "SELECT hint FROM recurring.health WHERE problem = 'orphaned'")}
-        assert hint == f"SELECT recurring.reassign('{scene.old}', '{scene.new}')."
+        assert hint == f"SELECT recurring.reassign('{scene.old}', '{scene.new}');"
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="was renamed") as refusal:
         scene.owner.execute("SELECT recurring.tick()")
     assert value(scene.owner, refusal.value.diag.message_hint.rstrip(".")) == 1
