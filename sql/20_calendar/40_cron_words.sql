@@ -14,6 +14,10 @@ BEGIN
     PERFORM recurring._refuse('schedule', schedule,
         format('%s in the %s field %s; the field takes %s', recurring._shown(item), unit, problem, allowed),
         CASE
+            -- EventBridge has a ? for the day or for the weekday, and then the year.
+            WHEN schedule ~ '^ *([^ ]+ +){2}([?]( +[^ ]+){2}|([^ ]+ +){2}[?]) +[*0-9][-,/0-9]*[)]? *$' THEN
+                'This looks like EventBridge''s form. There is no year field: write only the first five fields, and '
+                'limit the years with start_at and end_at. Write weekdays by name, as EventBridge''s 1 is Sunday.'
             WHEN unit = 'weekday' AND item ~ '^(19|2[0-9])[0-9][0-9]([-,/]|$)' THEN
                 'There is no year field. Limit the years with start_at and end_at.'
             WHEN item ~ '^["'']' THEN 'Leave out the quotation marks.'

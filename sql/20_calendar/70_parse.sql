@@ -56,7 +56,9 @@ BEGIN
         problem := 'a number without a unit is ambiguous';
         hint := format('Write "%1$s seconds" or "%1$s minutes" for an interval, '
             'or "%2$s * * * *" for minute %2$s of every hour.', spelled, spelled::integer % 60);
-    ELSIF spelled IN ('yearly', 'annually', 'monthly', 'weekly', 'daily', 'midnight', 'noon', 'hourly', 'manual') THEN
+    ELSIF spelled = 'weekly' THEN
+        hint := 'Write "0 0 * * mon" for Monday, as in a systemd timer, or @weekly for Sunday, as in cron.';
+    ELSIF spelled IN ('yearly', 'annually', 'monthly', 'daily', 'midnight', 'noon', 'hourly', 'manual') THEN
         hint := format('Did you mean @%s?', spelled);
     ELSIF spelled ~ '[^ -~]' THEN
         hint := 'It holds a character that is not plain ASCII, perhaps a no-break space. Type it again.';

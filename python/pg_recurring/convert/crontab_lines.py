@@ -47,10 +47,13 @@ def lines_of(text: str) -> Iterator[Line]:
 
 
 def is_crontab(text: str) -> bool:
-    """The first line that is clearly one or the other decides between a crontab and YAML."""
-    for line in lines_of(text):
-        if _LOOKS_TIMED.match(line.text) or re.match(r"\w+[ \t]*=", line.text):
+    """Whether a timed line comes before any line that is clearly YAML. A crontab may also be all variables."""
+    lines = list(lines_of(text))
+    for line in lines:
+        if _LOOKS_TIMED.match(line.text):
             return True
+        if re.match(r"\w+[ \t]*=", line.text):
+            return any(_LOOKS_TIMED.match(each.text) for each in lines) or all(each.assignment() for each in lines)
         if re.match(r"---|<%|[\[{]|- ", line.text) or re.search(r":(\s|$)", line.text):
             return False
     return False

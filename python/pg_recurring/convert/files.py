@@ -17,8 +17,11 @@ from pg_recurring.convert.crontab_lines import is_crontab
 from pg_recurring.convert.erb import strip_erb
 from pg_recurring.convert.qbt import convert_qbt, is_qbt
 from pg_recurring.convert.ruby import RubyFile, RubyOptions
-from pg_recurring.convert.ruby_file import has_entries
+from pg_recurring.convert.ruby_file import is_ruby_schedule
 from pg_recurring.convert.ruby_yaml import ruby_scalar
+
+# In a file with such a key, a mistake in the YAML is what its user needs to hear of.
+_SCHEDULE_KEY = re.compile(r"""(?m)(^[ \t]*|[{,] *):?["']?(cron|every|class|klass|context)["']?:""")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,12 @@ def convert_files(paths: Sequence[Path], options: FileOptions, conversion: Conve
 def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conversion) -> None:
     template = strip_erb(text, origin, options.ruby.environment)
     repeats: list[Problem] = []
-    document = parse_yaml(template.text, origin, repeats=repeats, scalar=ruby_scalar)
+    try:
+        document = parse_yaml(template.text, origin, repeats=repeats, scalar=ruby_scalar)
+    except RecurringError:
+        if options.kind or _SCHEDULE_KEY.search(text):
+            raise
+        raise _not_recognised(origin) from None
     for line, message in template.notes:
         conversion.warn(f"{origin}:{line}", message)
     for repeat in repeats:
@@ -58,14 +66,20 @@ def _convert_yaml(text: str, origin: str, options: FileOptions, conversion: Conv
     if options.kind == "qbt-rules" or (options.kind is None and is_qbt(document)):
         _refuse_que(options, origin)
         convert_qbt(document, origin, conversion)
-    elif options.kind or has_entries(document):
+    elif options.kind or is_ruby_schedule(document):
         RubyFile(origin, options.kind, options.ruby, conversion).convert(document, template)
     elif document is None:
         conversion.warn(origin, "the file has no entries")
     else:
-        raise RecurringError(
-            f"{origin} is not a schedule that can be recognised", f"Name its kind with --from: {', '.join(KINDS)}."
-        )
+        raise _not_recognised(origin)
+
+
+def _not_recognised(origin: str) -> RecurringError:
+    return RecurringError(
+        f"the kind of {origin} is not recognised",
+        f"convert reads {', '.join(KINDS)}. If it is one of these, name it with --from. "
+        "For other tools, docs/migrating.md has tables.",
+    )
 
 
 def _refuse_que(options: FileOptions, origin: str) -> None:

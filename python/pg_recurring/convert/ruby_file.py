@@ -21,12 +21,30 @@ class Entry:
     body: Any
 
 
-def has_entries(document: Any, depth: int = 4) -> bool:
+def is_ruby_schedule(document: Any, depth: int = 4) -> bool:
+    """Whether the document has an entry that one of the tools could run. Many other files have a key `schedule` too."""
+    if isinstance(document, Seq):
+        return any(_is_complete(body) and _listed_name(body) for body in document)
+    if not isinstance(document, Map) or not depth:
+        return False
+    return any(_is_complete(member) or is_ruby_schedule(member, depth - 1) for member in document.values())
+
+
+def _is_complete(value: Any) -> bool:
+    """It says when to run. Only Solid Queue calls that `schedule`, and it needs a class or a command."""
+    if not _is_entry(value):
+        return False
+    body = symbol_keys(value)
+    timing = {key for key in TIMING_KEYS if key in body}
+    return bool(timing - {"schedule"}) or (bool(timing) and isinstance(body.get("class", body.get("command")), str))
+
+
+def _has_entries(document: Any, depth: int = 4) -> bool:
     """Whether something in the document looks like a scheduled job."""
     if not isinstance(document, Map | Seq) or not depth:
         return False
     members = document.values() if isinstance(document, Map) else document
-    return any(_is_entry(member) or has_entries(member, depth - 1) for member in members)
+    return any(_is_entry(member) or _has_entries(member, depth - 1) for member in members)
 
 
 def entries(document: Any, origin: str, environment: str | None, conversion: Conversion) -> Iterator[Entry]:
@@ -36,7 +54,7 @@ def entries(document: Any, origin: str, environment: str | None, conversion: Con
     if not isinstance(document, Map):
         return
     top = symbol_keys(document)
-    sections = [key for key, value in top.items() if not _is_entry(value) and has_entries(value)]
+    sections = [key for key, value in top.items() if not _is_entry(value) and _has_entries(value)]
     chosen = _choose(top, sections, origin, environment)
     if chosen is None:
         yield from (Entry(name, top.lines[name], body) for name, body in top.items())

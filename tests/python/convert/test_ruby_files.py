@@ -175,7 +175,7 @@ def test_what_the_file_leaves_open_must_be_given(convert):
         ("a: {cron: '@reboot'}", "nothing could be converted"),
         (b"a: {cron: '@daily', args: caf\xe9}", "not UTF-8"),
         (
-            "l0: &l0 [x]\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}, *l{n}]\n" for n in range(30)),
+            "cron: &l0 [x]\n" + "".join(f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}, *l{n}]\n" for n in range(30)),
             "aliases expand",
         ),
     ],
