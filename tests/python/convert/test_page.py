@@ -1,10 +1,11 @@
 """The examples in docs/migrating.md."""
 
 import re
+from datetime import date, timedelta
 from pathlib import Path
 
 from pg_recurring.config import load_configs
-from support import rows
+from support import rows, value
 
 PAGE = (Path(__file__).parents[3] / "docs" / "migrating.md").read_text()
 
@@ -29,6 +30,24 @@ def test_a_handler_gets_what_the_ruby_recipe_reads(convert, run_each_job):
     converted.path.write_text(f"{converted.path.read_text()}handlers:\n  '*': {{command: [sh, -c, '{script}']}}\n")
     ((state, output),) = run_each_job(converted)
     assert (state, output.split()) == ("succeeded", ["Ping", "urgent", "3", "[1]"])
+
+
+def test_the_tables_show_what_describe_says(db):
+    tables = re.findall(r"^\| \w+ \| Schedule \| Description \|\n.*\n((?:\|.*\n)+)", PAGE, re.MULTILINE)
+    examples = [line.split("|")[2:4] for table in tables for line in table.splitlines()]
+    assert len(examples) == 9
+    for schedule, description in examples:
+        assert value(db, "SELECT recurring.describe(%s)", schedule.strip(" `")) == description.strip()
+
+
+def test_the_days_that_other_tools_read_differently(db):
+    """Celery's first Tuesday, copied and rewritten, and Kubernetes' odd days or Mondays."""
+    query = "SELECT count(*) FROM recurring.occurrences(%s, '2026-12-31 23:00Z', 366) t WHERE t < '2028-01-01Z'"
+    schedules = "0 9 1-7 * tue", "0 9 1-7 * tue&", "0 9 1-31/2 * mon"
+    odd_or_monday = sum(
+        day.day % 2 or day.weekday() == 0 for day in (date(2027, 1, 1) + timedelta(n) for n in range(365))
+    )
+    assert [value(db, query, schedule) for schedule in schedules] == [124, 12, odd_or_monday]
 
 
 def test_the_ironworker_example(db):

@@ -83,6 +83,29 @@ def test_dump(cluster, db, agents, tmp_path, code):
     assert "TABLE public orders" in run(cluster.bin / "pg_restore", "--list", dump)
 
 
+@recipe("Call a URL")
+def test_url(db, agents, tmp_path, code):
+    calls = []
+
+    class Site(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append((self.path, self.headers["Authorization"], self.headers["Idempotency-Key"]))
+            self.send_response(503 if len(calls) == 1 else 200)
+            self.end_headers()
+            self.wfile.write(b"busy" if len(calls) == 1 else b"sent")
+
+    (tmp_path / "recurring.yml").write_text(code[0].replace("max_attempts: 3", "max_attempts: 3, retry_delay: 0s"))
+    apply_config(db, load_configs([tmp_path / "recurring.yml"])[0])
+    run_id = value(db, "SELECT recurring.run_now('digest')")
+    with HTTPServer(("127.0.0.1", 0), Site) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        variables = {"DIGEST_URL": f"http://127.0.0.1:{site.server_port}/digest", "DIGEST_TOKEN": "t", "no_proxy": "*"}
+        agents.start("--config=recurring.yml", env=variables)
+        assert finished(db, run_id).output == "sent"
+        site.shutdown()
+    assert calls == [("/digest", "Bearer t", str(run_id))] * 2
+
+
 @recipe("An incremental rollup")
 def test_rollup(db, agents, code):
     db.execute("""
