@@ -59,6 +59,9 @@ CREATE INDEX _runs_to_claim ON recurring._runs (owner, queue, lane, handler, pri
 CREATE INDEX _runs_to_claim_merged ON recurring._runs (owner, lane, handler, priority, is_backfill, due_at, run_id)
     WHERE merged AND lane IS NOT NULL;
 CREATE INDEX _runs_by_job ON recurring._runs (job, owner, stage, is_backfill, due_at, run_id) WHERE job IS NOT NULL;
+-- The few runs that _runs_by_job cannot find by their occurrence, because jitter or a retry has moved them.
+CREATE INDEX _runs_moved ON recurring._runs (job COLLATE "POSIX", owner, scheduled_for)
+    WHERE job IS NOT NULL AND due_at <> scheduled_for;
 -- How a job's own transaction finds its run. It must not read _runs_key: other jobs insert their followers' runs into
 -- that index, and serializable jobs would then abort each other.
 CREATE INDEX _runs_running ON recurring._runs (running_id) WHERE running_id IS NOT NULL;

@@ -216,6 +216,8 @@ class HealthProblem:
     run_id: int | None
     run_count: int | None
     problem_count: int
+    queue: str | None
+    agent: str | None
 
 
 @dataclass(frozen=True, slots=True)
