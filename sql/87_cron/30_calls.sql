@@ -18,9 +18,11 @@ END $$;
 -- Takes either the id or the name.
 CREATE FUNCTION recurring._cron_unschedule(id bigint, job_name text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    removed_id CONSTANT bigint := coalesce(
+        id, (SELECT j.job_id FROM recurring._jobs j WHERE j.name = job_name AND j.owner = current_user));
 BEGIN
-    DELETE FROM cron.job j WHERE j.jobid = coalesce(
-        id, (SELECT n.job_id FROM recurring._jobs n WHERE n.name = job_name AND n.owner = current_user));
+    DELETE FROM cron.job j WHERE j.jobid = removed_id;
     IF NOT FOUND THEN
         RAISE internal_error USING
             MESSAGE = 'could not find valid entry for job ' || coalesce(id::text, '''' || job_name || '''');
