@@ -42,16 +42,16 @@ BEGIN
     RETURN QUERY
     SELECT 'overdue', 'warning', r.job,
            format('Run %s has been ready for %s, and %s.', r.run_id, recurring._ago(r.ready_at, at),
-                  CASE WHEN r.max_running IS NULL THEN 'no agent has had room for it'
-                       ELSE format('the queue %s runs only %s at a time', recurring._shown(r.queue), r.max_running)
-                  END),
-           CASE WHEN r.max_running IS NULL
+                  CASE WHEN r.limits IS NULL THEN 'no agent has had room for it'
+                       ELSE format('the queue %s runs only %s', recurring._shown(r.queue), r.limits) END),
+           CASE WHEN r.limits IS NULL
                 THEN 'Raise --concurrency, start another agent, or give long jobs a queue of their own.'
                 ELSE 'Move some jobs to another queue, or raise the limit: '
-                     || recurring._call_text('set_queue', who, r.queue,
-                                             'max_running => ' || least(r.max_running::bigint * 2, 2147483647)) END,
+                     || recurring._call_text('set_queue', who, r.queue, concat_ws(', ',
+                            'max_running => ' || r.max_running + least(r.max_running, 2147483647 - r.max_running),
+                            'max_rate => ' || r.max_rate + least(r.max_rate, 2147483647 - r.max_rate))) END,
            r.run_id, NULL::bigint, CASE WHEN r.job IS NULL THEN r.queue END, r.total, r.queue, NULL
-    FROM (SELECT r.*, q.max_running, count(*) OVER () AS total
+    FROM (SELECT r.*, q.max_running, q.max_rate, recurring._limits(q) AS limits, count(*) OVER () AS total
           FROM (SELECT DISTINCT ON (r.job, r.queue) r.job, r.run_id, r.ready_at, r.queue, r.lane, r.handler,
                        r.is_backfill
                 FROM recurring._runs r

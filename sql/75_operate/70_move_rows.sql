@@ -69,7 +69,7 @@ DECLARE
                                     THEN old_owner ELSE new_owner END;
     owned regclass;
 BEGIN
-    DELETE FROM recurring._queues q WHERE q.owner IN (old_owner, new_owner) AND q.max_running IS NULL AND NOT q.paused;
+    DELETE FROM recurring._queues q WHERE q.owner IN (old_owner, new_owner) AND NOT recurring._is_restricted(q);
     PERFORM recurring._check_no_clash(old_owner, new_owner);
     DELETE FROM recurring._keys k
     WHERE k.owner = old_owner AND EXISTS (SELECT FROM recurring._keys n WHERE n.key = k.key AND n.owner = new_owner);
