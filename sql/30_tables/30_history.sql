@@ -30,6 +30,7 @@ CREATE TABLE recurring._history (
     dismissed     boolean NOT NULL DEFAULT false,
     deleted_in_cron boolean NOT NULL DEFAULT false,  -- deleted from cron.job_run_details, but still needed
     failed_handler text COLLATE "C",  -- of a failed run that has no job, for health to group by; '' for SQL
+    handler_transactional boolean,    -- as in _runs
 
     CONSTRAINT a_known_state CHECK (state = ANY ('{succeeded,failed,cancelled}'))
 );
@@ -60,7 +61,7 @@ CREATE TABLE recurring._attempts (
     output        text,
     error         text,
 
-    CONSTRAINT a_known_outcome CHECK (outcome = ANY ('{failed,timed_out,lost,cancelled}'))
+    CONSTRAINT a_known_outcome CHECK (outcome = ANY ('{failed,timed_out,lost,cancelled,postponed}'))
 );
 CREATE UNIQUE INDEX _attempts_key ON recurring._attempts (run_id, owner COLLATE "POSIX", attempt);
 ALTER TABLE recurring._attempts REPLICA IDENTITY USING INDEX _attempts_key;

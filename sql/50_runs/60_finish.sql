@@ -25,11 +25,11 @@ BEGIN
     INSERT INTO recurring._history (
         run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of, attempt,
         is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent, args, output,
-        error, result, failed_handler)
+        error, result, handler_transactional, failed_handler)
     VALUES (run.run_id, run.job_id, run.definition_id, run.scheduled_for, run.enqueued_at,
             coalesce(began, run.started_at), at, run.tick_id, run.retry_of, run.attempt, run.is_backfill,
             run.no_followups, end_state = 'failed', claimed_token, who, run.job, run.origin, end_state,
-            run.enqueued_by, run.agent, run.args, end_output, end_error, end_result,
+            run.enqueued_by, run.agent, run.args, end_output, end_error, end_result, run.handler_transactional,
             CASE WHEN end_state = 'failed' AND run.job IS NULL THEN run.handler END);
     IF end_state = 'cancelled' AND run.job IS NULL THEN
         PERFORM recurring._free_key(run);

@@ -26,10 +26,10 @@ BEGIN
         INSERT INTO recurring._history (
             run_id, job_id, definition_id, scheduled_for, enqueued_at, started_at, finished_at, tick_id, retry_of,
             attempt, is_backfill, no_followups, unresolved, token, owner, job, origin, state, enqueued_by, agent, args,
-            output, result)
+            output, result, handler_transactional)
         SELECT r.run_id, r.job_id, r.definition_id, r.scheduled_for, r.enqueued_at, r.started_at, at, r.tick_id,
                r.retry_of, r.attempt, r.is_backfill, r.no_followups, false, r.token, who, r.job, r.origin, 'succeeded',
-               r.enqueued_by, r.agent, r.args, r.output, r.result
+               r.enqueued_by, r.agent, r.args, r.output, r.result, r.handler_transactional
         FROM run r
     ), woken AS (
         INSERT INTO recurring._wakeups (owner, job, token) SELECT who, r.job, r.token FROM run r

@@ -101,7 +101,7 @@ FROM (
     FROM recurring._runs r WHERE r.stage = 'running'
     UNION ALL
     SELECT h.run_id, h.attempt, h.agent, h.started_at, h.finished_at, h.state, h.output, h.owner, h.definition_id,
-           NULL
+           h.handler_transactional
     FROM recurring._history h WHERE h.state = 'succeeded'
 ) r
 LEFT JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner;

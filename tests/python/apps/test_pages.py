@@ -1,8 +1,11 @@
 """The examples of the pages on Python jobs and handlers."""
 
 import re
+import runpy
 import subprocess
 import sys
+from decimal import Decimal
+from uuid import UUID
 
 from agents import finished
 from pg_recurring.config import load_configs
@@ -54,3 +57,19 @@ def test_the_file_of_handlers(tmp_path):
     (tmp_path / "recurring.yml").write_text(blocks("handlers.md", "yaml")[0])
     [config] = load_configs([tmp_path / "recurring.yml"], {})
     assert list(config.handlers) == ["dump", "report"]
+
+
+def test_tasks(agents, db, tmp_path):
+    declared, calls, *_ = blocks("tasks.md")
+    (tmp_path / "tasks.py").write_text(declared)
+    names = {"conn": db, "order": UUID(int=1), "amount": Decimal("1.50"), "when": None}
+    exec(calls, runpy.run_path(tmp_path / "tasks.py") | names)
+    db.execute(blocks("tasks.md", "sql")[0])
+    agents.start("--app=tasks:app")
+    db.execute("SELECT recurring.run_now('digest-42')")
+    first, second, digest = (
+        finished(db, run_id) for (run_id,) in rows(db, "SELECT run_id FROM recurring.runs ORDER BY 1")
+    )
+    assert first.output == f"refunding 1.50 of {UUID(int=1)}\n"
+    assert second.output.startswith("refunding 9.5 of ")
+    assert value(db, "SELECT result FROM recurring.runs WHERE run_id = %s", digest.run_id).startswith("42 on ")
