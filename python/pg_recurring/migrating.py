@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from pg_recurring.base.connection import Url
 
 
-def migrate(dsn: str | Url) -> bool:
+def migrate(dsn: str | Url, *, role: str | None = None) -> bool:
     """Install pg_recurring in a database, or upgrade it to this package's version. Returns whether it did either.
 
-    It works on a connection of its own. Call it before each run of the migrations, as in Alembic's env.py.
+    It works on a connection of its own, as `role` if that is given. Call it before each run of the migrations, as in
+    Alembic's env.py.
     """
-    scripts = Scripts()
     with connect(resolve_dsn(dsn)) as conn:
-        return database.upgrade(conn, scripts) if database.find(conn) else database.install(conn, scripts)
+        return database.install_or_upgrade(conn, Scripts(), role)

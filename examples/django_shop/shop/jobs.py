@@ -1,24 +1,9 @@
-import logging
-
 from django.core.mail import send_mail
 from django.db.models import Sum
 
-from pg_recurring import Fail, Retry, Run
+from pg_recurring import Retry, Run
 from pg_recurring.django import app
-from shop.models import Order, Receipt
-
-logger = logging.getLogger(__name__)
-
-
-@app.handler(transactional=True, max_attempts=3, timeout="1 minute")
-def issue_receipt(run: Run) -> int:
-    """The receipt commits together with the run's success, so no crash can issue it twice."""
-    order = Order.objects.get(pk=run.args["order"])
-    receipt = Receipt.objects.create(order=order)
-    if order.cents <= 0:
-        raise Fail(f"order {order.pk} has no amount")
-    logger.info("issued receipt %d", receipt.pk)
-    return receipt.pk
+from shop.models import Order
 
 
 @app.job("0 7 * * *", missed="all")

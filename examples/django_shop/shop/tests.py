@@ -6,9 +6,9 @@ from django.db import connection
 from django.test import TestCase, TransactionTestCase
 
 from pg_recurring.django import app
-from pg_recurring.testing import InlineAgent, make_run
-from shop.jobs import issue_receipt
+from pg_recurring.testing import InlineAgent
 from shop.models import Order, Receipt
+from shop.tasks import issue_receipt, mail_report
 
 
 def berlin(day, hour):
@@ -18,7 +18,7 @@ def berlin(day, hour):
 class ReceiptTests(TransactionTestCase):
     def test_the_function_alone(self):
         order = Order.objects.create(cents=100)
-        assert issue_receipt(make_run({"order": order.pk})) == Receipt.objects.get().pk
+        assert issue_receipt(order.pk) == Receipt.objects.get().pk
 
     def test_only_an_order_with_an_amount_gets_a_receipt(self):
         for cents in (1200, 0):
@@ -27,6 +27,17 @@ class ReceiptTests(TransactionTestCase):
             runs = [run for run in agent.run_due() if run.handler == "issue_receipt"]
         assert [run.state for run in runs] == ["succeeded", "failed"]
         assert Receipt.objects.get().order.cents == 1200
+        assert [message.body for message in mail.outbox] == ["Thank you for 1200 cents."]
+
+
+class ReportTests(TestCase):
+    def test_the_result_is_the_number_of_orders(self):
+        Order.objects.create(cents=100)
+        result = mail_report.enqueue("owner@example.org")
+        with InlineAgent(connection, app) as agent:
+            agent.run_due()
+            result.refresh()
+        assert result.return_value == 1
 
 
 class TotalTests(TestCase):

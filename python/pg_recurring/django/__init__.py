@@ -1,4 +1,4 @@
-"""pg_recurring in a Django project: add "pg_recurring.django" to INSTALLED_APPS, and write jobs in each app's jobs.py.
+"""pg_recurring in a Django project: add "pg_recurring.django" to INSTALLED_APPS, and write a jobs.py or a tasks.py.
 
 from pg_recurring.django import app
 

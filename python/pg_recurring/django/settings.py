@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 _DEFAULTS: dict[str, Any] = {"DATABASE": DEFAULT_DB_ALIAS, "SOURCE": "django", "REUSE": True, "DEFAULTS": {}}
+DATABASE_HINT = 'Choose another with PG_RECURRING = {"DATABASE": ...}.'
 
 
 def setting(name: str) -> Any:
@@ -18,25 +19,49 @@ def setting(name: str) -> Any:
     return given.get(name, _DEFAULTS[name])
 
 
+def job_defaults() -> dict[str, Any]:
+    return {"time_zone": settings.TIME_ZONE, **setting("DEFAULTS")}
+
+
+def on_postgresql() -> bool:
+    """False where the settings choose another kind of database, such as SQLite in development."""
+    name = setting("DATABASE")
+    if name not in connections:
+        raise ImproperlyConfigured(f'PG_RECURRING["DATABASE"] is {name!r}, which is not a key of DATABASES.')
+    return connections[name].vendor == "postgresql"
+
+
+def holds_jobs(using: str) -> bool:
+    return using == setting("DATABASE") and on_postgresql()
+
+
 def alias() -> str:
     """The key of DATABASES under which the jobs live."""
     name: str = setting("DATABASE")
-    if name not in connections or connections[name].vendor != "postgresql":
+    if not on_postgresql():
         raise ImproperlyConfigured(
-            f'pg_recurring needs PostgreSQL, and DATABASES["{name}"] is not such a database. '
-            'Choose another with PG_RECURRING = {"DATABASE": ...}.'
+            f'pg_recurring needs PostgreSQL, and DATABASES["{name}"] is not such a database. {DATABASE_HINT}'
         )
     return name
 
 
-def dsn() -> str:
+def role() -> str | None:
+    """The role that the project works as, if that is not the one that logs in."""
+    return connections[alias()].settings_dict["OPTIONS"].get("assume_role") or None
+
+
+def login_dsn() -> str:
     """The connection string of that database. During tests it is the test database's."""
     from psycopg.conninfo import make_conninfo
     from psycopg.pq import Conninfo
 
+    keywords = {option.keyword.decode() for option in Conninfo.get_defaults()}
+    given = connections[alias()].get_connection_params()
+    return make_conninfo(**{key: value for key, value in given.items() if key in keywords})
+
+
+def dsn() -> str:
+    """`login_dsn`, for sessions that work as the project's role."""
     from pg_recurring.base.connection import with_role
 
-    database = connections[alias()]
-    keywords = {option.keyword.decode() for option in Conninfo.get_defaults()}
-    parameters = {key: value for key, value in database.get_connection_params().items() if key in keywords}
-    return with_role(make_conninfo(**parameters), database.settings_dict["OPTIONS"].get("assume_role"))
+    return with_role(login_dsn(), role())

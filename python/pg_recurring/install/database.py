@@ -87,6 +87,14 @@ def upgrade(conn: Connection, scripts: Scripts) -> bool:
         return True
 
 
+def install_or_upgrade(conn: Connection, scripts: Scripts, role: str | None) -> bool:
+    """The role is set for the transaction only, which also holds through a pooler."""
+    with _exclusively(conn):
+        if role is not None:
+            conn.execute(sql.SQL("SET LOCAL ROLE {}").format(sql.Identifier(role)))
+        return upgrade(conn, scripts) if find(conn) else install(conn, scripts)
+
+
 def uninstall(conn: Connection, scripts: Scripts) -> None:
     try:
         with _exclusively(conn):

@@ -1,107 +1,16 @@
 """examples/django_shop, through manage.py and against a real server."""
 
-import os
-import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
-
-import psycopg
 import pytest
 
 from agents import enqueue, finished, outcomes
+from apps.django_project import Project
 from support import rows, value, wait_for
-from tools.cluster import PROJECT
-
-MORE_JOBS = """
-import asyncio, os
-from django.db import connection, transaction
-from pg_recurring import App, Fail
-from shop.models import Order
-
-other = App("other", transactional=True)
-
-@other.handler()
-def both_connections(run):
-    Order.objects.create(cents=run.args)
-    run.connection.execute("UPDATE shop_order SET cents = cents + 1 WHERE cents = %s", [run.args])
-    transaction.on_commit(lambda: print("committed"))
-    if run.args == 20:
-        raise Fail("undone")
-    if run.args == 30:
-        transaction.set_rollback(True)
-
-@other.handler()
-async def awaited(run):
-    await Order.objects.acreate(cents=run.args)
-    if run.args == 50:
-        raise Fail("undone")
-
-@other.handler()
-async def gathers(run):
-    await asyncio.gather(Order.objects.aget(pk=-1), *(Order.objects.acreate(cents=-7) for _ in range(20)))
-
-@other.handler()
-def late_error(run):
-    transaction.on_commit(lambda: 1 / 0)
-
-@other.handler()
-def session(run):
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT recurring.run_id(), current_setting('work_mem'), current_setting('TimeZone')")
-        found = cursor.fetchone()
-        cursor.execute("SET work_mem = '77MB'")
-    return found
-
-@other.handler()
-def backend(run):
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
-        return [os.getpid(), cursor.fetchone()[0]]
-"""
-
-
-class Project:
-    def __init__(self, folder, cluster, dbname):
-        self.folder = folder
-        self.env = os.environ | {
-            "SHOP_DB_NAME": dbname,
-            "SHOP_DB_USER": "shopkeeper",
-            "SHOP_DB_HOST": cluster.host,
-            "PG_RECURRING_DSN": "host=/nonexistent",
-        }
-
-    def manage(self, *words, status=0):
-        command = [sys.executable, "manage.py", *words]
-        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=120)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    @contextmanager
-    def agent(self):
-        command = [sys.executable, "manage.py", "recurring", "agent", "--concurrency=1"]
-        with subprocess.Popen(command, cwd=self.folder, env=self.env) as agent:
-            try:
-                yield
-            finally:
-                agent.terminate()
-        assert agent.returncode == 0
 
 
 @pytest.fixture(scope="module")
 def shop(cluster, tmp_path_factory):
-    """A copy of the project with one more app, migrated into an empty database, and a connection to that."""
-    folder = shutil.copytree(PROJECT / "examples/django_shop", tmp_path_factory.mktemp("django") / "shop")
-    (folder / "more").mkdir()
-    (folder / "more/jobs.py").write_text(MORE_JOBS)
-    with open(folder / "settings.py", "a") as settings:
-        settings.write("INSTALLED_APPS += ['more']\n")
-    cluster.psql("CREATE ROLE shopkeeper LOGIN CREATEDB")
-    with cluster.database("shopkeeper") as dbname:
-        project = Project(folder, cluster, dbname)
-        assert "Brought pg_recurring up to date" in project.manage("migrate")
-        with psycopg.connect(cluster.dsn(dbname, "shopkeeper"), autocommit=True) as db:
-            yield project, db
+    with Project.migrated(cluster, tmp_path_factory.mktemp("django")) as project, project.connect() as db:
+        yield project, db
 
 
 @pytest.fixture(scope="module")
@@ -113,12 +22,17 @@ def served(shop):
 
 
 def test_its_own_tests_pass(shop):
-    assert "Ran 3 tests" in shop[0].manage("test")
+    assert "Ran 4 tests" in shop[0].manage("test", "shop")
+
+
+def test_the_task_api_and_testing_inside_the_project(shop):
+    assert "Ran 0 tests" not in shop[0].manage("test", "more.inside.task_api", "more.inside.testing")
 
 
 def test_the_jobs_are_found_and_commands_use_the_projects_database(shop, served):
     assert rows(served, "SELECT name, source, time_zone FROM recurring.jobs WHERE schedule IS NOT NULL ORDER BY 1") == [
         ("daily_total", "django", "Europe/Berlin"),
+        ("new_year", "django", "Europe/Berlin"),
         ("remove_old_orders", "django", "Europe/Berlin"),
     ]
     assert "mail_total" in shop[0].manage("recurring", "jobs", "--settings=settings")
@@ -131,7 +45,7 @@ def test_a_request_enqueues_a_transactional_job(shop, served):
     ids = rows(served, "SELECT run_id FROM recurring.runs WHERE handler = 'issue_receipt' ORDER BY 1")
     issued, refused = (finished(served, run_id) for (run_id,) in ids)
     assert (
-        wait_for(lambda: finished(served, issued.run_id).output) == f"INFO shop.jobs: issued receipt {issued.result}\n"
+        wait_for(lambda: finished(served, issued.run_id).output) == f"INFO shop.tasks: issued receipt {issued.result}\n"
     )
     assert (refused.state, refused.attempt) == ("failed", 1)
     assert rows(served, "SELECT id FROM shop_receipt") == [(issued.result,)]
@@ -189,9 +103,27 @@ def test_a_stale_connection_is_replaced_between_attempts(served, transactional):
     assert where()[0] == worker
 
 
-def test_migrate_upgrades(cluster, shop):
-    with cluster.database("shopkeeper") as dbname:
-        cluster.psql("CREATE EXTENSION pg_recurring VERSION '0.1.0'", dbname, "shopkeeper")
-        Project(shop[0].folder, cluster, dbname).manage("migrate")
-        upgraded = cluster.psql("SELECT recurring.version()", dbname).strip()
-    assert upgraded == value(shop[1], "SELECT recurring.version()")
+def in_shell(project, code):
+    """What the last line prints."""
+    return project.manage("shell", "-c", f"from more import tasks\n{code}").splitlines()[-1]
+
+
+def test_django_tasks_through_a_real_agent(shop, served):
+    calls = "[tasks.add.enqueue(1, b=2), tasks.count_orders.enqueue(), tasks.refuse.enqueue(), tasks.dawdle.enqueue()]"
+    ids = in_shell(shop[0], f"print(*(result.id for result in {calls}))").split()
+    *_, refused, _ = (finished(served, int(each)) for each in ids)
+    assert refused.output.count("Traceback") == 1
+    read = f"""
+added, counted, refused, slow = map(tasks.add.get_backend().get_result, {ids})
+print(added.return_value, counted.status, *(each.errors[0].exception_class.__name__ for each in (refused, slow)),
+      refused.errors[0].exception_class is tasks.Refusal)"""
+    assert in_shell(shop[0], read) == "3 SUCCESSFUL Refusal TimeoutError True"
+
+
+def test_the_agent_offers_only_what_is_declared(served):
+    offered = value(served, "SELECT handlers FROM recurring.agents")
+    assert {"more.tasks.add", "more.views.from_a_view", "in_tasks_py"} <= set(offered)
+    stray = [enqueue(served, handler=name) for name in ("os.getpid", "more.tasks.undeclared", "more.tasks.urgent_add")]
+    assert finished(served, enqueue(served, handler="more.views.from_a_view")).result == "found"
+    assert finished(served, enqueue(served, handler="in_tasks_py")).result == "found"
+    assert rows(served, "SELECT DISTINCT state FROM recurring.runs WHERE run_id = ANY (%s)", stray) == [("queued",)]

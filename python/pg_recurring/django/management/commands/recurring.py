@@ -31,7 +31,7 @@ class Command(BaseCommand):
         if command in _TAKE_APPS:
             from pg_recurring.django.project import find_apps
 
-            arguments = [*(f"--app={target}" for target in find_apps()), *arguments]
+            arguments = [*(f"--app={target}" for target in find_apps().values()), *arguments]
         before = os.environ.get(DSN_VARIABLE)
         os.environ[DSN_VARIABLE] = settings.dsn()
         try:

@@ -1,0 +1,66 @@
+import time
+
+from shop.models import Order
+from shop.tasks import task
+
+from pg_recurring.django import app
+
+
+class Refusal(Exception):
+    pass
+
+
+@task
+def add(a, b=0):
+    return a + b
+
+
+urgent_add = add.using(priority=50)
+
+
+@task
+def echo(*args, **kwargs):
+    return args, kwargs
+
+
+@task
+async def count_orders():
+    return await Order.objects.acount()
+
+
+@task(max_attempts=1)
+def refuse():
+    raise Refusal("no: never")
+
+
+@task(max_attempts=1, timeout="0.2 seconds")
+def dawdle():
+    time.sleep(60)
+
+
+@task(takes_context=True, retry_delay="1 minute")
+def second_time(context):
+    if context.attempt < 2:
+        raise KeyError("not yet")
+    return [context.attempt, context.task_result.id, context.task_result.status, len(context.task_result.errors)]
+
+
+@task(max_attempts=1)
+def not_json():
+    return {1}
+
+
+@app.job("0 5 1 1 *", name="new_year", args={"cents": 5})
+@task(transactional=True, queue_name="mail", priority=-5)
+def order_and_fail(cents):
+    Order.objects.create(cents=cents)
+    raise Refusal
+
+
+@app.handler()
+def in_tasks_py(run):
+    return "found"
+
+
+def undeclared():
+    pass
