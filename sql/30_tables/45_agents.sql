@@ -11,6 +11,7 @@ CREATE TABLE recurring._agents (
     seen_at     timestamptz NOT NULL,
     alive_until timestamptz NOT NULL,  -- its work counts as served until then, also if it has stopped
     stopped     boolean NOT NULL DEFAULT false,  -- it has unregistered
+    since_0_3_0 boolean,  -- always NULL; a dump's version is told by this table's last column: see _refuse_old_dump
 
     PRIMARY KEY (owner, agent)
 ) WITH (fillfactor = 50);

@@ -7,5 +7,6 @@ CREATE TABLE recurring._installers (
 );
 INSERT INTO recurring._installers SELECT current_user, '@VERSION@' WHERE NOT EXISTS (TABLE recurring._installers);
 
--- Counts the times that another version's dump was refused. A sequence keeps its value when the statement fails.
-CREATE SEQUENCE recurring._refused_dumps;
+-- Its value is the version that the rows are of, as a place in _releases. Another version's dump changes that, by its
+-- own setval or when it is refused: a sequence keeps its value when the statement fails.
+CREATE SEQUENCE recurring._refused_dumps MINVALUE 0 START 2;

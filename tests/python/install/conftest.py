@@ -7,6 +7,8 @@ import pytest
 
 from tools.cluster import Cluster
 
+pytest.register_assert_rewrite("tests.python.install.stories")
+
 
 @pytest.fixture(scope="package")
 def managed():
