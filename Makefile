@@ -4,8 +4,6 @@ SOURCES := $(sort $(wildcard sql/[0-9]*/*.sql))
 # The last release is the one that names a folder of steps.
 RELEASE := $(notdir $(filter-out %.sql,$(wildcard sql/upgrade/[0-9]*)))
 UPGRADE := $(sort $(wildcard sql/upgrade/*.sql))
-STEPS := $(sort $(wildcard sql/upgrade/$(RELEASE)/*.sql))
-STEPS_AFTER := $(sort $(wildcard sql/upgrade/$(RELEASE)/after/*.sql))
 FRESH_SQL = build/$(EXTENSION)--$(EXTVERSION).sql
 UPGRADE_SQL = build/$(EXTENSION)--$(RELEASE)--$(EXTVERSION).sql
 DATA_built = $(FRESH_SQL) $(UPGRADE_SQL)
@@ -28,13 +26,10 @@ $(FRESH_SQL): $(SOURCES) $(wildcard sql/[0-9]*) sql $(EXTENSION).control
 	@mkdir -p build
 	@sed 's/@VERSION@/$(EXTVERSION)/' $(SOURCES) > $@.$$$$ && mv $@.$$$$ $@
 
-# python/pg_recurring/install/scripts.py builds the same two scripts.
+# sql/upgrade/90_run.sql says what is included. The C locale puts the files in order.
 $(UPGRADE_SQL): $(FRESH_SQL) $(shell find sql/upgrade sql/releases)
-	@cat $(UPGRADE) | while IFS= read -r line; do case $$line in \
-		@RELEASED@) grep 'CREATE ' sql/releases/$(EXTENSION)--$(RELEASE).sql ;; \
-		@STEPS@) cat /dev/null $(STEPS) ;; \
-		@SOURCES@) cat $(FRESH_SQL) ;; \
-		@STEPS_AFTER@) cat /dev/null $(STEPS_AFTER) ;; \
+	@export LC_ALL=C; sed 's/@RELEASE@/$(RELEASE)/' $(UPGRADE) | while IFS= read -r line; do case $$line in \
+		@INCLUDE*) echo "$$line" | { read -r _ files word; grep -ahsF -e "$$word" $$files; } ;; \
 		*) printf '%s\n' "$$line" ;; \
 	esac; done | sed 's/@VERSION@/$(EXTVERSION)/' > $@.$$$$ && mv $@.$$$$ $@
 

@@ -9,7 +9,7 @@ from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
 from tools.cluster import Cluster
 
-# 0.1.0 works off 1,000 runs. Their rows are then copied under new ids, since that is much quicker.
+# The last release works off 1,000 runs. Their rows are then copied under new ids, since that is much quicker.
 # One run in ten is enqueued, with a key and a definition of its own.
 FILL = """
     SELECT recurring.schedule('job ' || n, '1 hour', 'SELECT ' || n) FROM generate_series(1, 900) AS n;
@@ -23,16 +23,19 @@ FILL = """
         definition_id = definition_id + CASE WHEN job IS NULL THEN n * 1000 ELSE 0 END;
     CREATE TEMP TABLE definitions AS
         SELECT d.*, n FROM recurring._definitions d, generate_series(1, {copies}) AS n WHERE d.name IS NULL;
-    UPDATE definitions SET definition_id = definition_id + n * 1000, run_id = run_id + n * 1000, key = key || '.' || n;
+    UPDATE definitions SET definition_id = definition_id + n * 1000, key = key || '.' || n;
     ALTER TABLE history DROP n;
     ALTER TABLE definitions DROP n;
     INSERT INTO recurring._history TABLE history;
-    INSERT INTO recurring._definitions TABLE definitions"""
+    INSERT INTO recurring._definitions TABLE definitions;
+    INSERT INTO recurring._keys (run_id, aged_from, owner, key)
+    SELECT run_id + n * 1000, aged_from, owner, key || '.' || n
+    FROM recurring._keys, generate_series(1, {copies}) AS n"""
 
 
 def main(runs: int) -> None:
     with Cluster() as cluster, psycopg.connect(cluster.dsn(), autocommit=True) as conn:
-        conn.execute("CREATE EXTENSION pg_recurring VERSION '0.1.0'")
+        conn.execute("CREATE EXTENSION pg_recurring VERSION '0.2.0'")
         conn.execute(FILL.format(copies=runs // 1000 - 1))
         conn.execute("VACUUM ANALYZE")
         conn.execute("CHECKPOINT")

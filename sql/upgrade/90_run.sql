@@ -1,16 +1,18 @@
+-- This file says what goes into the script, for both the Makefile and the Python package. They put the files that match
+-- a pattern in place of each line that starts with an @ and INCLUDE; after a word, only their lines that hold it.
 DO $upgrade$
 DECLARE
     released constant name[] := recurring._upgrade_names($released$
-@RELEASED@
+@INCLUDE sql/releases/pg_recurring--@RELEASE@.sql CREATE
     $released$);
     steps constant text := $steps$
-@STEPS@
+@INCLUDE sql/upgrade/@RELEASE@/*.sql
     $steps$;
     sources constant text := $sources$
-@SOURCES@
+@INCLUDE sql/[0-9]*/*.sql
     $sources$;
     steps_after constant text := $steps$
-@STEPS_AFTER@
+@INCLUDE sql/upgrade/@RELEASE@/after/*.sql
     $steps$;
     detail text;
 BEGIN

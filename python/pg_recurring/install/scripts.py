@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import glob
+import re
 from pathlib import Path
 
 from pg_recurring.base.errors import RecurringError
 
 _PACKAGED = Path(__file__).parent / "extension"
+_INCLUDE = re.compile(r"^@INCLUDE (?P<files>\S+) ?(?P<word>.*)\n", re.MULTILINE)
 
 
 class Scripts:
@@ -49,16 +51,13 @@ class Scripts:
         return next(path.name for path in self._root.glob("sql/upgrade/*") if path.is_dir())
 
     def _upgrade_from_last_release(self) -> str:
-        release = self._last_release()
-        released = self._joined(f"sql/releases/pg_recurring--{release}.sql").splitlines(keepends=True)
-        parts = {
-            "@RELEASED@\n": "".join(line for line in released if "CREATE " in line),
-            "@STEPS@\n": self._joined(f"sql/upgrade/{release}/*.sql"),
-            "@SOURCES@\n": self.install(),
-            "@STEPS_AFTER@\n": self._joined(f"sql/upgrade/{release}/after/*.sql"),
-        }
-        lines = self._joined("sql/upgrade/*.sql").splitlines(keepends=True)
-        return "".join(parts.get(line, line) for line in lines).replace("@VERSION@", self.version)
+        """sql/upgrade/90_run.sql says what is included."""
+        frame = self._joined("sql/upgrade/*.sql").replace("@RELEASE@", self._last_release())
+        return _INCLUDE.sub(self._included, frame).replace("@VERSION@", self.version)
+
+    def _included(self, include: re.Match[str]) -> str:
+        lines = self._joined(include["files"]).splitlines(keepends=True)
+        return "".join(line for line in lines if include["word"] in line)
 
     def _joined(self, pattern: str) -> str:
         return "".join(path.read_text("utf-8") for path in sorted(self._root.glob(pattern)))

@@ -22,11 +22,11 @@ RUNS = """
     SELECT recurring.retry(run_id) FROM recurring.runs WHERE state = 'failed';
     SELECT recurring.enqueue('SELECT 1', key => 'k', max_attempts => 2, retry_delay => '0', queue => 'q');
     SELECT recurring.fail(run_id, token, 'broken') FROM recurring.claim('first', queues => '{q}');
-    SELECT recurring.run_now('leader', '{"n": 1}'), recurring.backfill('hourly', '2027-01-04 00:00Z', '2027-01-04 00:00Z');
+    SELECT recurring.run_now('leader', '{"n": 1}');
+    SELECT recurring.backfill('hourly', '2027-01-04 00:00Z', '2027-01-04 00:00Z');
     SET recurring.now = '2027-01-04 01:00:05Z';
     SELECT recurring.tick('ticker');
     SELECT recurring.claim('second', 100)"""
-NOT_FROM_THE_RUN = {"retried_as", "unresolved", "dismissed", "error", "result"}
 
 
 def left_behind(conn):
@@ -39,6 +39,7 @@ def left_behind(conn):
 def test_every_way_leaves_the_same_rows(cluster, dbname, dsn):
     with psycopg.connect(dsn, autocommit=True) as conn:
         conn.execute(RUNS)
+        of_run = {column.name for column in conn.execute("TABLE recurring._runs").description}
     found = {}
     for way, call in WAYS.items():
         with (
@@ -55,4 +56,4 @@ def test_every_way_leaves_the_same_rows(cluster, dbname, dsn):
 
     successes = [run for run in found["_finish"]["recurring._history"] if run["state"] == "succeeded"]
     never_set = {column for column in successes[0] if not any(run[column] for run in successes)}
-    assert never_set == NOT_FROM_THE_RUN, "give the new column a value in RUNS"
+    assert not never_set & of_run, "give the new column a value in RUNS"
