@@ -109,7 +109,8 @@ CREATE TABLE recurring._jobs (
     after_all     text[] COLLATE "C",
     keep_history  interval,
     paused_until  timestamptz,           -- while paused: when a tick resumes it
-    paused_by_run bigint                 -- while paused: the failed run, if pause_on_failure did it
+    paused_by_run bigint,                -- while paused: the failed run, if pause_on_failure did it
+    pause_declared boolean               -- while paused: true if its source did it, and no operator has since
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;

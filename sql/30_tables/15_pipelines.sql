@@ -23,3 +23,16 @@ CREATE INDEX _arrivals_by_job ON recurring._arrivals (job_id, owner, scheduled_f
 CREATE INDEX _arrivals_to_check ON recurring._arrivals (job_id, owner) WHERE NOT checked;
 CREATE INDEX _arrivals_to_prune ON recurring._arrivals (owner, arrived_at) WHERE arrived_at > '-infinity';
 ALTER TABLE recurring._arrivals REPLICA IDENTITY FULL;
+
+-- An occurrence that was on its way to a step when the pipeline changed. See 50_runs/27_owed_runs.sql.
+CREATE TABLE recurring._owed_runs (
+    job_id         bigint NOT NULL,
+    scheduled_for  timestamptz NOT NULL,
+    check_at       timestamptz NOT NULL,  -- when a tick looks at it next
+    is_backfill    boolean NOT NULL,
+    owner          name NOT NULL,
+    former_leaders text[] COLLATE "C",
+
+    PRIMARY KEY (job_id, owner, scheduled_for)
+);
+CREATE INDEX _owed_runs_to_check ON recurring._owed_runs (owner, check_at, scheduled_for) WHERE check_at > '-infinity';

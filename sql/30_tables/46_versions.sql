@@ -1,4 +1,4 @@
--- The versions of each source that agents have offered. 70_jobs/80_versions decides which one is in force.
+-- The versions of each source that were applied or offered. 70_jobs/80_versions decides which one is in force.
 CREATE TABLE recurring._versions (
     owner         name NOT NULL,
     source        text COLLATE "C" NOT NULL,
@@ -9,6 +9,8 @@ CREATE TABLE recurring._versions (
     rest_hash     bigint,            -- of its calendars and queues; NULL if only an explicit apply has shown it
     pauses        jsonb NOT NULL,    -- what it declares as "paused": {"jobs": {"name": true}, "queues": {...}}
     first_seen_at timestamptz NOT NULL,
+    applied       boolean NOT NULL DEFAULT false,
+    job_names     text[],            -- NULL unless an agent has offered it
 
     PRIMARY KEY (source, owner, version)
 );

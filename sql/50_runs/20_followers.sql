@@ -20,6 +20,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT recurring._follows_at(follower, run_for) THEN
         RETURN;
+    ELSIF recurring._relinked_since(follower, run_for) AND recurring._has_its_run(follower, run_for) THEN
+        RETURN;  -- see 27_owed_runs
     ELSIF follower.after_all IS NULL THEN
         PERFORM recurring._add_run(follower, 'after', run_for, at, backfilled => backfilled);
         RETURN;

@@ -26,6 +26,12 @@ EXCEPTION WHEN data_exception THEN
     RETURN false;  -- the server no longer knows the job's zone
 END $$;
 
+-- Whether it names an instant that the job's cursor has not reached yet.
+CREATE FUNCTION recurring._is_still_to_come(job recurring._jobs, instant timestamptz) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE WHEN (job).next_run_at <= instant AND (job).run_count < (job).max_runs
+            THEN recurring._is_due_at(job, instant) ELSE false END;
+
 -- The jobs that must succeed before this one can, for an instant. There are none if it has an unfinished run, or its
 -- schedule will give it one. NULL if it cannot succeed without someone's help.
 CREATE FUNCTION recurring._waits_for(job recurring._jobs, instant timestamptz) RETURNS text[]
@@ -36,8 +42,7 @@ BEGIN
     ELSIF recurring._leaders(job) IS NOT NULL THEN
         RETURN CASE WHEN recurring._follows_at(job, instant) THEN recurring._missing_leaders(job, instant) END;
     END IF;
-    RETURN CASE WHEN job.next_run_at <= instant AND job.run_count < job.max_runs AND recurring._is_due_at(job, instant)
-                THEN '{}'::text[] END;
+    RETURN CASE WHEN recurring._is_still_to_come(job, instant) THEN '{}'::text[] END;
 END $$;
 
 -- Those of some jobs that have no run to come for an instant. One walk goes up the pipeline to the jobs that need help,

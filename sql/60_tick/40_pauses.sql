@@ -1,13 +1,14 @@
 -- Pausing and resuming one job. pause and resume do so when asked, and a tick when paused_until has come.
 
--- Pauses a locked job, or gives its pause another end. NULL means until it is resumed.
+-- Pauses a locked job, or gives its pause another end. NULL means until it is resumed. A pause that the job's
+-- source declared becomes the caller's.
 CREATE FUNCTION recurring._pause_job(job recurring._jobs, until timestamptz, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF job.paused AND job.paused_until IS NOT DISTINCT FROM until THEN
+    IF job.paused AND job.paused_until IS NOT DISTINCT FROM until AND job.pause_declared IS NULL THEN
         RETURN;
     END IF;
-    UPDATE recurring._jobs j SET paused = true, paused_until = until, blocked = false
+    UPDATE recurring._jobs j SET paused = true, paused_until = until, pause_declared = NULL, blocked = false
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
     PERFORM recurring._record_change(job, 'paused', at, recurring._pause_json(job.paused, job.paused_until),
@@ -42,7 +43,8 @@ DECLARE
     d CONSTANT recurring._definitions := recurring._definition(job);
     dropped timestamptz[];
 BEGIN
-    UPDATE recurring._jobs j SET paused = false, paused_until = NULL, paused_by_run = NULL, blocked = false
+    UPDATE recurring._jobs j
+    SET paused = false, paused_until = NULL, paused_by_run = NULL, pause_declared = NULL, blocked = false
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     IF job.paused_by_run IS NOT NULL THEN
         PERFORM recurring._retry_pausing_run(job, at);

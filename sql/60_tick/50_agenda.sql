@@ -3,7 +3,8 @@
 CREATE FUNCTION recurring._agenda(
     who name, since timestamptz, until timestamptz,
     OUT lease_at timestamptz, OUT wakeup_at timestamptz, OUT job_at timestamptz, OUT paused boolean,
-    OUT resume_at timestamptz, OUT swept_at timestamptz, OUT sweep_at timestamptz, OUT purging boolean
+    OUT resume_at timestamptz, OUT swept_at timestamptz, OUT sweep_at timestamptz, OUT purging boolean,
+    OUT owed_at timestamptz
 )
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -19,8 +20,10 @@ BEGIN
            (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS TRUE,
            (SELECT j.paused_until FROM recurring._jobs j WHERE j.owner = who AND j.paused_until IS NOT NULL
             ORDER BY j.paused_until LIMIT 1),
-           s.swept_at, coalesce(s.next_sweep_at, '-infinity'), s.runs_to_purge IS NOT NULL
-    INTO lease_at, wakeup_at, job_at, paused, resume_at, swept_at, sweep_at, purging
+           s.swept_at, coalesce(s.next_sweep_at, '-infinity'), s.runs_to_purge IS NOT NULL,
+           (SELECT o.check_at FROM recurring._owed_runs o WHERE o.owner = who AND o.check_at > '-infinity'
+            ORDER BY o.check_at LIMIT 1)
+    INTO lease_at, wakeup_at, job_at, paused, resume_at, swept_at, sweep_at, purging, owed_at
     FROM (SELECT) one LEFT JOIN recurring._sweeps s ON s.owner = who;
 END $$;
 
@@ -33,7 +36,7 @@ DECLARE
     agenda CONSTANT record :=
         recurring._agenda(current_user, CASE WHEN at < partial.until THEN partial.since END, latest);
 BEGIN
-    RETURN greatest(at, least(latest, agenda.lease_at, agenda.wakeup_at, agenda.resume_at, agenda.sweep_at,
+    RETURN greatest(at, least(latest, agenda.lease_at, agenda.wakeup_at, agenda.resume_at, agenda.sweep_at, agenda.owed_at,
                               CASE WHEN NOT agenda.paused THEN agenda.job_at END, recurring._full_scan_due(at))) - at;
 END $$;
 COMMENT ON FUNCTION recurring.next_wake IS

@@ -27,7 +27,10 @@ BEGIN
     IF agenda.resume_at <= at THEN
         PERFORM recurring._end_timed_pauses(who, at);
     END IF;
-    IF least(agenda.wakeup_at, agenda.resume_at) <= at OR lost > 0 THEN
+    IF agenda.owed_at <= at THEN
+        PERFORM recurring._settle_owed_runs(who, at);
+    END IF;
+    IF least(agenda.wakeup_at, agenda.resume_at, agenda.owed_at) <= at OR lost > 0 THEN
         PERFORM recurring._process_wakeups(who, at, since);
     END IF;
 

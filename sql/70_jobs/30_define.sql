@@ -43,6 +43,17 @@ LANGUAGE sql STABLE
 RETURN CASE WHEN recurring._needs_anchor((d.rule).timing) THEN coalesce(d.start_at, date_trunc('second', at))
             WHEN recurring._runs_once(d) THEN coalesce(d.start_at, at) END;
 
+-- An interval that is edited counts from the job's last occurrence, or from its creation. Were it to count from the
+-- edit, edits that follow each other would put its next run off for ever.
+CREATE FUNCTION recurring._edited_anchor(job recurring._jobs, d recurring._definitions, at timestamptz)
+RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN recurring._new_anchor(d, least(at, CASE WHEN ((d.rule).timing).kind = 'interval' THEN coalesce(job.last_at, (
+        SELECT min(o.changed_at) FROM recurring._definitions o
+        WHERE o.name = job.name AND o.owner = job.owner AND o.job_id = job.job_id)) END));
+END $$;
+
 -- Sets a job's cursor to its first occurrence from now on. With new_start, a start_at that is at most "grace" in the
 -- past still counts, and a one-off job's always does. An occurrence that was enqueued or skipped never comes again.
 CREATE FUNCTION recurring._set_cursor(
@@ -131,6 +142,7 @@ BEGIN
     job.name := d.name;
     job.source := source;
     job.paused := paused IS TRUE;
+    job.pause_declared := CASE WHEN paused AND source IS NOT NULL THEN true END;
     job.blocked := false;
     job.run_count := 0;
     d := recurring._as_version(d, job, at);
@@ -178,13 +190,13 @@ DECLARE
         AND ((d.rule).timing).kind = 'rrule' AND recurring._needs_anchor((d.rule).timing)
         AND d.start_at IS NOT DISTINCT FROM old.start_at;
 BEGIN
+    IF new_start OR new_timing AND NOT recurring._is_one_off(old.rule) THEN
+        job := recurring._close_timing(job, old.rule, at);
+    END IF;
     d.rule.anchor := CASE WHEN same_series OR NOT new_start THEN (old.rule).anchor
-                          ELSE recurring._new_anchor(d, at) END;
+                          ELSE recurring._edited_anchor(job, d, at) END;
     d.rule.timing := recurring._anchored((d.rule).timing, (d.rule).anchor);
     IF new_timing THEN
-        IF new_start OR NOT recurring._is_one_off(old.rule) THEN
-            job := recurring._close_timing(job, old.rule, at);
-        END IF;
         -- Only a start_at that is itself new may lie behind us. A changed interval does not run at once.
         job := recurring._set_cursor(
             job, d.rule, d.start_at, d.start_at IS NOT NULL AND d.start_at IS DISTINCT FROM old.start_at, holidays, at);
@@ -197,6 +209,7 @@ BEGIN
     WHERE o.definition_id = old.definition_id AND o.owner = d.owner;
     INSERT INTO recurring._definitions VALUES (d.*);
     IF (job.after, job.after_all) IS DISTINCT FROM (locked.after, locked.after_all) THEN
+        PERFORM recurring._owe_under_way(locked, at);
         PERFORM recurring._relink(job, recurring._leaders(locked), recurring._leaders(job));
         PERFORM recurring._recount_arrivals(job, recurring._leaders(job));
         PERFORM recurring._advance_joins(job, at);
@@ -208,10 +221,12 @@ BEGIN
 END $$;
 
 -- Whether declaring a job with "paused" pauses or resumes it. A pause that has an end, or that a failure caused, is
--- left for resume to end.
-CREATE FUNCTION recurring._declaration_switches(job recurring._jobs, paused boolean) RETURNS boolean
+-- left for resume to end. One that a source declared lasts only while the job's source declares it.
+CREATE FUNCTION recurring._declaration_switches(job recurring._jobs, paused boolean, source text DEFAULT NULL)
+RETURNS boolean
 LANGUAGE sql IMMUTABLE
-RETURN ((job).paused <> paused AND (job).paused_until IS NULL AND (job).paused_by_run IS NULL) IS TRUE;
+RETURN ((job).paused <> coalesce(paused, CASE WHEN source IS NOT NULL AND (job).pause_declared THEN false END)
+        AND (job).paused_until IS NULL AND (job).paused_by_run IS NULL) IS TRUE;
 
 -- Makes a job equal to a prepared definition. If it already is, this locks and writes nothing.
 -- The action is 'created', 'updated' or 'unchanged'. The caller checks the job's links.
@@ -243,7 +258,7 @@ BEGIN
         job_id := job.job_id;
         action := 'unchanged';
         IF recurring._same_definition(d, recurring._definition(job))
-           AND NOT recurring._declaration_switches(job, paused) THEN
+           AND NOT recurring._declaration_switches(job, paused, source) THEN
             RETURN;
         END IF;
 
@@ -255,8 +270,13 @@ BEGIN
             PERFORM recurring._change_job(job, old, d, holidays, at);
             action := 'updated';
         END IF;
-        IF recurring._declaration_switches(job, paused) THEN
-            PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), paused, at);
+        IF source IS NULL AND (action = 'updated' OR job.pause_declared AND NOT paused) THEN
+            PERFORM recurring._notice_if_declared(job);
+        END IF;
+        IF recurring._declaration_switches(job, paused, source) THEN
+            PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), paused IS TRUE, at);
+            UPDATE recurring._jobs j SET pause_declared = true
+            WHERE j.job_id = job.job_id AND j.owner = job.owner AND j.paused AND _define.source IS NOT NULL;
             action := 'updated';
         END IF;
         EXIT;

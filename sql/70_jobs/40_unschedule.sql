@@ -11,6 +11,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    PERFORM recurring._notice_if_declared(job) WHERE NOT may_return;
     -- Cancelling comes first. _catch_up would delete the waiting runs, and they could then not be restored.
     cancelled := recurring._cancel_waiting(who, job.name, job.job_id, at);
     PERFORM recurring._catch_up(job, 'drop', 'removed', at);
@@ -19,6 +20,9 @@ BEGIN
         PERFORM recurring._relink(job, recurring._leaders(job), NULL);
         -- A join that may return keeps its arrivals, or pruning removes them.
         PERFORM recurring._recount_arrivals(job, CASE WHEN may_return THEN job.after_all END);
+        -- The runs that it is owed are forgotten at the next look, unless it has returned by then.
+        UPDATE recurring._owed_runs o SET check_at = at + interval '24 hours'
+        WHERE o.job_id = job.job_id AND o.owner = who;
     END IF;
     DELETE FROM recurring._jobs j WHERE j.job_id = job.job_id AND j.owner = who;
     UPDATE recurring._definitions d SET in_force = false WHERE d.definition_id = job.definition_id AND d.owner = who;

@@ -51,8 +51,10 @@ RETURNS tstzrange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._enter(owner);
+    job CONSTANT recurring._jobs := recurring._lock_job(owner, name);
 BEGIN
-    RETURN recurring._resume_and_tell(recurring._lock_job(owner, name), catch_up, at);
+    PERFORM recurring._notice_if_declared(job) WHERE job.pause_declared;
+    RETURN recurring._resume_and_tell(job, catch_up, at);
 END $$;
 COMMENT ON FUNCTION recurring.resume IS
     'Ends a pause. With catch_up, "missed" applies to what fell due meanwhile; without, that is recorded as skipped. '

@@ -19,11 +19,10 @@ RETURN (SELECT jsonb_object_agg(d.key, d.value -> 'paused') FROM jsonb_each(null
         WHERE jsonb_typeof(d.value -> 'paused') = 'boolean');
 
 -- Only a new version ends an operator's pause. A restart, a reload or a takeover brings a version that was seen before,
--- and that ends only the pauses that the outgoing version declared.
-CREATE FUNCTION recurring._pauses_to_keep(incoming jsonb, outgoing jsonb) RETURNS text[]
+-- whose "paused: false" is left out.
+CREATE FUNCTION recurring._pauses_to_keep(declared jsonb) RETURNS text[]
 LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT p.key FROM jsonb_each(nullif(incoming, 'null')) p
-             WHERE p.value = 'false' AND outgoing -> p.key IS DISTINCT FROM 'true');
+RETURN ARRAY(SELECT p.key FROM jsonb_each(nullif(declared, 'null')) p WHERE p.value = 'false');
 
 -- The version that should be in force, or NULL if no live agent has any. "caller" counts as alive.
 CREATE FUNCTION recurring._leading_version(who name, of_source text, caller text, at timestamptz) RETURNS integer
@@ -86,15 +85,54 @@ BEGIN
           SELECT o.version FROM recurring._offers o WHERE o.source = of_source AND o.owner = who));
 END $$;
 
--- apply calls this. It does nothing for the apply with which an agent follows offer, or for a source without agents.
-CREATE FUNCTION recurring._overrule_agents(who name, of_source text, jobs jsonb, at timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
+-- The hash of the jobs that are being applied. An agent's apply follows offer, and may leave out some "paused".
+CREATE FUNCTION recurring._hash_applied(who name, of_source text, jobs jsonb) RETURNS bigint
+LANGUAGE sql STABLE
+RETURN CASE WHEN current_setting('recurring.offered', true) = 'on'
+            THEN (SELECT v.jobs_hash FROM recurring._versions v WHERE v.source = of_source AND v.owner = who AND v.in_force)
+            ELSE recurring._json_hash(jobs) END;
+
+-- Whether a source has applied these very jobs before, as in a rollback or a restart.
+CREATE FUNCTION recurring._applied_before(who name, of_source text, jobs jsonb) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hash CONSTANT bigint := recurring._hash_applied(who, of_source, jobs);
 BEGIN
-    IF current_setting('recurring.offered', true) IS DISTINCT FROM 'on'
-       AND EXISTS (SELECT FROM recurring._versions v WHERE v.source = of_source AND v.owner = who) THEN
+    RETURN EXISTS (
+        SELECT FROM recurring._versions v WHERE v.source = of_source AND v.owner = who AND v.jobs_hash = hash AND v.applied);
+END $$;
+
+-- apply ends with this. Unless an agent is following offer, the jobs become the newest version. If they are that
+-- already and no agent has another, nothing is written.
+CREATE FUNCTION recurring._note_applied(who name, of_source text, jobs jsonb, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    hash CONSTANT bigint := recurring._hash_applied(who, of_source, jobs);
+BEGIN
+    IF current_setting('recurring.offered', true) IS DISTINCT FROM 'on' AND (
+        EXISTS (SELECT FROM recurring._offers o WHERE o.source = of_source AND o.owner = who)
+        OR NOT EXISTS (SELECT FROM recurring._versions v
+                       WHERE v.source = of_source AND v.owner = who AND v.in_force AND v.jobs_hash = hash))
+    THEN
         PERFORM recurring._put_in_force(who, of_source, recurring._find_version(who, of_source, jobs, NULL, at), true);
     END IF;
+    UPDATE recurring._versions v SET applied = true
+    WHERE v.source = of_source AND v.owner = who AND v.in_force AND NOT v.applied;
 END $$;
+
+-- The jobs that live agents declare, in the newest version of each source.
+CREATE FUNCTION recurring._declared_by_agents(who name, at timestamptz)
+RETURNS TABLE (job text, source text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT unnest(v.job_names), v.source
+    FROM (SELECT DISTINCT o.source, o.version FROM recurring._offers o
+          WHERE o.owner = who AND NOT o.overruled
+            AND (SELECT recurring._agent_state(a, at) = 'alive' FROM recurring._agents a
+                 WHERE a.owner = who AND a.agent = o.agent)) o
+    JOIN recurring._versions v ON v.source = o.source AND v.owner = who AND v.version = o.version
+    WHERE v.version = recurring._leading_version(who, v.source, NULL, at);
+END;
 
 -- Notes which version of a source an agent has, in place of what it had before.
 CREATE FUNCTION recurring._add_offer(who name, of_source text, by_agent text, content jsonb, at timestamptz)
@@ -111,6 +149,8 @@ BEGIN
            OR (SELECT a.stopped FROM recurring._agents a WHERE a.owner = who AND a.agent = o.agent) IS NOT FALSE);
     INSERT INTO recurring._offers (owner, source, agent, version, overruled)
     VALUES (who, of_source, by_agent, number, false);
+    UPDATE recurring._versions v SET job_names = ARRAY(SELECT jsonb_object_keys(nullif(content -> 'jobs', 'null')))
+    WHERE v.source = of_source AND v.owner = who AND v.version = number AND v.job_names IS NULL;
 END $$;
 
 CREATE FUNCTION recurring.offer(agent text, sources jsonb DEFAULT NULL)
@@ -121,7 +161,6 @@ DECLARE
     at timestamptz := recurring._enter(who);
     offered recurring._versions;
     last_seen integer;
-    outgoing jsonb;
 BEGIN
     PERFORM recurring._check_name('agent', agent);
     IF jsonb_typeof(sources) <> 'object'
@@ -155,10 +194,8 @@ BEGIN
         keep_paused := '{}';
         keep_paused_queues := '{}';
         IF offered.version <= last_seen THEN
-            SELECT v.pauses INTO outgoing FROM recurring._versions v
-            WHERE v.source = offer.source AND v.owner = who AND v.in_force;
-            keep_paused := recurring._pauses_to_keep(offered.pauses -> 'jobs', outgoing -> 'jobs');
-            keep_paused_queues := recurring._pauses_to_keep(offered.pauses -> 'queues', outgoing -> 'queues');
+            keep_paused := recurring._pauses_to_keep(offered.pauses -> 'jobs');
+            keep_paused_queues := recurring._pauses_to_keep(offered.pauses -> 'queues');
         END IF;
         PERFORM recurring._put_in_force(who, source, offered.version, false);
         RETURN NEXT;

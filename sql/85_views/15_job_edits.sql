@@ -57,6 +57,7 @@ BEGIN
     END IF;
     PERFORM recurring._define(recurring._prepare_job(d), NULL, NULL, at);
     IF edits ? 'paused' THEN
+        PERFORM recurring._notice_if_declared(job) WHERE job.pause_declared;
         PERFORM recurring._set_paused(recurring._lock_job(d.owner, d.name), NEW.paused, at);
     END IF;
     IF edits ?| '{after,after_all,on_failure}' THEN
@@ -64,9 +65,7 @@ BEGIN
     END IF;
     IF edits ? 'source' THEN
         PERFORM recurring._check_name('source', NEW.source) WHERE NEW.source IS NOT NULL;
-        UPDATE recurring._jobs j SET source = NEW.source WHERE j.job_id = job.job_id AND j.owner = job.owner;
-        PERFORM recurring._record_change(job, 'updated', at,
-            jsonb_build_object('source', job.source), jsonb_build_object('source', NEW.source));
+        PERFORM recurring._set_source(job, NEW.source, at);
     END IF;
     SELECT * INTO NEW FROM recurring.jobs j WHERE j.job_id = job.job_id AND j.owner = job.owner;
     RETURN NEW;

@@ -125,7 +125,7 @@ CALL t.go('00:35');
 UPDATE recurring.jobs SET schedule = '0 4 * * *' WHERE name = 'j';
 SELECT is(t.next(), '03:00', 'a new schedule with no zone keeps the old one''s');
 UPDATE recurring.jobs SET schedule = '2 days' WHERE name = 'day';
-SELECT is(t.next('day'), '2027-01-06 00:35', 'a changed interval counts from now, and does not run at once');
+SELECT is(t.next('day'), '2027-01-06 00:30', 'a changed interval counts from the job''s creation, and does not run at once');
 UPDATE recurring.jobs SET end_at = '2028-01-01', time_zone = 'Asia/Tokyo' WHERE name = 'once';
 SELECT recurring.resume('once') \gset
 SELECT is(t.drain(), 'once 00:30', 'a paused one-off job outlasts a change of timing');

@@ -13,7 +13,7 @@ from pg_recurring.base import jsontext
 from pg_recurring.base.connection import connect
 from pg_recurring.base.errors import ConfigError
 from pg_recurring.base.refusals import refusals
-from pg_recurring.config import apply_config
+from pg_recurring.config.database import apply_configs
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 
 # An agent that is frozen or cut off half way must not keep the jobs locked. Agents that start together wait their turn.
@@ -27,7 +27,7 @@ _BEFORE_APPLY = "SET LOCAL lock_timeout = '300ms'"
 @dataclass
 class Applied:
     changes: Counter[str] = field(default_factory=Counter)
-    """How many jobs were created, updated, unchanged and removed."""
+    """How many jobs were created, updated, removed and so on."""
     passed_over: list[str] = field(default_factory=list)
     """The sources that were not applied, because a live agent has a newer version."""
 
@@ -81,10 +81,8 @@ class Definitions:
                 if not taking_over:
                     granted[None] = [[], []]  # A file without a source has no versions.
                 applied = Applied(passed_over=sorted(source for source in sources if source not in granted))
-                for config in self.configs:
-                    if config.source in granted:
-                        to_apply = _keeping_pauses(config, *granted[config.source])
-                        applied.changes.update(action for _, action in apply_config(conn, to_apply))
+                to_apply = [_keeping_pauses(one, *granted[one.source]) for one in self.configs if one.source in granted]
+                applied.changes.update(action for actions in apply_configs(conn, to_apply) for _, action in actions)
                 conn.execute(check_in)
         return applied
 

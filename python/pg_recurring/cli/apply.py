@@ -26,7 +26,8 @@ from pg_recurring.cli.difference import (
 from pg_recurring.cli.options import dsn_option, examples, json_option, role_option
 from pg_recurring.cli.session import connected
 from pg_recurring.client import Client
-from pg_recurring.config import Config, apply_config
+from pg_recurring.config import Config
+from pg_recurring.config.database import apply_configs
 from pg_recurring.config.loading import CONFIG_VARIABLE, read_configs
 
 files_argument = click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
@@ -100,8 +101,8 @@ def apply(
         terminal.progress(f"{'Comparing' if dry_run else 'Applying'} {total}"),
         client.conn.transaction(force_rollback=dry_run),
     ):
-        adopted = [adopt_jobs(client, config) if adopt else set() for config in configs]
-        differences = [one for pair in zip(configs, adopted, strict=True) for one in _apply(client, *pair)]
+        adopted = {name for config in configs if adopt for name in adopt_jobs(client, config)}
+        differences = _apply(client, configs, adopted)
     if as_json:
         terminal.print_json_list(differences)
     elif not any(config.has_definitions for config in configs):
@@ -110,13 +111,20 @@ def apply(
         terminal.page(render(differences, dry_run))
 
 
-def _apply(client: Client, config: Config, adopted: set[str]) -> list[Difference]:
+def _apply(client: Client, configs: Sequence[Config], adopted: set[str]) -> list[Difference]:
     """The definitions are read back from the database, so that "120 minutes" does not differ from "2 hours"."""
-    calendars = calendar_differences(client, config)
-    queues_before = queue_settings(client) if config.queues else {}
-    before = {} if config.jobs is None else client.export(config.source)
-    actions = apply_config(client.conn, config)
-    changed = any(action in ("created", "updated") for _, action in actions)
-    after = client.export(config.source) if changed else before
-    queues = queue_differences(config.queues, queues_before, queue_settings(client) if config.queues else {})
-    return calendars + queues + job_differences(actions, before, after, adopted)
+    calendars = [calendar_differences(client, config) for config in configs]
+    has_queues = any(config.queues for config in configs)
+    queues_before = queue_settings(client) if has_queues else {}
+    # A job may be moving from one of the sources to another.
+    sources = {config.source for config in configs if config.jobs is not None}
+    before = {name: job for source in sources for name, job in client.export(source).items()}
+    results = apply_configs(client.conn, configs)
+    queues_after = queue_settings(client) if has_queues else {}
+    differences = []
+    for config, of_calendars, actions in zip(configs, calendars, results, strict=True):
+        changed = any(action in ("created", "updated") for _, action in actions)
+        after = client.export(config.source) if changed else before
+        differences += of_calendars + queue_differences(config.queues, queues_before, queues_after)
+        differences += job_differences(actions, before, after, adopted)
+    return differences

@@ -22,7 +22,12 @@ from pg_recurring.config.yaml_writer import inline
 
 Definition = Mapping[str, Any]
 
-_MARKS = {"created": ("+", "green"), "updated": ("~", "yellow"), "adopted": ("~", "yellow"), "removed": ("-", "red")}
+_MARKS = {
+    "created": ("+", "green"),
+    **dict.fromkeys(("updated", "adopted", "moved", "kept"), ("~", "yellow")),
+    "removed": ("-", "red"),
+}
+_REMARKS = {"adopted": "adopted", "moved": "moved to another source", "kept": "kept, since it is still named"}
 _WHEN = ("schedule", "after", "after_all", "start_at")
 _SIDE_BY_SIDE = 76
 _PIPED_WIDTH = 160
@@ -115,8 +120,8 @@ def render(differences: Sequence[Difference], dry_run: bool) -> list[str]:
 
 
 def _brief(difference: Difference) -> str:
-    if difference.action == "adopted":
-        return "  (adopted)"
+    if difference.action in _REMARKS:
+        return f"  ({_REMARKS[difference.action]})"
     if difference.kind == "calendar" or difference.action == "updated":
         return ""
     job = difference.new or difference.old

@@ -16,48 +16,50 @@ from pg_recurring.config.model import Config
 
 Connection = psycopg.Connection[Any]
 
-_OF_OTHER_SOURCES = "SELECT name FROM recurring.jobs WHERE owner = current_user AND source IS DISTINCT FROM %s"
+_SOURCES = "SELECT name, source FROM recurring.jobs WHERE owner = current_user"
 _ADOPT_HINT = "Use another name, or take it over: pg-recurring apply --adopt."
 
 
-def apply_config(conn: Connection, config: Config, dry_run: bool = False) -> list[tuple[str, str]]:
-    """Apply the calendars, the queues and the jobs, all or nothing; returns (name, action) for each job.
+def apply_config(conn: Connection, config: Config) -> list[tuple[str, str]]:
+    """`apply_configs`, for one."""
+    return apply_configs(conn, [config])[0]
+
+
+def apply_configs(conn: Connection, configs: Sequence[Config]) -> list[list[tuple[str, str]]]:
+    """Apply the calendars, the queues and the jobs as one change. Returns (name, action) for the jobs of each.
 
     What the database refuses is a ConfigError with every mistake and its line. A lost connection or a deadlock stays
     a psycopg.OperationalError.
     """
-    if not config.has_definitions:
-        return []
-    with conn.transaction(force_rollback=dry_run):
-        _set_calendars_and_queues(conn, config)
-        if config.jobs is None:
-            return []
+    if not any(config.has_definitions for config in configs):
+        return [[] for _ in configs]
+    with conn.transaction():
+        for config in configs:
+            _set_calendars_and_queues(conn, config)
         try:
             with conn.transaction():
-                return _ask(conn, "SELECT name, action FROM recurring.apply(%s, %s)", _arguments(config))
+                done = _ask(conn, "SELECT source, name, action FROM recurring.apply_sources(%s)", [_sources(configs)])
         except (NotInstalled, NotAllowed):
             raise
         except Refused as error:
-            # apply stops at the first mistake.
-            first = _problem(config, error.job, error.field, error.message, error.hint)
-            raise ConfigError(_job_problems(conn, config) or [first]) from error
+            # apply_sources stops at the first mistake.
+            raise ConfigError(_job_problems(conn, configs) or [_first_problem(configs, error)]) from error
+    return [[(name, action) for source, name, action in done if _is_of(config, source, name)] for config in configs]
 
 
 def database_problems(conn: Connection, configs: Sequence[Config]) -> list[Problem]:
-    """Everything that applying these, in order, would be refused for. Changes nothing."""
+    """Everything that applying these would be refused for. Changes nothing."""
     problems: list[Problem] = []
+    usable = []
     with conn.transaction(force_rollback=True):
         for config in configs:
             try:
                 _set_calendars_and_queues(conn, config)
-                found = _job_problems(conn, config)
-                # A later document may name this one's jobs, or take a name that this one gives up.
-                if not found and not config.incomplete and config is not configs[-1]:
-                    apply_config(conn, config)
             except ConfigError as error:
-                found = error.problems
-            problems += found
-    return problems
+                problems += error.problems
+            else:
+                usable.append(config)
+        return problems + _job_problems(conn, usable)
 
 
 def _ask(conn: Connection, query: str, parameters: Sequence[object]) -> list[Any]:
@@ -65,8 +67,17 @@ def _ask(conn: Connection, query: str, parameters: Sequence[object]) -> list[Any
         return cursor.execute(query, parameters).fetchall()
 
 
-def _arguments(config: Config) -> tuple[str | None, str]:
-    return config.source, jsontext.dumps(config.jobs)
+def _sources(configs: Sequence[Config]) -> str:
+    sources: dict[str, dict[str, Any]] = {}
+    for config in configs:
+        if config.jobs is not None:
+            sources.setdefault(config.source or "", {}).update(config.jobs)
+    return jsontext.dumps(sources)
+
+
+def _is_of(config: Config, source: str | None, name: str) -> bool:
+    """Several configurations may have no source."""
+    return config.jobs is not None and config.source == source and (source is not None or name in config.jobs)
 
 
 def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
@@ -102,25 +113,30 @@ def _set_queue(queue: Mapping[str, Any]) -> tuple[str, list[object]]:
     return f"SELECT recurring.set_queue(%s, {listed})", [given.get(key) for key in QUEUE_OPTIONS]
 
 
-def _job_problems(conn: Connection, config: Config) -> list[Problem]:
-    if config.jobs is None:
-        return []
+def _job_problems(conn: Connection, configs: Sequence[Config]) -> list[Problem]:
+    query = "SELECT source, name, field, message, hint FROM recurring.check_sources(%s)"
     try:
         with conn.transaction():
-            found = _ask(
-                conn, "SELECT name, field, message, hint FROM recurring.check_jobs(%s, %s)", _arguments(config)
-            )
+            found = _ask(conn, query, [_sources(configs)])
     except (NotInstalled, NotAllowed):
         raise
     except Refused as error:
-        found = [(error.job, error.field, error.message, error.hint)]
-    foreign = {name for (name,) in _ask(conn, _OF_OTHER_SOURCES, (config.source,))} if found else set()
+        return [_first_problem(configs, error)]
+    stored = dict(_ask(conn, _SOURCES, ())) if found else {}
+    foreign = {(source, name) for source, name, *_ in found if stored.get(name, source) != source}
     return [
-        _problem(config, name, field, message, _ADOPT_HINT if field == "name" and name in foreign else hint)
-        for name, field, message, hint in found
+        _problem(config, name, field, message, _ADOPT_HINT if field == "name" and (source, name) in foreign else hint)
+        for config in configs
+        for source, name, field, message, hint in found
+        if _is_of(config, source, name)
         # A key that could not be read has been reported; that it is now missing is no news.
-        if name not in config.incomplete or field in config.jobs[name]
+        if name not in config.incomplete or field in (config.jobs or {})[name]
     ]
+
+
+def _first_problem(configs: Sequence[Config], error: Refused) -> Problem:
+    config = next((config for config in configs if error.job in (config.jobs or ())), configs[0])
+    return _problem(config, error.job, error.field, error.message, error.hint)
 
 
 def _problem(config: Config, name: str | None, field: str | None, message: str, hint: str | None) -> Problem:

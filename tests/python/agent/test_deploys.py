@@ -102,12 +102,12 @@ def test_a_restart_or_a_reload_ends_no_pause_and_a_new_version_does(start, db):
     assert paused() == [(False, False)]
 
 
-def test_a_file_that_goes_back_to_not_paused_ends_its_own_pause(db):
+def test_only_a_new_version_is_applied_with_its_paused_false(db):
     def keeps(paused):
         sources = Jsonb({"shop": {"jobs": {"report": V1["report"] | {"paused": paused}}}})
         return value(db, "SELECT keep_paused FROM recurring.offer('a', %s)", sources)
 
-    assert [keeps(False), keeps(False), keeps(True), keeps(False)] == [[], ["report"], [], []]
+    assert [keeps(False), keeps(False), keeps(True), keeps(False)] == [[], ["report"], [], ["report"]]
 
 
 def test_an_outage_is_no_rollback(agents, db, dsn, proxy, tmp_path):
