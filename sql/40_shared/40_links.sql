@@ -114,6 +114,7 @@ BEGIN
         RETURN;
     END IF;
     PERFORM recurring._lock_against_removal(who, leader, field) FROM unnest(leaders) leader;
+    PERFORM recurring._warn_if_never_due(job) WHERE cardinality(leaders) > 1;
     -- A new job that nothing follows closes no cycle. An older one may be gaining a follower in another transaction.
     IF NOT walk OR NOT EXISTS (SELECT FROM recurring._followers(who, job_name))
                    AND (recurring._definition(job)).previous_id IS NULL THEN

@@ -69,6 +69,9 @@ BEGIN
     IF defined.action <> 'unchanged' AND (after IS NOT NULL OR after_all IS NOT NULL OR on_failure IS NOT NULL) THEN
         PERFORM recurring._check_links(owner, name);
     END IF;
+    IF defined.action = 'updated' THEN
+        PERFORM recurring._warn_of_joins_after(owner, name);
+    END IF;
     RETURN defined.job_id;
 END $$;
 COMMENT ON FUNCTION recurring.schedule IS

@@ -63,6 +63,9 @@ BEGIN
     IF edits ?| '{after,after_all,on_failure}' THEN
         PERFORM recurring._check_links(d.owner, d.name);
     END IF;
+    IF edits ?| '{schedule,time_zone,after,after_all}' THEN
+        PERFORM recurring._warn_of_joins_after(d.owner, d.name);
+    END IF;
     IF edits ? 'source' THEN
         PERFORM recurring._check_name('source', NEW.source) WHERE NEW.source IS NOT NULL;
         PERFORM recurring._set_source(job, NEW.source, at);

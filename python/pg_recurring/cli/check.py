@@ -65,7 +65,7 @@ def check(
     obstacle = "--offline" if offline else None
     if any(config.has_definitions for config in configs):
         try:
-            errors += [] if offline else _ask_database(role, dsn, configs, adopt)
+            errors += [] if offline else _ask_database(role, dsn, configs, adopt, warnings)
         except RecurringError as error:
             obstacle = error.message
         except psycopg.Error as error:  # a standby, or a connection that was lost
@@ -79,12 +79,24 @@ def check(
     raise click.exceptions.Exit(1 if errors else INCOMPLETE if obstacle and named and not offline else 0)
 
 
-def _ask_database(role: str | None, dsn: str | None, configs: Sequence[Config], adopt: bool) -> list[Problem]:
+def _ask_database(
+    role: str | None, dsn: str | None, configs: Sequence[Config], adopt: bool, warnings: list[Problem]
+) -> list[Problem]:
+    """Returns the errors, and adds to `warnings` what the database says of a job in passing."""
+
+    def hear(notice: psycopg.errors.Diagnostic) -> None:
+        for config in configs:
+            if notice.severity_nonlocalized == "WARNING" and (job := notice.table_name or "") in (config.jobs or ()):
+                warning = config.problem(("jobs", job), notice.message_primary or "", notice.message_hint)
+                if warning not in warnings:
+                    warnings.append(warning)
+
     with (
         connected(dsn, role=role, notices=False) as client,
         terminal.progress("Checking jobs"),
         client.conn.transaction(force_rollback=True),
     ):
+        client.conn.add_notice_handler(hear)
         for config in configs if adopt else ():
             adopt_jobs(client, config)
         return database_problems(client.conn, configs)

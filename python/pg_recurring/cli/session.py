@@ -15,7 +15,8 @@ from pg_recurring.install import check_version
 
 
 def _show_notice(notice: psycopg.errors.Diagnostic) -> None:
-    complain(notice.message_primary or "", notice.message_hint, label="note")
+    label = "warning" if notice.severity_nonlocalized == "WARNING" else "note"
+    complain(notice.message_primary or "", notice.message_hint, label)
 
 
 @contextmanager

@@ -24,6 +24,13 @@ def test_a_list_under_after_waits_for_all_and_is_exported_as_a_list(cli, write, 
     cli("unschedule", "extract", "slow", "report", "007")
 
 
+def test_check_and_apply_warn_of_schedules_that_never_meet(cli, write):
+    file = write(DIAMOND.replace("after: extract,", 'schedule: "10 * * * *",').replace("@manual", "0 1 * * *"))
+    warning = 'the job "report" may never run: "extract" and "slow" have no occurrence in common'
+    assert f"warning: {file}:7: {warning}" in cli("check", file, "--no-handlers").stderr
+    assert f"warning: {warning}" in cli("apply", file).stderr
+
+
 def test_after_may_be_repeated(cli):
     for name in "ab":
         cli("schedule", name, "@manual", "SELECT 1")
