@@ -196,6 +196,7 @@ class Queue:
     max_rate: int | None = None
     per: timedelta | None = None
     limits: str | None = None
+    agents: int = 0
 
 
 @dataclass(frozen=True, slots=True)

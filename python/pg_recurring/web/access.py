@@ -17,7 +17,7 @@ TOKEN_VARIABLE = "PG_RECURRING_WEB_TOKEN"
 SESSION_SECONDS = 30 * 24 * 3600
 
 HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::(?P<port>[0-9]{1,5}))?")
-SESSION = re.compile(r"(?P<expires>[0-9]{1,12})\.(?P<signature>[0-9a-f]{64})")
+SESSION = re.compile(r"(?P<name>(?P<expires>[0-9]{1,12})\.[0-9a-f]{16})\.(?P<signature>[0-9a-f]{64})")
 
 
 class Access:
@@ -32,6 +32,7 @@ class Access:
         self.allows_actions = bool(token.strip())
         self.open_reading = open_reading
         self._token = token.strip() or secrets.token_urlsafe(24)
+        self._ended_sessions: set[str] = set()
         proxied = {_allowed_name(name) for name in allowed_hosts}
         self._names = {"localhost", host.lower(), *proxied}
         self.public = bool(proxied) or not _is_loopback(host)
@@ -73,8 +74,13 @@ class Access:
 
     def new_session(self) -> str:
         """A cookie's value. It does not hold the token, outlives a restart, and ends when the token changes."""
-        expires = int(time.time()) + SESSION_SECONDS
-        return f"{expires}.{self._sign(f'session {expires}')}"
+        name = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
+        return f"{name}.{self._sign(f'session {name}')}"
+
+    def end_session(self, cookie: str) -> None:
+        """Refuses copies of the cookie too, for as long as this process lives."""
+        if self._is_session(cookie):
+            self._ended_sessions.add(cookie)
 
     def admits(self, request: Request) -> bool:
         """Whether the request carries the token, or the cookie of a browser that has signed in."""
@@ -89,8 +95,9 @@ class Access:
         parts = SESSION.fullmatch(cookie)
         return (
             parts is not None
-            and hmac.compare_digest(parts["signature"], self._sign(f"session {parts['expires']}"))
+            and hmac.compare_digest(parts["signature"], self._sign(f"session {parts['name']}"))
             and int(parts["expires"]) > time.time()
+            and cookie not in self._ended_sessions
         )
 
     def _sign(self, message: str) -> str:

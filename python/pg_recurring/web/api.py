@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from starlette.requests import Request
@@ -22,6 +22,7 @@ def _in_seconds(*intervals: str) -> str:
     return f"to_jsonb(r) || jsonb_build_object({pairs})"
 
 
+AS_IT_IS = "to_json(r)::text AS json"
 JOB = _in_seconds(*(name for name, option in OPTIONS.items() if option.kind == "interval"))
 RUN = _in_seconds("duration")
 ATTEMPTS = """jsonb_build_object('attempts', ARRAY(
@@ -29,23 +30,19 @@ ATTEMPTS = """jsonb_build_object('attempts', ARRAY(
 
 
 def jobs(request: Request, db: Session) -> Response:
-    parameters.only(request, listings.JOB_PARAMETERS)
-    return _page(request, listings.jobs(request, db, f"({JOB})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+    return _page(request, db, listings.jobs(request, db, f"({JOB})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
 
 
 def runs(request: Request, db: Session) -> Response:
-    parameters.only(request, listings.RUN_PARAMETERS)
-    return _page(request, listings.runs(request, db, f"run_id, ({RUN})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+    return _page(request, db, listings.runs(request, db, f"run_id, ({RUN})::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
 
 
 def skips(request: Request, db: Session) -> Response:
-    parameters.only(request, listings.RECORD_PARAMETERS)
-    return _page(request, listings.skips(request, db, "to_json(r)::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+    return _page(request, db, listings.skips(request, db, AS_IT_IS, DEFAULT_LIMIT, MAX_LIMIT))
 
 
 def changes(request: Request, db: Session) -> Response:
-    parameters.only(request, listings.RECORD_PARAMETERS)
-    return _page(request, listings.changes(request, db, "to_json(r)::text AS json", DEFAULT_LIMIT, MAX_LIMIT))
+    return _page(request, db, listings.changes(request, db, AS_IT_IS, DEFAULT_LIMIT, MAX_LIMIT))
 
 
 def job(request: Request, db: Session) -> Response:
@@ -57,27 +54,32 @@ def run(request: Request, db: Session) -> Response:
 
 
 def agents(request: Request, db: Session) -> Response:
-    return _array(db.rows("SELECT to_json(a)::text AS json FROM recurring.agents a ORDER BY alive DESC, agent"))
+    return _array(db, listings.agents(request, db, AS_IT_IS))
 
 
 def queues(request: Request, db: Session) -> Response:
-    return _array(db.rows("SELECT to_json(q)::text AS json FROM recurring.queues q ORDER BY name, owner"))
+    parameters.only(request, ())
+    return _array(db, db.rows(f"SELECT {AS_IT_IS} FROM recurring.queues r ORDER BY name, owner"))
 
 
 def health(request: Request, db: Session) -> Response:
-    return _array(db.rows("SELECT to_json(h)::text AS json FROM recurring.health h"))
+    parameters.only(request, ())
+    return _array(db, db.rows(f"SELECT {AS_IT_IS} FROM recurring.health r"))
 
 
-def _page(request: Request, listing: listings.Listing) -> Response:
-    response = _array(listing.rows)
+def _page(request: Request, db: Session, listing: listings.Listing) -> Response:
+    response = _array(db, listing.rows)
     if listing.following:
         query = urlencode({**request.query_params, **listing.following})
         response.headers["Link"] = f'<{request.url.path}?{query}>; rel="next"'
     return response
 
 
-def _array(rows: Iterable[Row]) -> Response:
-    return _json("[" + ",\n".join(row["json"] for row in rows) + "]")
+def _array(db: Session, rows: Sequence[Row]) -> Response:
+    response = _json("[" + ",\n".join(row["json"] for row in rows) + "]")
+    if not rows and db.no_access():
+        response.headers["Recurring-Problem"] = "no_access"
+    return response
 
 
 def _json(text: str) -> Response:

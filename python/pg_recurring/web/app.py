@@ -10,16 +10,18 @@ from starlette.staticfiles import StaticFiles
 
 from pg_recurring.web import actions, api, signing_in
 from pg_recurring.web.access import Access
+from pg_recurring.web.changes import change_page
 from pg_recurring.web.database import Database
 from pg_recurring.web.endpoints import route
 from pg_recurring.web.errors import RequestError, explain
 from pg_recurring.web.guard import Guard
+from pg_recurring.web.history_pages import changes_page, runs_page, skips_page
 from pg_recurring.web.job_page import job_page
 from pg_recurring.web.metrics import metrics
 from pg_recurring.web.overview import overview
 from pg_recurring.web.preview import preview
-from pg_recurring.web.record_pages import agents_page, changes_page, queues_page, skips_page
-from pg_recurring.web.run_pages import run_page, runs_page
+from pg_recurring.web.run_page import run_page
+from pg_recurring.web.worker_pages import agents_page, queues_page
 
 
 def create_app(dsn: str | None, access: Access) -> Starlette:
@@ -31,6 +33,7 @@ def create_app(dsn: str | None, access: Access) -> Starlette:
             route("/runs/{id}", run_page),
             route("/skips", skips_page),
             route("/changes", changes_page),
+            route("/changes/{id}", change_page),
             route("/queues", queues_page),
             route("/agents", agents_page),
             route("/try", preview),
@@ -43,6 +46,7 @@ def create_app(dsn: str | None, access: Access) -> Starlette:
         middleware=[Middleware(Guard)],
         exception_handlers={RequestError: explain, HTTPException: explain},
     )
+    app.router.redirect_slashes = False  # behind a proxy, that redirect would lead from https to http
     app.state.access = access
     app.state.database = Database(dsn)
     return app

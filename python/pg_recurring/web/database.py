@@ -62,6 +62,10 @@ class Session(Client):
         [found] = self.rows(query, **parameters)
         return found
 
+    def no_access(self) -> Row | None:
+        """Health's warning that this role sees no owner's rows. An empty list then says nothing of what there is."""
+        return next(iter(self.rows("SELECT * FROM recurring.problems('no_access')")), None)
+
     def of_each(self, jobs: Sequence[Row], query: str, /, **parameters: object) -> dict[int, list[Row]]:
         """The query's rows by job_id. It finds the jobs in `j (job_id, name, owner)`."""
         given = "unnest(%(job_id)s::bigint[], %(name)s::text[], %(owner)s::name[])"

@@ -15,7 +15,9 @@ from pg_recurring.base.times import duration, moment, setting_text
 _SHORTEST_CUT = 64 * 1024 - 3
 # A terminal's colours and cursor moves, its titles and links, and its choice of character set.
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-~]|[78=>])")
-_INSTANT = re.compile(r"\b(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(?:Z|\+00:00)")
+_INSTANT = r"(?P<instant>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?Z"
+# In the database's sentences, users' own text is a name in quotes, or an error at the end. It is passed over.
+_SENTENCE_PARTS = re.compile(rf'"(?:[^"\\]|\\.)*"|failed: .*|\b{_INSTANT}', re.DOTALL)
 
 
 def relative(instant: datetime, now: datetime) -> str:
@@ -29,13 +31,12 @@ def relative(instant: datetime, now: datetime) -> str:
 
 
 def absolute(instant: datetime, style: str, now: datetime) -> str:
-    """An instant in UTC. dashboard.js has styles of the same names, and writes it again in the reader's zone."""
+    """An instant in UTC. times.js has styles of the same names, and writes it again in the reader's zone."""
     if style == "hour":
         return f"{instant:%H:%M}"
-    weekday = f"{instant:%a}, " if style == "weekday" else ""
     year = f" {instant.year}" if style == "full" or instant.year != now.year else ""
     seconds = f":{instant:%S}" if style == "full" or instant.second else ""
-    return f"{weekday}{instant.day} {instant:%b}{year}, {instant:%H:%M}{seconds}"
+    return f"{instant:%a} {instant.day} {instant:%b}{year}, {instant:%H:%M}{seconds}"
 
 
 def iso(instant: datetime) -> str:
@@ -49,13 +50,13 @@ def time_tag(instant: datetime, now: datetime, style: str = "short") -> Markup:
 
 
 def with_times(text: str, now: datetime) -> Markup:
-    """A text from the database, escaped, with the instants that it names shown like any other."""
+    """One of the database's own sentences, escaped, with the instants that it names shown like any other."""
     parts: list[str] = []
     position = 0
-    for found in _INSTANT.finditer(text):
+    for found in _SENTENCE_PARTS.finditer(text):
         try:
-            instant = datetime.fromisoformat(f"{found[1]}+00:00")
-        except ValueError:
+            instant = datetime.fromisoformat(f"{found['instant']}+00:00")
+        except ValueError:  # a part that is passed over, or no real date
             continue
         parts += [text[position : found.start()], time_tag(instant, now)]
         position = found.end()

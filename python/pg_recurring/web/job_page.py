@@ -6,21 +6,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pg_recurring.base.options import OPTIONS
-from pg_recurring.web import durations, listings, pipeline
+from pg_recurring.web import changes, durations, listings, pipeline
+from pg_recurring.web.columns import MAY_ACT, PRESENT_JOB, PROBLEM_COLUMNS, RUN_COLUMNS, SKIP_COLUMNS, readable
 from pg_recurring.web.database import Session
-from pg_recurring.web.record_pages import CHANGE_COLUMNS, SKIP_COLUMNS
 from pg_recurring.web.rendering import render
-from pg_recurring.web.run_pages import MAY_ACT, RUN_COLUMNS, readable
 from pg_recurring.web.timeline import Timeline
 
 PLOTTED, LISTED = 60, 10
 # These options have a place of their own on the page. Every other is listed under the definition.
 SHOWN_APART = ("schedule", "sql", "handler", "args", "comment", "paused", "after", "after_all", "on_failure")
 SETTINGS = (*(name for name in OPTIONS if name not in SHOWN_APART), "owner", "source")
-COLUMNS = ", ".join(
-    f"{readable(name)} AS {name}" if name == "args" else name
-    for name in ("job_id", "name", "state", "description", "next_run_at", "paused_until", *SHOWN_APART, *SETTINGS)
-)
+STATE = ("job_id", "name", "state", "description", "next_run_at", "paused_until", "paused_by_run")
+COLUMNS = ", ".join(readable(name) if name == "args" else name for name in (*STATE, *SHOWN_APART, *SETTINGS))
+REMOVAL = f"job_id, job, owner, changed_at, changed_by, {PRESENT_JOB}, {MAY_ACT}"
+# No view has an owner's settings, but each change of them is on record.
+REPORTS_PROBLEMS = """(
+    SELECT c.new_value ->> 'on_problem' = r.name FROM recurring.changes c
+    WHERE c.job IS NULL AND c.owner = r.owner AND c.new_value ? 'on_problem' ORDER BY c.change_id DESC LIMIT 1
+) AS reports_problems"""
 
 RELATIONS = {"If it fails": "name = %(on_failure)s", "Handles failures of": "on_failure = %(name)s"}
 OURS = "job = %(name)s AND owner = %(owner)s"
@@ -32,19 +35,17 @@ PARTS = {
     "unfinished": listings.first_runs(
         RUN_COLUMNS, f"{OURS} AND finished_at IS NULL", "state = 'queued', scheduled_for, run_id", LISTED
     ),
-    "problems": "SELECT * FROM recurring.problems(name => %(name)s, owner => %(owner)s)",
+    "problems": f"SELECT {PROBLEM_COLUMNS} FROM recurring.problems(name => %(name)s, owner => %(owner)s) r",
     "coming": "SELECT scheduled_for FROM recurring.upcoming('100 years', 6, %(name)s, owner => %(owner)s)",
     "skips": f"SELECT {SKIP_COLUMNS} FROM recurring.skips WHERE {OURS} ORDER BY last_occurrence DESC LIMIT {LISTED}",
-    "changes": f"SELECT {CHANGE_COLUMNS} FROM recurring.changes WHERE {OURS} ORDER BY change_id DESC LIMIT {LISTED}",
-    "limits": """
-        SELECT max_running, paused FROM recurring.queues
-        WHERE name = %(queue)s AND owner = %(owner)s AND (paused OR max_running IS NOT NULL)""",
+    "limits": "SELECT limits, paused FROM recurring.queues WHERE name = %(queue)s AND owner = %(owner)s",
     "neighbours": " UNION ALL ".join(
         f"""(SELECT '{relation}' AS relation, job_id, name, last_state FROM recurring.jobs
              WHERE {condition} AND owner = %(owner)s ORDER BY name LIMIT {LISTED + 1})"""
         for relation, condition in RELATIONS.items()
     ),
 }
+CHANGES = f"SELECT {changes.COLUMNS} FROM recurring.changes WHERE {OURS} ORDER BY change_id DESC LIMIT {LISTED}"
 JOINS = f"""
     SELECT *, count(*) OVER () AS total FROM recurring.joins WHERE job = ANY (%(names)s) AND owner = %(owner)s
     ORDER BY scheduled_for DESC, job LIMIT {LISTED}
@@ -52,7 +53,11 @@ JOINS = f"""
 
 
 def job_page(request: Request, db: Session) -> Response:
-    job = listings.job(request, db, f"{COLUMNS}, {MAY_ACT}")
+    if removal := listings.removed_job(request, db, REMOVAL):
+        return render(request, "removed_job", removal=removal)
+    job = listings.job(request, db, f"{COLUMNS}, followers[:{LISTED}] AS followers, {REPORTS_PROBLEMS}, {MAY_ACT}")
+    last_changes = db.rows(CHANGES, **job)
+    changes.add_differences(db, last_changes)
     finished = db.rows(FINISHED, **job)
     drawing = pipeline.draw(db, job)
     return render(
@@ -65,6 +70,7 @@ def job_page(request: Request, db: Session) -> Response:
         plot=durations.plot(finished),
         pipeline=drawing,
         joins=db.rows(JOINS, names=[box.job["name"] for box in drawing.boxes], **job) if drawing else [],
+        changes=last_changes,
         listed=LISTED,
         **{name: db.rows(query, **job) for name, query in PARTS.items()},
     )

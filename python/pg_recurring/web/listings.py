@@ -7,38 +7,55 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import get_args
 
 from starlette.requests import Request
 
+from pg_recurring.client.ranges import end_of
 from pg_recurring.client.rows import JobState, Origin, RunState
 from pg_recurring.web import parameters
 from pg_recurring.web.database import Row, Session
 from pg_recurring.web.errors import RequestError
 
 JOB_STATES, RUN_STATES, ORIGINS = get_args(JobState), get_args(RunState), get_args(Origin)
-# Beside the states, a list of runs can ask for those that wait, and for the failures that nobody has dealt with.
-RUN_GROUPS = {"waiting": ["queued", "retrying"], "unresolved": ["failed"]}
-RUN_FILTERS = (*RUN_GROUPS, *RUN_STATES)
+AGENT_STATES = ("alive", "late", "stopped")
+# Beside the states, a list of runs can ask for those that wait, for those of them that may start now, and for the
+# failures that nobody has dealt with. "finished_at IS NULL" keeps a query out of the history.
+RUN_FILTERS = {
+    "waiting": "finished_at IS NULL AND state <> 'running'",
+    "ready": "finished_at IS NULL AND ready_at IS NOT NULL",
+    "unresolved": "unresolved",
+    **{state: f"state = '{state}'" for state in RUN_STATES},
+    **{state: f"finished_at IS NULL AND state = '{state}'" for state in ("queued", "retrying", "running")},
+}
+WITHOUT = {"job": "job IS NULL", "job_or_handler": "job IS NULL AND handler IS NULL"}
+FEW_NAMES = 100
 
 EXACT_JOB_FILTERS = ("queue", "source", "owner", "after", "on_failure", "problem")
 JOB_PARAMETERS = ("q", "state", "last_state", *EXACT_JOB_FILTERS, "sort", "page", "limit")
-RUN_PARAMETERS = ("job", "state", "origin", "queue", "owner", "before", "limit")
-RECORD_PARAMETERS = ("job", "owner", "page", "limit")
+EXACT_RUN_FILTERS = ("key", "handler", "queue")
+HISTORY_PARAMETERS = ("q", "job", "owner", "since", "until", "time_zone", "limit")
+RUN_PARAMETERS = (*HISTORY_PARAMETERS, *EXACT_RUN_FILTERS, "state", "origin", "without", "finished_within", "before")
+SKIP_PARAMETERS = (*HISTORY_PARAMETERS, "page")
+CHANGE_PARAMETERS = (*SKIP_PARAMETERS, "by")
 JOB_ORDERS = {"name": "name, owner", "next_run_at": "state <> 'active', next_run_at, name, owner"}
 # Names have the collation "C", under which lower() knows only ASCII.
+CONTAINS = 'strpos(lower({} COLLATE "default"), lower(%({})s)) > 0'
+# Each filter's condition. One that is not here compares the column of its name.
 CONDITIONS = {
-    "q": 'strpos(lower(name COLLATE "default"), lower(%(q)s)) > 0',
+    "in_name": CONTAINS.format("name", "in_name"),
+    "in_job": CONTAINS.format("job", "in_job"),
+    "by": CONTAINS.format("changed_by::text", "by"),
+    "names": "job = ANY (%(names)s::text[])",
     # last_state is a function call for each job. Where few match, one pass over the runs spares most of the calls.
     "rare": "name = ANY (ARRAY(SELECT DISTINCT job FROM recurring.runs WHERE state = %(last_state)s))",
     "after": "(after = %(after)s OR after_all @> ARRAY[%(after)s::text])",
     "problem": "(name, owner) IN (SELECT job, owner FROM recurring.problems(%(problem)s, max_jobs => NULL))",
     "failed": "(name, owner) IN (SELECT job, owner FROM recurring.problems('failed', max_jobs => NULL))",
     "before": "run_id < %(before)s",
-    "states": "state = ANY (%(states)s)",
-    "unresolved": "unresolved",
-    "unfinished": "finished_at IS NULL",  # says no more than the state, but keeps the query out of history
+    "finished_within": "finished_at >= %(now)s - recurring.duration(%(finished_within)s, 'finished_within')",
 }
 
 
@@ -50,16 +67,19 @@ class Listing:
     page: int = 1
     skipped: int = 0
     total: int | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    """The times that the search was understood to mean."""
 
 
 def jobs(
     request: Request, db: Session, columns: str, default_limit: int, max_limit: int, *, counting: bool = False
 ) -> Listing:
     """With `counting`, it also says how many match, and a page past the end gives the last."""
-    search = parameters.text(request, "q")
+    parameters.only(request, JOB_PARAMETERS)
     last_state = parameters.choice(request, "last_state", RUN_STATES)
     filters = {
-        "q": search and search.strip(),
+        "in_name": parameters.trimmed(request, "q"),
         "state": parameters.choice(request, "state", JOB_STATES),
         # A job has failed for as long as health says so: also while it runs again, and not once that is dismissed.
         "failed": last_state == "failed",
@@ -78,30 +98,53 @@ def jobs(
 
 
 def skips(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
+    parameters.only(request, SKIP_PARAMETERS)
     limit, page = _paging(request, default_limit, max_limit)
-    filters = _by_job(request)
+    filters = _history_filters(request, db)
+    where = _where(filters, since="last_occurrence >= %(since)s", until="first_occurrence <= %(until)s")
     found = db.rows(
         f"""
-        SELECT {columns} FROM recurring.skips r WHERE {_where(filters)}
+        SELECT {columns} FROM recurring.skips r WHERE {where}
         ORDER BY last_occurrence DESC, job, owner, first_occurrence LIMIT {limit + 1} OFFSET {(page - 1) * limit}
         """,
         **filters,
     )
-    return _numbered(found, limit, page)
+    return replace(_numbered(found, limit, page), since=filters["since"], until=filters["until"])
 
 
 def changes(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
+    parameters.only(request, CHANGE_PARAMETERS)
     limit, page = _paging(request, default_limit, max_limit)
-    filters = _by_job(request)
-    query = _page_query(
-        "changes", "change_id", columns, _where(filters), "change_id DESC", limit + 1, (page - 1) * limit
-    )
-    return _numbered(db.rows(query, **filters), limit, page)
+    filters = _history_filters(request, db) | {"by": parameters.trimmed(request, "by")}
+    where = _where(filters, since="changed_at >= %(since)s", until="changed_at <= %(until)s")
+    query = _page_query("changes", "change_id", columns, where, "change_id DESC", limit + 1, (page - 1) * limit)
+    return replace(_numbered(db.rows(query, **filters), limit, page), since=filters["since"], until=filters["until"])
 
 
-def _by_job(request: Request) -> dict[str, str | None]:
-    """Records are found by the job's name, and so also after the job was unscheduled."""
-    return {name: parameters.text(request, name) for name in ("job", "owner")}
+def agents(request: Request, db: Session, columns: str) -> list[Row]:
+    parameters.only(request, ("state",))
+    filters = {"state": parameters.choice(request, "state", AGENT_STATES)}
+    order = "array_position('{alive,late}', state), CASE WHEN NOT alive THEN seen_at END DESC, agent"
+    return db.rows(f"SELECT {columns} FROM recurring.agents r WHERE {_where(filters)} ORDER BY {order}", **filters)
+
+
+def _history_filters(request: Request, db: Session) -> Row:
+    """History is found by the job's name, and so also after the job was unscheduled.
+
+    As on the command line, a time with no offset is in the zone of the job that is named, or else in UTC.
+    """
+    filters: Row = {name: parameters.text(request, name) for name in ("job", "owner")}
+    since, until, zone = (parameters.trimmed(request, name) for name in ("since", "until", "time_zone"))
+    if filters["job"] and not zone:
+        query = (
+            "SELECT time_zone FROM recurring.jobs WHERE name = %(job)s AND owner = coalesce(%(owner)s, current_user)"
+        )
+        zone = next((job["time_zone"] for job in db.rows(query, **filters)), None)
+    return filters | {
+        "in_job": parameters.trimmed(request, "q"),
+        "since": since and db.instant(since, zone),
+        "until": until and end_of(db, until, zone),
+    }
 
 
 def _page_query(view: str, key: str, columns: str, where: str, order: str, limit: int, offset: int = 0) -> str:
@@ -127,18 +170,34 @@ def _numbered(found: list[Row], limit: int, page: int, total: int | None = None)
 
 def runs(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
     """The last enqueued first. Paging goes by id, so new runs never shift a page."""
-    state = parameters.choice(request, "state", RUN_FILTERS)
-    filters = {
-        "states": state and RUN_GROUPS.get(state, [state]),
-        "unfinished": state in ("waiting", "queued", "retrying", "running"),
-        "unresolved": state == "unresolved",
+    parameters.only(request, RUN_PARAMETERS)
+    filters = _history_filters(request, db) | {
+        "state": parameters.choice(request, "state", RUN_FILTERS),
+        "without": parameters.choice(request, "without", WITHOUT),
         "origin": parameters.choice(request, "origin", ORIGINS),
         "before": parameters.number(request, "before"),
-        **{name: parameters.text(request, name) for name in ("job", "queue", "owner")},
+        **{name: parameters.text(request, name) for name in (*EXACT_RUN_FILTERS, "finished_within")},
     }
+    if filters["in_job"]:
+        filters["names"] = _few_names(db, filters["in_job"])
+    where = _where(
+        filters,
+        state=RUN_FILTERS.get(filters["state"], ""),
+        without=WITHOUT.get(filters["without"], ""),
+        since="scheduled_for >= %(since)s",
+        until="scheduled_for <= %(until)s",
+    )
     limit = parameters.number(request, "limit", max_limit) or default_limit
-    found = db.rows(first_runs(columns, _where(filters), "run_id DESC", limit + 1), **filters)
-    return Listing(found[:limit], {"before": found[limit - 1]["run_id"]} if len(found) > limit else None)
+    found = db.rows(first_runs(columns, where, "run_id DESC", limit + 1), **filters)
+    following = {"before": found[limit - 1]["run_id"]} if len(found) > limit else None
+    return Listing(found[:limit], following, since=filters["since"], until=filters["until"])
+
+
+def _few_names(db: Session, part: str) -> list[str] | None:
+    """The names of present and removed jobs that match, if they are few. By these, an index finds rare runs."""
+    query = f"SELECT DISTINCT job FROM recurring.changes WHERE {CONDITIONS['in_job']} LIMIT {FEW_NAMES + 1}"
+    names = [row["job"] for row in db.rows(query, in_job=part)]
+    return names if len(names) <= FEW_NAMES else None
 
 
 def first_runs(columns: str, where: str, order: str, limit: int) -> str:
@@ -157,6 +216,16 @@ def job(request: Request, db: Session, columns: str) -> Row:
     )
 
 
+def removed_job(request: Request, db: Session, columns: str) -> Row | None:
+    """The record of the removal of the job whose id is in the path, unless that job has come back."""
+    query = f"""
+        SELECT {columns} FROM recurring.changes r
+        WHERE NOT EXISTS (SELECT FROM recurring.jobs WHERE job_id = %(id)s) AND job_id = %(id)s AND action = 'removed'
+        ORDER BY change_id DESC LIMIT 1
+    """
+    return next(iter(db.rows(query, id=parameters.path_id(request))), None)
+
+
 def run(request: Request, db: Session, columns: str) -> Row:
     """The run whose id is in the path."""
     run_id = parameters.path_id(request)
@@ -165,6 +234,7 @@ def run(request: Request, db: Session, columns: str) -> Row:
     raise RequestError(404, f"There is no run {run_id}", "It may have been pruned, or belong to another role.")
 
 
-def _where(filters: Mapping[str, object]) -> str:
-    given = [CONDITIONS.get(name, f"{name} = %({name})s") for name, value in filters.items() if value]
-    return " AND ".join(given) or "true"
+def _where(filters: Mapping[str, object], **conditions: str) -> str:
+    conditions = CONDITIONS | conditions
+    given = [name for name, value in filters.items() if value not in (None, False)]
+    return " AND ".join(conditions.get(name, f"{name} = %({name})s") for name in given) or "true"

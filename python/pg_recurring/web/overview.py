@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pg_recurring.web import listings
+from pg_recurring.web.columns import PROBLEM_COLUMNS
 from pg_recurring.web.database import Row, Session
 from pg_recurring.web.rendering import render
 from pg_recurring.web.timeline import Timeline
@@ -15,10 +16,7 @@ from pg_recurring.web.timeline import Timeline
 PAGE, MAX_PAGE = 25, 100
 STRIP = 14
 
-HEALTH = """
-    SELECT *, (SELECT job_id FROM recurring.jobs j WHERE j.name = h.job AND j.owner = h.owner) AS job_id
-    FROM recurring.problems(max_jobs => 20) h
-"""
+HEALTH = f"SELECT {PROBLEM_COLUMNS} FROM recurring.problems(max_jobs => 20) r"
 TOTALS = """
     SELECT * FROM
         (SELECT count(*) AS jobs FROM recurring.jobs) j,

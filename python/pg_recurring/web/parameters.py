@@ -13,9 +13,9 @@ MAX_ID = 2**63 - 1
 
 
 def only(request: Request, known: Collection[str]) -> None:
-    """A misspelt filter must not quietly give a script everything."""
+    """A misspelt filter must not quietly give everything. `done` is how an action tells the next page what it did."""
     for name in request.query_params:
-        if name not in known:
+        if name not in (*known, "done"):
             raise RequestError(400, f"Unknown parameter {name[:80]!r}", f"Known here: {', '.join(known) or 'none'}.")
 
 
@@ -27,6 +27,11 @@ def text(request: Request, name: str) -> str | None:
     if "\0" in value:
         raise RequestError(400, f"Parameter {name} holds a NUL character")
     return value or None
+
+
+def trimmed(request: Request, name: str) -> str | None:
+    """For what people type, where a space at either end means nothing."""
+    return (text(request, name) or "").strip() or None
 
 
 def choice(request: Request, name: str, choices: Collection[str]) -> str | None:

@@ -12,10 +12,16 @@ MAX_JOBS = 30
 WIDTH, HEIGHT = 164, 48
 COLUMN, ROW = WIDTH + 34, HEIGHT + 16
 
+# A join is drawn as stuck for just as long as health says so.
 JOBS = f"""
-    SELECT job_id, name, state, last_state, array_remove(coalesce(after_all, ARRAY[after]), NULL) AS leaders,
-           followers[:{MAX_JOBS}] AS followers
-    FROM recurring.jobs WHERE name = ANY (%(names)s) AND owner = %(owner)s ORDER BY name
+    SELECT job_id, name, array_remove(coalesce(after_all, ARRAY[after]), NULL) AS leaders,
+           followers[:{MAX_JOBS}] AS followers, state = 'paused' AS paused,
+           CASE WHEN after_all IS NULL THEN last_state
+                WHEN EXISTS (SELECT FROM recurring.problems('stuck_join', j.name, owner => j.owner)) THEN 'stuck'
+                WHEN EXISTS (SELECT FROM recurring.joins w WHERE w.job_id = j.job_id AND w.state = 'waiting')
+                THEN 'waiting'
+                ELSE last_state END AS state
+    FROM recurring.jobs j WHERE name = ANY (%(names)s) AND owner = %(owner)s ORDER BY name
 """
 
 

@@ -32,7 +32,7 @@ EXAMPLES = {
 
 def preview(request: Request, db: Session) -> Response:
     schedule, zone, after, name = (
-        (parameters.text(request, field) or "").strip() or None for field in ("schedule", "time_zone", "after", "name")
+        parameters.trimmed(request, field) for field in ("schedule", "time_zone", "after", "name")
     )
     try:
         outcome = _outcome(db, schedule, zone, after, name) if schedule else {}

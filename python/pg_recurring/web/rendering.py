@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -31,6 +32,9 @@ def render(request: Request, page: str, status: int = 200, /, **context: object)
 
     html = _templates.get_template(f"{page}.html").render(
         page=page,
+        path=path,
+        # A refresh gives its tab's id back, so that it changes no form. See from_form in actions.py.
+        tab=request.headers.get("x-tab", "")[:32] or secrets.token_hex(8),
         link=link,
         asked=request.query_params,
         reading=request.method != "POST",

@@ -41,6 +41,7 @@ async def sign_in(request: Request) -> Response:
 
 
 async def sign_out(request: Request) -> Response:
+    request.app.state.access.end_session(request.cookies.get(cookie_name(request), ""))
     response = RedirectResponse("/", 303)
     response.delete_cookie(cookie_name(request))
     return response

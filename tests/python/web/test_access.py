@@ -11,6 +11,7 @@ from web.scenes import OWN_PAGE, TOKEN, http_client, words
 
 ACTIONS = [route.path.format(id=1) for route in ROUTES]
 READS = ["/", "/jobs/1", "/runs", "/runs/1", "/agents", "/try", "/metrics", "/skips", "/changes", "/queues"]
+READS += ["/changes/1"]
 READS += ["/api/jobs", "/api/runs/1", "/api/health", "/api/skips", "/api/changes", "/api/queues", "/api/agents"]
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
@@ -91,6 +92,14 @@ def test_a_session_ends_with_its_time_or_its_token(busy, reader, monkeypatch):
         patch.setattr(time, "time", lambda: long_ago)
         old = Access(TOKEN).new_session()
     assert status(old) == 403
+
+
+def test_signing_out_ends_copies_of_that_session_and_no_other(busy):
+    client = http_client(busy.dsn, TOKEN)
+    mine, other = ({"Cookie": sign_in(client).headers["set-cookie"].partition(";")[0]} for _ in range(2))
+    assert client.get("/", headers=mine).status_code == 200
+    client.post("/sign-out", headers={**mine, **OWN_PAGE})
+    assert [client.get("/", headers=cookie).status_code for cookie in (mine, other)] == [401, 200]
 
 
 def test_a_server_without_a_token_takes_no_session():
@@ -213,7 +222,9 @@ def test_it_has_the_rights_of_its_role(busy, db, admin, cluster, dbname):
     assert guest.get("/api/jobs").json() == guest.get("/api/runs").json() == []
     assert "report" not in guest.get("/metrics").text
     assert "Health is unknown" in words(guest.get("/"))
-    assert {guest.post(path, headers=BEARER).status_code for path in ACTIONS} == {404}
+    assert {guest.post(path, headers=BEARER).status_code for path in ACTIONS if "unsch" not in path} == {404}
+    assert guest.post("/api/jobs/1/unschedule", json={"purge": True}).json() == {"unscheduled": False}
+    assert len(busy.jobs()) == 1
 
 
 def test_an_action_reaches_the_job_with_that_id_among_namesakes(busy, admin, cluster, dbname):

@@ -114,11 +114,10 @@ def a_failure_pauses_its_job(owner, name):
 
 def a_join_loses_a_step(owner, name):
     left, right = f"{name}-left", f"{name}-right"
-    owner.manual(name)
+    owner.schedule(name, sql="SELECT 1", queue=name)
     for step in (left, right):
         owner.schedule(step, after=name, sql="SELECT 1", queue=step)
     owner.schedule(f"{name}-join", after_all=[left, right], sql="SELECT 1", queue=name)
-    owner.run_now(name)
     owner.work(name)
     owner.work(left)
     owner.cancel(cancelled := owner.runs(right)[0].run_id)

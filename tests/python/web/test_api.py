@@ -109,7 +109,7 @@ def test_actions(scene, actor):
     assert (actor.post(f"{job}/pause").json(), scene.job("report").state) == ({"paused": True}, "paused")
     assert (actor.post(f"{job}/resume").json(), scene.job("report").state) == ({"paused": False}, "active")
     assert (actor.post(f"{job}/unschedule").json(), scene.jobs()) == ({"unscheduled": True}, [])
-    assert actor.post(f"{job}/unschedule").status_code == 404
+    assert actor.post(f"{job}/unschedule").json() == {"unscheduled": False}
 
 
 @pytest.mark.parametrize(("catch_up", "skipped", "pending"), [(True, 0, 1), (False, 1, 0)])

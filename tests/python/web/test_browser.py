@@ -9,51 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from agents import Agents, enqueue, shell
-from tools.dashboard import chromium, dashboard
+from tools.dashboard import dashboard
+from web.browsing import press, sign_in
 from web.scenes import TOKEN
 
 MARKUP = """</title></textarea>"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"""
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def served(scene):
-    with dashboard(scene.dsn, token=TOKEN) as served:
-        yield served
-
-
-@pytest.fixture
-def page(browser, served):
-    """Fails its test on a script error, an alert, a breach of the policy, or a file that is missing or foreign."""
-    faults = []
-    with browser.new_context(base_url=served.url, timezone_id="Asia/Tokyo") as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("response", lambda got: "/static/" in got.url and got.status >= 400 and faults.append(got.url))
-        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
-        yield page
-    assert faults == []
-
-
-def press(page, name, *, confirm=None):
-    page.get_by_role("button", name=name, exact=True).click()
-    if confirm:
-        page.get_by_role("alertdialog").get_by_role("button", name=confirm).click()
-
-
-def sign_in(page, path="/"):
-    """Gets the cookie without drawing the form, which has a test of its own."""
-    assert page.request.post("/sign-in", form={"token": TOKEN}, max_redirects=0).status == 303
-    page.goto(path)
 
 
 def test_signing_in_and_every_action(scene, page):
@@ -69,7 +29,7 @@ def test_signing_in_and_every_action(scene, page):
     press(page, "Pause")
     expect(heading).to_have_text("report paused")
     press(page, "Resume", confirm="Skip them")
-    expect(page.locator("#skips")).to_contain_text("10 Mar 2027, 21:00:00 to 10 Mar 2027, 23:00:00")  # in Tokyo
+    expect(page.locator("#skips")).to_contain_text("10 Mar 2027, 21:00:00 to Wed 10 Mar 2027, 23:00:00")  # in Tokyo
 
     press(page, "Run now")
     expect(heading).to_have_text("Run #1 queued")
@@ -186,7 +146,7 @@ def test_a_second_click_on_the_next_page_undoes_nothing(scene, page, width):
     middle = [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
     page.mouse.click(*middle)
     expect(page.locator("h1")).to_have_text("report paused")
-    assert page.evaluate("([x, y]) => document.elementFromPoint(x, y).textContent", middle) == "Paused"
+    assert page.evaluate("([x, y]) => document.elementFromPoint(x, y).textContent", middle) == "Set an end…"
 
     page.get_by_role("button", name="Run now").dblclick()
     expect(page.locator("h1")).to_have_text("Run #1 queued")
@@ -276,7 +236,7 @@ def test_a_phone_tells_runs_and_long_names_apart(scene, page):
     for path in ("/", "/runs"):
         page.goto(path)
         assert page.locator("main a.name").evaluate_all(all_of_it_shows) == [True, True]
-    expect(page.locator("tbody time:visible")).to_have_text(["10 Mar, 23:07"] * 2)
+    expect(page.locator("tbody time:visible")).to_have_text(["Wed 10 Mar, 23:07"] * 2)
 
 
 def test_every_time_is_in_the_readers_zone(scene, page):
@@ -285,9 +245,9 @@ def test_every_time_is_in_the_readers_zone(scene, page):
     scene.run_now("report")
     scene.finish(error="no", days=-100)
     sign_in(page)
-    expect(page.locator("#health")).to_contain_text("Run 1, for 30 Nov 2026, 23:07, failed")
-    expect(page.locator(".next time")).to_have_attribute("title", "1 Dec 2026, 05:00:00")
+    expect(page.locator("#health")).to_contain_text("Run 1, for Mon 30 Nov 2026, 23:07, failed")
+    expect(page.locator(".next time")).to_have_attribute("title", "Tue 1 Dec 2026, 05:00:00")
     page.goto(f"/jobs/{job_id}")
-    expect(page.locator("#coming li").first).to_contain_text("Thu, 11 Mar, 05:00")
+    expect(page.locator("#coming li").first).to_contain_text("Thu 11 Mar, 05:00")
     expect(page.locator("#definition")).to_contain_text("1 Jan 2030, 05:00:00")
     assert "Z" not in page.locator("#changes").inner_text()

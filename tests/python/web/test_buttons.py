@@ -43,7 +43,78 @@ def test_a_form_that_arrives_again_does_not_undo_what_came_between(scene, actor)
     assert scene.job("report").paused_until == NOW + timedelta(days=1)
 
     unschedule = buttons(actor.get(path))["Unschedule"]
-    assert [actor.post(unschedule).headers["location"] for _ in range(2)] == ["/?done=unschedule"] * 2
+    assert [actor.post(unschedule).headers["location"] for _ in range(2)] == [path] * 2
+
+
+def test_another_tabs_form_is_no_repeat(scene, actor):
+    path = f"/jobs/{scene.schedule('report', '@daily', 'SELECT 1')}"
+    first, second = (buttons(actor.get(path)) for _ in range(2))
+    actor.post(first["Run now"])
+    actor.post(second["Run now"])
+    for args in ("1", "2", "2"):
+        actor.post(second["Run now"], data={"args": args})
+    assert [run.args for run in scene.runs()] == [2, 1, None, None]
+    restarted = http_client(scene.dsn, TOKEN, signed_in=True)
+    assert restarted.post(first["Run now"]).headers["location"] == "/runs/1?done=already"
+
+
+def test_what_was_typed_wrongly_changes_nothing_and_leads_back(scene, actor):
+    path = f"/jobs/{scene.schedule('report', '@daily', 'SELECT 1')}"
+    for action, typed, cause in [
+        ("run", {"args": '1, "until": 2'}, "cannot be read as JSON"),
+        ("run", {"args": '"\\u0000"'}, "Unicode"),
+        ("pause", {"until": "2020-01-01T09:00"}, "not in the future"),
+        ("pause", {"until": "soon"}, "not a date"),
+        ("pause", {"until": " "}, "not a date"),
+        ("pause", {"until": "\0"}, "NUL"),
+        ("pause", {"until": "2030-01-01T09:00", "time_zone": "Mars/Olympus"}, "Mars/Olympus"),
+    ]:
+        page = actor.post(f"{path}/{action}", data=typed)
+        assert cause in words(page, 400)
+        assert f'href="{path}">Back to the job' in page.text
+    assert (scene.runs(), scene.job("report").paused) == ([], False)
+
+
+def test_a_removed_job_is_erased_through_the_api_but_never_a_namesake(scene, actor):
+    def erase(job_id):
+        return actor.post(f"/api/jobs/{job_id}/unschedule", json={"purge": True})
+
+    old = scene.schedule("report", sql="SELECT 1")
+    scene.finish()
+    scene.unschedule("report")
+    new = scene.schedule("report", "@daily", "SELECT 1")
+    assert (erase(old).status_code, len(scene.jobs()), len(scene.runs())) == (409, 1, 1)
+    page = actor.get(f"/jobs/{old}")
+    assert ("A newer job has this name" in words(page), buttons(page)) == (True, {})
+    scene.unschedule("report")
+    assert [erase(new).json() for _ in range(2)] == [{"unscheduled": True}, {"unscheduled": False}]
+    assert scene.runs() == []
+    assert "nothing to do" in words(actor.get(actor.post(f"/jobs/{new}/unschedule").headers["location"]))
+
+
+def test_a_disabled_button_says_why(scene, actor, reader):
+    first, alarm, pager = (scene.schedule(name, "@manual", "SELECT 1") for name in ("first", "alarm", "pager"))
+    scene.schedule("then", after="first", sql="SELECT 1", on_failure="alarm")
+    scene.configure("on_problem", "pager")
+    for job_id, reason in {first: "then depends on it", alarm: "then depends on it", pager: "on_problem names"}.items():
+        page = actor.get(f"/jobs/{job_id}")
+        assert (reason in words(page), "Unschedule" in buttons(page)) == (True, False)
+    scene.conn.execute("SELECT recurring.configure('on_problem', NULL)")
+    assert "Unschedule" in buttons(actor.get(f"/jobs/{pager}"))
+
+    for path in (f"/jobs/{pager}", f"/runs/{scene.run_now('pager')}"):
+        assert "to use the buttons" not in words(actor.get(path)).lower()
+        assert "Sign in to use the buttons" in words(reader.get(path))
+        assert "This dashboard is read-only" in words(http_client(scene.dsn, open_reading=True).get(path))
+
+
+def test_a_hint_names_the_button_where_there_is_one(scene, actor):
+    scene.schedule("report", sql="SELECT 1", pause_on_failure=True)
+    scene.finish(error="no")
+    for path in ("/", "/jobs/1"):
+        said = words(actor.get(path))
+        assert ("press Retry" in said, "press Resume" in said, "recurring.re" in said) == (True, True, False)
+        assert "SELECT recurring.retry(1)" in words(http_client(scene.dsn, open_reading=True).get(path))
 
 
 def test_erasing_a_job(scene, actor):
@@ -103,4 +174,5 @@ def test_a_role_that_only_sees_another_owners_job(scene, admin, cluster, dbname,
     for path in ("/", "/jobs/1", "/jobs/2", "/runs", "/runs/1", "/changes", "/metrics"):
         page = client.get(path)
         assert ("theirs" in words(page), buttons(page)) == (True, {}), path
+    assert f"may not change what belongs to {owner}" in words(client.get("/runs/1"))
     assert {client.post(path).status_code for path in ("/jobs/1/pause", "/jobs/1/run", "/runs/1/dismiss")} == {403}

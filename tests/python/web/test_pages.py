@@ -77,10 +77,10 @@ def test_a_jobs_page(scene, reader):
     said = words(reader.get(f"/jobs/{job_id}"))
     for part in (
         "SQL SELECT load()",
-        "Next occurrences Wed, 10 Mar, 14:30 Wed 2027-03-10 20:00 UTC+05:30 in 23 min",
+        "Next occurrences Wed 10 Mar, 14:30 Wed 2027-03-10 20:00 UTC+05:30 in 23 min",
         "median 1 min 30 s",
-        "succeeded 10 Mar, 12:30 1 min 30 s 7 rows",
-        "Skipped All skips 10 Mar 2027, 10:30:00 to 10 Mar 2027, 11:30:00 missed",
+        "succeeded Wed 10 Mar, 12:30 1 min 30 s 7 rows",
+        "Skipped All skips Wed 10 Mar 2027, 10:30:00 to Wed 10 Mar 2027, 11:30:00 missed",
         "Updated by app",
         "priority 100 → 5",
         "If it fails alarm",
@@ -100,7 +100,7 @@ def test_a_runs_page_outlives_its_job(scene, reader):
     assert re.search("Attempt 2 succeeded .* 3 s .* connected Attempt 1 failed .* 2 s .* no route dialling", said)
     assert "which was unscheduled" in said
     assert '{"a": 1}' in said
-    assert "/jobs/" not in reader.get("/runs").text
+    assert "flaky unscheduled" in words(reader.get("/jobs/1"))
 
 
 def test_the_timeline_marks_where_work_will_start(scene, reader):
@@ -146,25 +146,25 @@ def test_all_history_can_be_reached(scene, reader):
     assert 'href="/changes?job=report&amp;owner=app">All changes' in reader.get(f"/jobs/{job_id}").text
     scene.unschedule("report")
 
-    assert 'href="/changes?job=report&amp;owner=app"' in reader.get("/runs").text
+    assert 'href="/changes?job=report&amp;owner=app"' in reader.get(f"/jobs/{job_id}").text
     newest = reader.get("/changes?job=report")
     assert "report · Removed by app" in words(newest)
     assert 'href="/skips?job=report"' in newest.text
     assert 'href="/changes?job=report&amp;page=2">Older' in newest.text
     assert "report · Created by app" in words(reader.get("/changes?job=report&page=2"))
-    assert "report · 10 Mar 2027, 12:00:00 to 10 Mar 2027, 13:00:00 missed" in words(reader.get("/skips?job=report"))
+    assert "report · Wed 10 Mar 2027, 12:00:00 to Wed 10 Mar 2027, 13:00:00 missed" in words(reader.get("/skips?q=rep"))
     assert len(reader.get("/api/changes?job=report").json()) == 56
     assert [skip["reason"] for skip in reader.get("/api/skips").json()] == ["missed"]
 
 
 def test_a_pipeline_with_a_join_that_waits(scene, reader):
-    scene.schedule("load", "@manual", "SELECT 1")
+    scene.go(hours=-1)
+    scene.schedule("load", "1 hour", "SELECT 1")
     left = scene.schedule("left", after="load", sql="SELECT 1")
     scene.schedule("right", after="load", sql="SELECT 1", queue="elsewhere")
     scene.schedule("both", after_all=["left", "right"], sql="SELECT 1")
     scene.schedule("unrelated", "@manual", "SELECT 1")
-    scene.run_now("load")
-    scene.finish()
+    scene.finish(hours=-1)
     [run] = scene.claim("worker", queues=["default"])
     scene.complete(run.run_id, run.token)
 
@@ -172,9 +172,21 @@ def test_a_pipeline_with_a_join_that_waits(scene, reader):
     boxes = re.findall(r'transform="translate\((\d+) [\d.]+\)".*?class="label".*?>(\w+)<', page.text, re.S)
     assert boxes == [("0", "load"), ("198", "left"), ("198", "right"), ("396", "both")]
     assert page.text.count("<path ") == 4
-    assert "both for 10 Mar, 14:07 waits for right waiting" in words(page)
+    assert "both for Wed 10 Mar, 13:07 waits for right waiting" in words(page)
     scene.cancel(scene.runs("right")[0].run_id)
     assert "waits for right stuck" in words(reader.get(f"/jobs/{left}"))
+    assert 'class="stuck" href="/jobs/4"' in reader.get(f"/jobs/{left}").text
+    assert re.search(r'stuck join.*?href="/runs/3">Open run', reader.get("/").text, re.S)
+
+    scene.go()
+    for _ in range(3):
+        scene.tick()
+        for run in scene.claim("worker", 2):
+            scene.complete(run.run_id, run.token)
+    page = reader.get(f"/jobs/{left}")
+    assert (scene.problems("stuck_join"), "stuck" in page.text) == ([], False)
+    assert 'class="succeeded" href="/jobs/4"' in page.text
+    assert "waits for right left behind" in words(page)
     assert [job["name"] for job in reader.get("/api/jobs?after=left").json()] == ["both"]
 
 
@@ -190,12 +202,12 @@ def test_queues_pauses_and_results(scene, reader):
     for _ in range(3):
         scene.run_now("heavy")
     run = scene.start()
-    assert "big full 1 1 2" in words(reader.get("/queues"))
+    assert "big full no agent 1 1 at a time 2" in words(reader.get("/queues"))
     scene.complete(run.run_id, run.token, result={"rows": 7})
     assert 'Result {"rows": 7}' in words(reader.get(f"/runs/{run.run_id}"))
     scene.pause("heavy", until=NOW + timedelta(days=400))
     said = words(reader.get(f"/jobs/{job_id}"))
-    assert "It resumes by itself on Thu, 13 Apr 2028, 14:07" in said
+    assert "It resumes by itself on Thu 13 Apr 2028, 14:07" in said
     assert "queue big (1 at a time)" in said
     assert "paused ends in 400 d" in words(reader.get("/"))
 
@@ -248,6 +260,7 @@ def test_values_at_the_limits(scene, reader):
 def test_the_roles_own_settings_change_nothing(scene, reader, db, dbname):
     scene.schedule("report", "@daily", "SELECT 1", timeout="1 hour")
     paths = ("/", "/jobs/1", "/api/jobs", "/metrics")
+    reader.headers["X-Tab"] = "the same"
     before = [reader.get(path).text for path in paths]
     for setting in (
         "TimeZone = 'Asia/Tokyo'",
@@ -263,13 +276,13 @@ def test_trying_a_schedule(reader):
     def tried(status=200, **query):
         return words(reader.get("/try", params=query), status)
 
-    across_the_gap = "2027-03-27 02:30 CET in 16 d Sun, 28 Mar, 01:00 Sun 2027-03-28 03:00 CEST 23 h 30 min later"
+    across_the_gap = "2027-03-27 02:30 CET in 16 d Sun 28 Mar, 01:00 Sun 2027-03-28 03:00 CEST 23 h 30 min later"
     assert across_the_gap in tried(schedule="30 2 * * *", time_zone="Europe/Berlin", after="2027-03-27")
     assert across_the_gap in tried(schedule="30 2 * * * europe/berlin\r\n", after="2027-03-27")
-    at_once = "Wed 2027-03-10 14:07 UTC now Sat, 10 Apr, 14:07"
+    at_once = "Wed 2027-03-10 14:07 UTC now Sat 10 Apr, 14:07"
     assert at_once in tried(schedule="1 month")
     assert at_once in tried(schedule="1 month", after=" Now")
-    assert "Thu, 11 Mar, 09:00" in tried(schedule="DTSTART:20270308T090000Z\r\nRRULE:FREQ=WEEKLY;BYDAY=MO,TH")
+    assert "Thu 11 Mar, 09:00" in tried(schedule="DTSTART:20270308T090000Z\r\nRRULE:FREQ=WEEKLY;BYDAY=MO,TH")
     assert "names no instant" in tried(schedule="@manual")
     assert "minute field" in tried(400, schedule="61 * * * *")
     assert "Mars/Olympus" in tried(400, schedule="@daily", time_zone="Mars/Olympus")
@@ -300,3 +313,30 @@ def test_the_plot_holds_its_points(seconds):
     assert [x for x, _, _ in plot.points] == [25, 75]
     assert all(0 <= y <= 100 for _, y, _ in plot.points)
     assert (plot.lines[0], plot.lines[-1][0]) == ((100, timedelta(0)), 0)
+
+
+def test_a_run_says_what_it_waits_for(scene, actor):
+    run_id = scene.enqueue("SELECT 1", queue="slow", max_attempts=2, retry_delay="1 hour")
+    scene.finish(error="no route")
+    scene.set_queue("slow", paused=True)
+    for path in ("/runs", f"/runs/{run_id}", f"/api/runs/{run_id}"):
+        assert "its retry delay; and for the queue slow: it is paused" in words(actor.get(path))
+
+    scene.cancel(running := (scene.enqueue("SELECT 1"), scene.start())[0])
+    for path in ("/runs", f"/runs/{running}", f"/api/runs/{running}"):
+        assert "a cancel is pending" in words(actor.get(path))
+
+
+def test_a_queue_that_no_agent_takes_is_marked(scene, reader):
+    scene.register("worker", queues=["quick"])
+    for queue in ("quick", "slow"):
+        scene.enqueue("SELECT 1", queue=queue)
+    assert re.findall(r"(\w+) no agent", words(reader.get("/queues"))) == ["slow"]
+    assert [queue["agents"] for queue in reader.get("/api/queues").json()] == [1, 0]
+
+
+def test_a_queues_rate_is_shown(scene, reader):
+    job_id = scene.schedule("sync", "@daily", handler="h", queue="api")
+    scene.conn.execute("SELECT recurring.set_queue('api', max_running => 2, max_rate => 10, per => '1 minute')")
+    for path in ("/queues", f"/jobs/{job_id}"):
+        assert "2 at a time and 10 per minute" in words(reader.get(path))

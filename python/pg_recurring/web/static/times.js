@@ -8,12 +8,24 @@ const FIELDS = new Intl.DateTimeFormat("en-US", {
 
 const fieldsOf = (instant) => Object.fromEntries(FIELDS.formatToParts(instant).map(({ type, value }) => [type, value]));
 
+const OFFSET = new Intl.DateTimeFormat("en-US", { timeZoneName: "shortOffset" });
+const MINUTE = 60_000;
+const DAY = 24 * 60 * MINUTE;
+
+// When the clocks go back, they show some times twice. Such a time gets its offset, as in " UTC+2".
+function whichPass(instant) {
+  const offset = (ms) => new Date(instant.getTime() + ms).getTimezoneOffset();
+  const repeated = (offset(DAY) - offset(-DAY)) * MINUTE;
+  if (repeated <= 0 || offset(-repeated) === offset(repeated)) return "";
+  return ` ${OFFSET.formatToParts(instant).at(-1).value.replace("GMT", "UTC")}`;
+}
+
 function written(instant, style, thisYear) {
   const { weekday, day, month, year, hour, minute, second } = fieldsOf(instant);
   if (style === "hour") return `${hour}:${minute}`;
-  const date = `${day} ${month}${style === "full" || year !== thisYear ? ` ${year}` : ""}`;
+  const date = `${weekday} ${day} ${month}${style === "full" || year !== thisYear ? ` ${year}` : ""}`;
   const clock = `${hour}:${minute}${style === "full" || second !== "00" ? `:${second}` : ""}`;
-  return `${style === "weekday" ? `${weekday}, ` : ""}${date}, ${clock}`;
+  return `${date}, ${clock}${whichPass(instant)}`;
 }
 
 export function localise(page) {
@@ -26,5 +38,6 @@ export function localise(page) {
     else element.textContent = written(instant, element.dataset.style, thisYear);
   }
   for (const element of page.querySelectorAll("[data-zone]")) element.textContent = ZONE;
+  for (const field of page.querySelectorAll("[data-own-zone]")) field.value = ZONE;
   for (const element of page.querySelectorAll("[data-in-zone]")) element.hidden = element.dataset.inZone === ZONE;
 }
