@@ -62,6 +62,11 @@ class Databases:
             except (RecurringError, psycopg.Error) as error:
                 self._add(name, error)
 
+    @property
+    def reachable(self) -> list[str]:
+        """The names of those that are to be tried."""
+        return [name for name, found in self.found.items() if isinstance(found, str)]
+
     def _add(self, name: str, found: str | RecurringError | psycopg.Error) -> None:
         """Two connection strings may differ only in what is not shown."""
         if self.found.setdefault(name, found) != found:

@@ -9,7 +9,9 @@ from psycopg.conninfo import make_conninfo
 
 from pg_recurring.cli import COMMANDS
 from pg_recurring.cli import cli as root
+from pg_recurring.install import database
 from support import value
+from tests.python.install.releases import RELEASES, Released
 from tools.cluster import Cluster
 
 PAUSED = "SELECT count(*) FROM recurring.health WHERE problem = 'paused_all'"
@@ -107,3 +109,27 @@ def test_a_server_that_cannot_be_asked_or_has_no_installation_is_not_ok(offline,
     as_visitor = ("--all-databases", "--dsn", make_conninfo(dsn_of(server), user="visitor"))
     assert "no database that the login may use" in offline("status", *as_visitor, code=3).stderr
     offline("pause", "--all", *as_visitor, code=1)
+
+
+def test_install_asks_first_and_upgrade_passes_over_the_rest(offline, server):
+    server.psql("CREATE ROLE admin LOGIN")
+    for name in ("new", "old"):
+        server.psql(f"CREATE DATABASE {name} OWNER admin")
+    server.psql('REVOKE CONNECT ON DATABASE new, old, bare, shop, "eu west" FROM PUBLIC')
+    admin = make_conninfo(dsn_of(server), user="admin")
+    with psycopg.connect(admin, dbname="old", autocommit=True) as conn:
+        database.install(conn, Released(RELEASES[-1]), plain=True)
+
+    everywhere = ("--all-databases", "--dsn", admin)
+    assert "in new, old, postgres?" in offline("install", *everywhere, input="n", code=1).stderr
+    assert [line.split(" pg_")[0] for line in offline("upgrade", *everywhere).stdout.splitlines()] == [
+        "old: Upgraded to"
+    ]
+    said = offline("install", *everywhere, "--yes", code=1)
+    assert [line.split(" pg_")[0] for line in said.stdout.splitlines()] == [
+        "new: Installed",
+        "old: Already installed:",
+        "postgres: Failed.",
+    ]
+    assert "postgres: permission denied" in said.stderr
+    assert "one database" in offline("upgrade", "--print", *everywhere, code=2).stderr
