@@ -127,6 +127,7 @@ CREATE TABLE recurring._queues (
     paused      boolean NOT NULL DEFAULT false,
     max_rate    integer,
     per         interval,  -- set whenever max_rate is
+    paused_by_source text COLLATE "C",  -- while paused: the source that did it, unless an operator has since
 
     PRIMARY KEY (owner, name)
 );

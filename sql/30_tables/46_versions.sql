@@ -25,3 +25,13 @@ CREATE TABLE recurring._offers (
 
     PRIMARY KEY (source, owner, agent)
 );
+
+-- Why an agent could not apply its files: after a reload, or when it was to take over from a newer version.
+CREATE TABLE recurring._apply_errors (
+    taking_over boolean NOT NULL,
+    owner       name NOT NULL,
+    agent       text NOT NULL,
+    error       text
+);
+CREATE INDEX _apply_errors_by_agent ON recurring._apply_errors (owner, agent);
+ALTER TABLE recurring._apply_errors REPLICA IDENTITY FULL;

@@ -27,8 +27,8 @@ CREATE TYPE recurring._finding AS (
 -- Every problem, the worst first. Those that stop all of an owner's work come before those that they cause.
 CREATE FUNCTION recurring._problem_names() RETURNS text[]
 LANGUAGE sql IMMUTABLE
-RETURN '{no_access, orphaned, no_agent, paused_all, tick_error, unserved, paused_by_failure, failed, replaced,
-         stuck_join, missed, overdue, blocked, paused_queue, late_agent, clock, large_history}'::text[];
+RETURN '{no_access, orphaned, no_agent, paused_all, tick_error, not_applied, unserved, paused_by_failure, failed,
+         replaced, stuck_join, missed, overdue, blocked, paused_queue, late_agent, clock, large_history}'::text[];
 
 -- A finding about an owner as a whole.
 CREATE FUNCTION recurring._owner_finding(problem text, severity text, detail text, hint text)

@@ -1,4 +1,4 @@
--- Work that no agent takes, and agents that have gone quiet.
+-- Work that no agent takes, and agents that have gone quiet or cannot apply their jobs.
 
 -- An agent that has been gone for no longer than this may be restarting. Its absence is then only a warning.
 CREATE FUNCTION recurring._restart_time() RETURNS interval
@@ -106,4 +106,24 @@ BEGIN
     FROM (SELECT a.agent, a.seen_at, count(*) OVER () AS late FROM recurring._agents a
           WHERE a.owner = who AND a.seen_at > at - interval '10 minutes' AND recurring._agent_state(a, at) = 'late'
           ORDER BY a.seen_at DESC, a.agent LIMIT 1) a;
+END $$;
+
+-- Live agents whose jobs were refused. A takeover that has failed counts only while it is still due.
+CREATE FUNCTION recurring._find_not_applied(who name, at timestamptz, max_count bigint) RETURNS SETOF recurring._finding
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT 'not_applied', 'error', NULL,
+           format('The agent %s cannot apply its jobs: %s', recurring._shown(e.agent), min(e.error)),
+           'Correct its files, or whatever stands in their way, and reload it. The earlier jobs run meanwhile.',
+           NULL::bigint, NULL::bigint, e.agent, count(*) OVER (), NULL, e.agent
+    FROM recurring._apply_errors e
+    WHERE e.owner = who
+      AND (SELECT recurring._agent_state(a, at) = 'alive' FROM recurring._agents a
+           WHERE a.owner = who AND a.agent = e.agent)
+      AND (NOT e.taking_over OR EXISTS (
+          SELECT FROM recurring._offers o, recurring._versions v
+          WHERE o.owner = who AND o.agent = e.agent AND v.source = o.source AND v.owner = who AND v.version = o.version
+            AND NOT v.in_force AND v.version = recurring._leading_version(who, v.source, NULL, at)))
+    GROUP BY e.agent ORDER BY e.agent LIMIT max_count;
 END $$;

@@ -43,6 +43,8 @@ BEGIN
     UNION ALL
     SELECT * FROM recurring._find_tick_errors(who, only_job, max_count) WHERE 'tick_error' = ANY (wanted)
     UNION ALL
+    SELECT * FROM recurring._find_not_applied(who, at, max_count) WHERE 'not_applied' = ANY (wanted) AND only_job IS NULL
+    UNION ALL
     SELECT * FROM recurring._find_unserved(who, at, only_job, max_count, max_read) WHERE 'unserved' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_paused_by_failure(who, only_job, max_count) WHERE 'paused_by_failure' = ANY (wanted)

@@ -24,17 +24,6 @@ CREATE FUNCTION recurring._pauses_to_keep(declared jsonb) RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT p.key FROM jsonb_each(nullif(declared, 'null')) p WHERE p.value = 'false');
 
--- The version that should be in force, or NULL if no live agent has any. "caller" counts as alive.
-CREATE FUNCTION recurring._leading_version(who name, of_source text, caller text, at timestamptz) RETURNS integer
-LANGUAGE sql STABLE
-RETURN (
-    SELECT v.version FROM recurring._offers o, recurring._versions v
-    WHERE o.source = of_source AND o.owner = who AND v.source = of_source AND v.owner = who
-      AND CASE WHEN o.overruled THEN v.in_force ELSE v.version = o.version END
-      AND (o.agent = caller OR (SELECT recurring._agent_state(a, at) = 'alive' FROM recurring._agents a
-                                WHERE a.owner = who AND a.agent = o.agent))
-    ORDER BY v.precedence DESC LIMIT 1);
-
 -- The number of the version with this content, which is added if it is new. A NULL "rest" matches any.
 CREATE FUNCTION recurring._find_version(who name, of_source text, jobs jsonb, rest jsonb, at timestamptz)
 RETURNS integer
@@ -170,6 +159,8 @@ BEGIN
             'Write {"source": {"jobs": {...}, "queues": {...}}}, with the jobs as apply takes them.');
     END IF;
     PERFORM set_config('recurring.offered', 'on', true);
+    DELETE FROM recurring._apply_errors e
+    WHERE e.owner = who AND e.agent = offer.agent AND (e.taking_over OR sources IS NOT NULL);
 
     FOR source IN
         SELECT s COLLATE "C" FROM jsonb_object_keys(sources) s

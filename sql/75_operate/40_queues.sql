@@ -15,7 +15,7 @@ END $$;
 
 CREATE FUNCTION recurring._queue_json(queue recurring._queues) RETURNS jsonb
 LANGUAGE sql STABLE
-RETURN to_jsonb(queue) - '{owner,name}'::text[]
+RETURN to_jsonb(queue) - '{owner,name,paused_by_source}'::text[]
     || jsonb_build_object('queue', (queue).name, 'per', recurring._duration_text((queue).per));
 
 -- NULL removes a limit, so a limit that is left out has the lowest integer as its default.
@@ -46,6 +46,9 @@ BEGIN
         END IF;
         given := given || jsonb_build_object(one.field, one.most);
     END LOOP;
+    -- A pause that a source declared becomes the caller's.
+    UPDATE recurring._queues q SET paused_by_source = NULL
+    WHERE q.owner = who AND q.name = queue_name AND q.paused_by_source IS NOT NULL AND set_queue.paused IS NOT NULL;
     -- As with schedule, a call that changes nothing locks nothing.
     SELECT * INTO old FROM recurring._queues q WHERE q.owner = who AND q.name = queue_name;
     IF recurring._edited_queue(old, given) IS NOT DISTINCT FROM recurring._edited_queue(old, '{}') THEN
@@ -66,3 +69,28 @@ END $$;
 COMMENT ON FUNCTION recurring.set_queue IS
     'Limits an owner''s runs in a queue, over all workers: max_running at once, and max_rate starts in any period of '
     'the length "per". NULL means any number. paused stops new attempts. What is left out stays as it is.';
+
+CREATE FUNCTION recurring.apply_queue_pauses(source text, pauses jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    who CONSTANT name := current_user;
+    todo record;
+BEGIN
+    PERFORM recurring._enter(who), recurring._check_name('source', source);
+    IF jsonb_typeof(pauses) IS DISTINCT FROM 'object' OR pauses @? 'strict $.* ? (@.type() != "boolean")' THEN
+        PERFORM recurring._refuse('pauses', pauses::text, 'it must be an object of booleans', 'Write {"queue": true}.');
+    END IF;
+    FOR todo IN
+        SELECT coalesce(p.key COLLATE "C", q.name) AS queue, (p.value = 'true') IS TRUE AS pausing
+        FROM jsonb_each(pauses) p
+        FULL JOIN (SELECT * FROM recurring._queues q WHERE q.owner = who AND q.paused) q ON q.name = p.key
+        WHERE CASE WHEN p.key IS NULL THEN q.paused_by_source = source ELSE (p.value = 'true') = (q.name IS NULL) END
+        ORDER BY 1
+    LOOP
+        PERFORM recurring.set_queue(todo.queue, paused => todo.pausing);
+        UPDATE recurring._queues q SET paused_by_source = source WHERE q.owner = who AND q.name = todo.queue AND q.paused;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION recurring.apply_queue_pauses IS
+    'Pauses and resumes queues as a source declares, in the form {"queue": true}. A pause that the source has made '
+    'ends when it is no longer listed.';

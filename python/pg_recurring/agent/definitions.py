@@ -13,6 +13,7 @@ from pg_recurring.base import jsontext
 from pg_recurring.base.connection import connect
 from pg_recurring.base.errors import ConfigError
 from pg_recurring.base.refusals import refusals
+from pg_recurring.base.text import visible
 from pg_recurring.config.database import apply_configs
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 
@@ -69,21 +70,28 @@ class Definitions:
         """Blocks. Applies the sources that `recurring.offer` grants, all or nothing.
 
         The agent checks in with the same commit, so its version is never in force without it. `taking_over` asks only
-        for the sources whose newer versions have no live agent any more.
+        for the sources whose newer versions have no live agent any more. What is refused is noted for `health`.
         """
-        sources = self._sources()
         with connect(dsn) as conn:
             conn.isolation_level, conn.read_only = IsolationLevel.READ_COMMITTED, False
-            with conn.transaction():
-                conn.execute(_BEFORE_OFFER)
-                granted = _offer(conn, agent, None if taking_over else jsontext.dumps(sources))
-                conn.execute(_BEFORE_APPLY)
-                if not taking_over:
-                    granted[None] = [[], []]  # A file without a source has no versions.
-                applied = Applied(passed_over=sorted(source for source in sources if source not in granted))
-                to_apply = [_keeping_pauses(one, *granted[one.source]) for one in self.configs if one.source in granted]
-                applied.changes.update(action for actions in apply_configs(conn, to_apply) for _, action in actions)
-                conn.execute(check_in)
+            try:
+                return self._apply_granted(conn, agent, check_in, taking_over=taking_over)
+            except ConfigError as error:
+                conn.execute("SELECT recurring.offer_failed(%s, %s, %s)", (agent, visible(str(error)), taking_over))
+                raise
+
+    def _apply_granted(self, conn: Connection[Any], agent: str, check_in: str, *, taking_over: bool) -> Applied:
+        sources = self._sources()
+        with conn.transaction():
+            conn.execute(_BEFORE_OFFER)
+            granted = _offer(conn, agent, None if taking_over else jsontext.dumps(sources))
+            conn.execute(_BEFORE_APPLY)
+            if not taking_over:
+                granted[None] = [[], []]  # A file without a source has no versions.
+            applied = Applied(passed_over=sorted(source for source in sources if source not in granted))
+            to_apply = [_keeping_pauses(one, *granted[one.source]) for one in self.configs if one.source in granted]
+            applied.changes.update(action for actions in apply_configs(conn, to_apply) for _, action in actions)
+            conn.execute(check_in)
         return applied
 
     def _sources(self) -> dict[str, dict[str, Any]]:

@@ -38,6 +38,7 @@ def apply_configs(conn: Connection, configs: Sequence[Config]) -> list[list[tupl
             _set_calendars_and_queues(conn, config)
         try:
             with conn.transaction():
+                _set_queue_pauses(conn, configs)
                 done = _ask(conn, "SELECT source, name, action FROM recurring.apply_sources(%s)", [_sources(configs)])
         except (NotInstalled, NotAllowed):
             raise
@@ -86,7 +87,10 @@ def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
         for name, dates in config.calendars.items()
     ]
     # In the order of their names, so that two files that set the same queues cannot deadlock.
-    calls += [("queue", name, *_set_queue(queue)) for name, queue in sorted(config.queues.items())]
+    calls += [
+        ("queue", name, *_set_queue({**queue, "paused": None} if config.source else queue))
+        for name, queue in sorted(config.queues.items())
+    ]
     problems = []
     for noun, name, query, arguments in calls:
         try:
@@ -111,6 +115,17 @@ def _set_queue(queue: Mapping[str, Any]) -> tuple[str, list[object]]:
         for key, option in QUEUE_OPTIONS.items()
     )
     return f"SELECT recurring.set_queue(%s, {listed})", [given.get(key) for key in QUEUE_OPTIONS]
+
+
+def _set_queue_pauses(conn: Connection, configs: Sequence[Config]) -> None:
+    """A source's pauses are set apart from the limits, so that they end when it no longer declares them."""
+    pauses: dict[str, dict[str, bool]] = {}
+    for config in configs:
+        if config.source and config.has_definitions:
+            given = {name: queue["paused"] for name, queue in config.queues.items() if queue.get("paused") is not None}
+            pauses.setdefault(config.source, {}).update(given)
+    for source, declared in pauses.items():
+        _ask(conn, "SELECT recurring.apply_queue_pauses(%s, %s)", (source, jsontext.dumps(declared)))
 
 
 def _job_problems(conn: Connection, configs: Sequence[Config]) -> list[Problem]:

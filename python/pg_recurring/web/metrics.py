@@ -23,8 +23,9 @@ QUANTILES = (0.5, 0.95, 1.0)
 LIVE_STATES = ("queued", "retrying", "running")
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 PROBLEMS = (
-    *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "unserved", "paused_by_failure", "failed"),
-    *("replaced", "stuck_join", "missed", "overdue", "blocked", "paused_queue", "late_agent", "clock", "large_history"),
+    *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "not_applied", "unserved"),
+    *("paused_by_failure", "failed", "replaced", "stuck_join", "missed", "overdue", "blocked", "paused_queue"),
+    *("late_agent", "clock", "large_history"),
 )
 
 JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"

@@ -7,3 +7,8 @@ WHERE j.paused AND j.paused_until IS NULL AND v.owner = j.owner AND v.source = j
 
 ALTER TABLE recurring._versions ADD COLUMN applied boolean NOT NULL DEFAULT true, ADD COLUMN job_names text[];
 ALTER TABLE recurring._versions ALTER COLUMN applied SET DEFAULT false;
+
+ALTER TABLE recurring._queues ADD COLUMN paused_by_source text COLLATE "C";
+UPDATE recurring._queues q SET paused_by_source = v.source
+FROM recurring._versions v
+WHERE q.paused AND v.owner = q.owner AND v.in_force AND v.pauses -> 'queues' -> q.name = 'true';

@@ -173,3 +173,63 @@ def test_a_dry_run_overrules_nobody_and_old_versions_are_forgotten(db):
 def test_a_malformed_offer_is_refused(db, sources):
     with pytest.raises(psycopg.errors.InvalidParameterValue, match="object of objects"):
         db.execute("SELECT recurring.offer('a', %s)", [Jsonb(sources)])
+
+
+def test_a_job_that_moves_between_files_stays_the_same_job(agents, db, tmp_path):
+    def start(name, **sources):
+        documents = [{"source": source, "jobs": jobs} for source, jobs in sources.items()]
+        (tmp_path / name).write_text(json.dumps(documents))
+        return agents.start(*QUICK, "--config", name)
+
+    start("v1", shop=V1)
+    db.execute("SELECT recurring.pause('report')")
+    job, job_id = "SELECT job_id, paused, source FROM recurring.jobs", value(db, "SELECT job_id FROM recurring.jobs")
+    newer = start("v2", billing=V1, shop={})
+    assert rows(db, job) == [(job_id, True, "billing")]
+    newer.stop()
+    wait_for(lambda: rows(db, job) == [(job_id, True, "shop")])
+
+
+def test_a_job_that_two_live_sources_declare_stays_while_either_does(db):
+    def offer_of(source, jobs):
+        with db.transaction():
+            db.execute("SELECT recurring.offer(%s, %s)", [source, Jsonb({source: {"jobs": jobs}})])
+            db.execute("SELECT recurring.register(%s)", [source])
+            return rows(db, "SELECT * FROM recurring.apply(%s, %s)", source, Jsonb(jobs))
+
+    for source, jobs in [("shop", V1), ("shop", {}), ("billing", V1), ("shop", V1)]:
+        offer_of(source, jobs)
+    assert offer_of("shop", {}) == [("report", "moved")]
+    assert (value(db, "SELECT source FROM recurring.jobs"), due(db)) == ("billing", ["billing"])
+
+
+def test_a_rollback_keeps_the_job_that_on_problem_names(start, db):
+    start(V1).stop()
+    start(V2).stop()
+    db.execute("SELECT recurring.configure('on_problem', 'new')")
+    assert "1 kept" in start(V1).log
+    assert exported(db) == V2 | V1
+
+
+def test_health_tells_of_a_takeover_that_is_refused(start, db):
+    db.execute("SELECT recurring.schedule('outside', '@daily', 'SELECT 1')")
+    old_jobs = {"report": {"after": "outside", "sql": "SELECT 1"}}
+    start(old_jobs, *QUICK)
+    newer = start(V2, *QUICK)
+    db.execute("SELECT recurring.unschedule('outside')")
+    newer.stop()
+    problem = "SELECT detail FROM recurring.health WHERE problem = 'not_applied'"
+    assert 'invalid after "outside"' in wait_for(lambda: value(db, problem))
+    db.execute("SELECT recurring.schedule('outside', '@daily', 'SELECT 1')")
+    wait_for(lambda: exported(db) == old_jobs)
+    assert value(db, problem) is None
+
+
+def test_health_tells_of_a_reload_that_is_refused(start, db, tmp_path):
+    agent = start(V1)
+    problem = "SELECT detail FROM recurring.health WHERE problem = 'not_applied'"
+    for schedule, refused in [("0 99 * * *", True), ("@daily", False)]:
+        jobs = {"report": {"schedule": schedule, "sql": "SELECT 1"}}
+        (tmp_path / "shop0.json").write_text(json.dumps({"source": "shop", "jobs": jobs}))
+        agent.signal(signal.SIGHUP)
+        wait_for(lambda refused=refused: bool(value(db, problem)) == refused)

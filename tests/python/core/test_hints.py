@@ -91,6 +91,7 @@ IN_WORDS = {
         "Change its schedule or time_zone",
         "UPDATE recurring.jobs SET time_zone = 'UTC';",
     ),
+    "not_applied": ("SELECT recurring.offer_failed('a', 'no');", "reload it", "SELECT recurring.offer('a', '{}');"),
     "unserved": (
         "SELECT recurring.register('a', queues => '{other}', alive_for => '1 year');" + job(),
         'serving the queue "default"',
