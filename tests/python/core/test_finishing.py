@@ -26,7 +26,8 @@ RUNS = """
     SELECT recurring.backfill('hourly', '2027-01-04 00:00Z', '2027-01-04 00:00Z');
     SET recurring.now = '2027-01-04 01:00:05Z';
     SELECT recurring.tick('ticker');
-    SELECT recurring.claim('second', 100)"""
+    SELECT recurring.enqueue(handler => 'work');
+    SELECT recurring.claim('second', 100, handler_options => '{"work": {"transactional": true}}')"""
 
 
 def left_behind(conn):
@@ -48,8 +49,9 @@ def test_every_way_leaves_the_same_rows(cluster, dbname, dsn):
                 cluster.dsn(copy, "app"), autocommit=True, options="-c recurring.now=2027-01-04T01:00:05Z"
             ) as conn,
         ):
-            for run_id, token in rows(conn, "SELECT run_id, token FROM recurring._runs ORDER BY run_id"):
-                conn.execute(call, {"run_id": run_id, "token": token})
+            for run_id, token, handler in rows(conn, "SELECT run_id, token, handler FROM recurring._runs ORDER BY 1"):
+                is_sql_only = way == "_run_batch"
+                conn.execute(WAYS["_finish"] if handler and is_sql_only else call, {"run_id": run_id, "token": token})
             found[way] = left_behind(conn)
     assert found["_complete_all"] == found["_finish"]
     assert found["_run_batch"] == found["_finish"]

@@ -43,12 +43,16 @@ def test_which_calls_are_transactional(db):
     assert {sql: value(db, "SELECT recurring._transactional(%s)", sql) for sql in expected} == expected
 
 
-def test_a_failed_call_undoes_the_work_before_it(db):
+@pytest.mark.parametrize("worker", ["work()", "agent"])
+def test_a_failed_call_undoes_the_work_before_it(db, agents, worker):
     db.execute(f"{PROCEDURES}; INSERT INTO summary VALUES (1)")
     db.execute("SELECT recurring.enqueue('DELETE FROM summary; CALL rebuild()')")
     db.execute("SELECT recurring.enqueue('DELETE FROM summary; CALL later()')")
     db.execute("CREATE PROCEDURE later() LANGUAGE plpgsql AS $$ BEGIN COMMIT; END $$")
-    db.execute("CALL recurring.work()")
+    if worker == "agent":
+        agents.once()
+    else:
+        db.execute("CALL recurring.work()")
     (raised,), (committed,) = rows(db, "SELECT error FROM recurring.runs WHERE state = 'failed' ORDER BY run_id")
     assert raised.startswith("no COMMIT")
     assert "transactional => false" in committed

@@ -1,0 +1,1 @@
+from agents import agents  # noqa: F401
