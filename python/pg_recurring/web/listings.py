@@ -115,7 +115,7 @@ def skips(request: Request, db: Session, columns: str, default_limit: int, max_l
 def changes(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
     parameters.only(request, CHANGE_PARAMETERS)
     limit, page = _paging(request, default_limit, max_limit)
-    filters = _history_filters(request, db) | {"by": parameters.trimmed(request, "by")}
+    filters: Row = _history_filters(request, db) | {"by": parameters.trimmed(request, "by")}
     where = _where(filters, since="changed_at >= %(since)s", until="changed_at <= %(until)s")
     query = _page_query("changes", "change_id", columns, where, "change_id DESC", limit + 1, (page - 1) * limit)
     return replace(_numbered(db.rows(query, **filters), limit, page), since=filters["since"], until=filters["until"])
@@ -171,7 +171,7 @@ def _numbered(found: list[Row], limit: int, page: int, total: int | None = None)
 def runs(request: Request, db: Session, columns: str, default_limit: int, max_limit: int) -> Listing:
     """The last enqueued first. Paging goes by id, so new runs never shift a page."""
     parameters.only(request, RUN_PARAMETERS)
-    filters = _history_filters(request, db) | {
+    filters: Row = _history_filters(request, db) | {
         "state": parameters.choice(request, "state", RUN_FILTERS),
         "without": parameters.choice(request, "without", WITHOUT),
         "origin": parameters.choice(request, "origin", ORIGINS),

@@ -57,7 +57,10 @@ function swap(region, fresh, force) {
   for (const [twin, left, top, height] of scrolled) {
     twin?.scrollTo(left, height ? top + height - twin.scrollHeight : top);
   }
-  for (const [, twin] of focused) twin?.focus({ preventScroll: true });
+  for (const [old, twin] of focused) {
+    // The next key must not press another button that has come in its place.
+    if (!old.matches("button") || old.textContent === twin?.textContent) twin?.focus({ preventScroll: true });
+  }
   return true;
 }
 
