@@ -29,9 +29,10 @@ Examples:
 @role_option
 @print_option
 @click.option("--plain", is_flag=True, help="Send plain SQL even if the server has the extension's files.")
+@click.option("--cron", is_flag=True, help='Also add the schema "cron", with pg_cron\'s functions and views.')
 @click.option("--yes", "-y", is_flag=True, help="With --all-databases: do not ask first.")
 def install(
-    dsns: Sequence[str], all_databases: bool, role: str | None, print_only: bool, plain: bool, yes: bool
+    dsns: Sequence[str], all_databases: bool, role: str | None, print_only: bool, plain: bool, cron: bool, yes: bool
 ) -> None:
     """Install pg_recurring in a database.
 
@@ -40,7 +41,7 @@ def install(
     """
     _check_print(print_only, dsns, all_databases)
     if print_only:
-        click.echo(install_sql(Scripts()).encode(), nl=False)
+        click.echo(install_sql(Scripts(), cron=cron).encode(), nl=False)
         return
     databases = Databases(dsns, all_databases)
     if all_databases and databases.reachable and not yes:
@@ -50,9 +51,10 @@ def install(
 
     def work(dsn: str) -> Done:
         with connect(with_role(dsn, role)) as conn:
-            if changed := database.install(conn, Scripts(), plain=plain):
+            if changed := database.install(conn, Scripts(), plain=plain, cron=cron):
                 backup_roles.append(database.backup_roles_to_change(conn))
-            return Done([f"{'Installed' if changed else 'Already installed:'} {database.require(conn)}."])
+            outcome = f"{'Installed' if changed else 'Already installed:'} {database.require(conn)}."
+            return Done([outcome + ' The schema "cron" is ready.' * cron])
 
     try:
         databases.run(work)

@@ -13,7 +13,7 @@ from psycopg import sql
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.install import check_version, is_older, not_installed
 from pg_recurring.install.scripts import Scripts
-from pg_recurring.install.statements import PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql
+from pg_recurring.install.statements import CRON_SCHEMA, PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql
 
 Connection = psycopg.Connection[Any]
 
@@ -49,17 +49,32 @@ def require(conn: Connection) -> Installation:
     raise not_installed()
 
 
-def install(conn: Connection, scripts: Scripts, *, plain: bool = False) -> bool:
-    """Install unless this version, or a newer one, is there already. Returns whether it did."""
+def install(conn: Connection, scripts: Scripts, *, plain: bool = False, cron: bool = False) -> bool:
+    """Install unless this version, or a newer one, is there already. Returns whether it did.
+
+    With `cron`, the schema "cron" is added in either case.
+    """
     with _exclusively(conn):
         if found := find(conn):
             check_version(found.version, scripts)
-            return False
-        if not plain and _server_has_files(conn, scripts.version):
+        elif not plain and _server_has_files(conn, scripts.version):
             conn.execute(sql.SQL("CREATE EXTENSION pg_recurring VERSION {}").format(scripts.version))
         else:
             conn.execute(install_sql(scripts))
-        return True
+        if cron:
+            _install_cron(conn)
+        return found is None
+
+
+def _install_cron(conn: Connection) -> None:
+    # The function is its owner's to replace, so no other role calls it.
+    owner = require(conn).owner
+    if conn.execute("SELECT current_user").fetchone() == (owner,):
+        conn.execute("SELECT recurring.install_cron()")
+    elif conn.execute(CRON_SCHEMA).fetchone() is None:
+        raise RecurringError(
+            f'only the owner of pg_recurring, {owner}, can add the schema "cron"', "Give it as --role."
+        )
 
 
 def upgrade_statement(found: Installation, scripts: Scripts) -> str | None:
