@@ -73,7 +73,8 @@ CREATE TABLE recurring._definitions (
     after_all        text[] COLLATE "C",  -- sorted, without repeats
     pause_on_failure boolean,
     keep_history     interval,
-    reruns           boolean NOT NULL     -- derived: the rerun_lost that is in force
+    reruns           boolean NOT NULL,    -- derived: the rerun_lost that is in force
+    succeed_within   interval
 );
 CREATE UNIQUE INDEX _definitions_key ON recurring._definitions (definition_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._definitions REPLICA IDENTITY USING INDEX _definitions_key;
@@ -110,7 +111,8 @@ CREATE TABLE recurring._jobs (
     keep_history  interval,
     paused_until  timestamptz,           -- while paused: when a tick resumes it
     paused_by_run bigint,                -- while paused: the failed run, if pause_on_failure did it
-    pause_declared boolean               -- while paused: true if its source did it, and no operator has since
+    pause_declared boolean,              -- while paused: true if its source did it, and no operator has since
+    succeed_by    timestamptz            -- when succeed_within runs out, as of the last wake-up
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
 CREATE UNIQUE INDEX _jobs_key ON recurring._jobs (job_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._jobs REPLICA IDENTITY USING INDEX _jobs_key;
@@ -120,6 +122,7 @@ CREATE INDEX _jobs_by_source ON recurring._jobs (source, owner) WHERE source IS 
 CREATE INDEX _jobs_joining ON recurring._jobs (owner) WHERE after_all IS NOT NULL;
 CREATE INDEX _jobs_with_own_retention ON recurring._jobs (owner, job_id) WHERE keep_history IS NOT NULL;
 CREATE INDEX _jobs_to_resume ON recurring._jobs (owner, paused_until) WHERE paused_until IS NOT NULL;
+CREATE INDEX _jobs_to_succeed ON recurring._jobs (owner, succeed_by) WHERE succeed_by IS NOT NULL;
 CREATE INDEX _jobs_by_on_failure ON recurring._jobs (on_failure, owner) WHERE on_failure IS NOT NULL;
 CREATE INDEX _jobs_by_calendar ON recurring._jobs (calendar, owner) WHERE calendar IS NOT NULL;
 CREATE INDEX _jobs_in_error ON recurring._jobs (owner) WHERE tick_error IS NOT NULL OR paused_by_run IS NOT NULL;

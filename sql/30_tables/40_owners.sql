@@ -5,7 +5,8 @@ CREATE TABLE recurring._owners (
     test_clock   boolean NOT NULL DEFAULT false,
     keep_forever boolean NOT NULL DEFAULT false,
     keep_history interval,
-    on_problem   text COLLATE "C"  -- the job that is told when problems appear in health, or clear
+    on_problem   text COLLATE "C",  -- the job that is told when problems appear in health, or clear
+    paused_until timestamptz        -- while paused: when a tick ends that
 );
 
 -- How far the background work of ticks has come, and what pruning has removed.

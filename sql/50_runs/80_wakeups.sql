@@ -52,7 +52,7 @@ DECLARE
     more boolean;
     made_room boolean;
     names text[];
-    waiting_jobs jsonb;  -- its keys are those of the names whose job is blocked, or is a join
+    waiting_jobs jsonb;  -- its keys are those of the names whose job is blocked, is a join, or has succeed_within
     run_ids bigint[];
     tokens uuid[];  -- the ended attempts of runs that have no job
     touched record;
@@ -61,7 +61,8 @@ BEGIN
         SELECT e.* FROM recurring._wakeup_ranges(since, at) range, LATERAL (
             SELECT e.ctid AS place, e.job, e.run_id, e.token, j.is_waiting
             FROM recurring._wakeups e LEFT JOIN LATERAL (
-                SELECT j.blocked OR j.after_all IS NOT NULL AS is_waiting FROM recurring._jobs j
+                SELECT j.blocked OR j.after_all IS NOT NULL OR j.succeed_by IS NOT NULL AS is_waiting
+                FROM recurring._jobs j
                 WHERE j.name = e.job AND j.owner = who FOR NO KEY UPDATE SKIP LOCKED) j ON true
             WHERE e.owner = who AND e.wake_at BETWEEN range.first_at AND range.last_at
               AND e.ordinal >= range.first_ordinal
@@ -136,6 +137,9 @@ BEGIN
         END IF;
         IF (touched.job).after_all IS NOT NULL THEN
             PERFORM recurring._advance_joins(touched.job, at);
+        END IF;
+        IF (touched.job).succeed_by IS NOT NULL THEN
+            PERFORM recurring._renew_succeed_by(touched.job, at);
         END IF;
         PERFORM recurring._promote_runs(touched.job, touched.overlap, at);
     END LOOP;

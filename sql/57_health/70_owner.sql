@@ -32,13 +32,14 @@ BEGIN
         RETURN;
     END IF;
     SELECT * INTO settings FROM recurring._owners o WHERE o.owner = who;
-    working := settings.paused IS NOT TRUE;
+    working := settings.paused IS NOT TRUE OR (settings.paused_until <= at) IS TRUE;
 
     RETURN QUERY
     SELECT * FROM recurring._find_no_agent(who, at) WHERE 'no_agent' = ANY (wanted)
     UNION ALL
-    SELECT * FROM recurring._owner_finding('paused_all', 'warning', format('Everything of %I is paused.', who),
-                                           format('SELECT recurring.resume_all(%L);', who))
+    SELECT * FROM recurring._owner_finding('paused_all', 'warning',
+        format('Everything of %I is paused%s.', who, recurring._until_text(settings.paused_until)),
+        format('SELECT recurring.resume_all(%L);', who))
     WHERE 'paused_all' = ANY (wanted) AND NOT working
     UNION ALL
     SELECT * FROM recurring._find_tick_errors(who, only_job, max_count) WHERE 'tick_error' = ANY (wanted)
@@ -63,6 +64,8 @@ BEGIN
     WHERE 'overdue' = ANY (wanted) AND working
     UNION ALL
     SELECT * FROM recurring._find_overdue_runs(who, at, only_job, max_count) WHERE 'overdue' = ANY (wanted) AND working
+    UNION ALL
+    SELECT * FROM recurring._find_no_success(who, at, only_job, max_count, max_read) WHERE 'no_success' = ANY (wanted)
     UNION ALL
     SELECT * FROM recurring._find_blocked(who, at, only_job, max_count) WHERE 'blocked' = ANY (wanted) AND working
     UNION ALL

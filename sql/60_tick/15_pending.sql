@@ -25,7 +25,8 @@ BEGIN
             SELECT j.ctid, j.job_id, j.name, j.next_run_at, false FROM recurring._jobs j
             WHERE j.owner = who AND j.paused_until <= as_of AND j.run_count < j.max_runs
             OFFSET 0) j
-        WHERE (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS NOT TRUE
+        WHERE (SELECT o.paused AND (o.paused_until <= as_of) IS NOT TRUE FROM recurring._owners o
+               WHERE o.owner = who) IS NOT TRUE
     )
     SELECT d.job_id, d.name COLLATE "default", d.next_run_at FROM due d WHERE d.plain
     UNION ALL

@@ -1,4 +1,29 @@
--- Pausing and resuming one job. pause and resume do so when asked, and a tick when paused_until has come.
+-- Pausing and resuming one job, or all of an owner's. A caller asks for that, and a tick does when paused_until has come.
+
+-- Records the occurrences of a locked job that a tick would skip now, and enqueues none. A pause that begins after a
+-- time with no agent is then not blamed for them.
+CREATE FUNCTION recurring._skip_missed(job recurring._jobs, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    step recurring._step;
+    advance recurring._advance;
+BEGIN
+    SELECT * INTO step FROM recurring._plan(
+        job.owner,
+        ARRAY(SELECT j.ctid FROM recurring._jobs j
+              WHERE j.job_id = job.job_id AND j.owner = job.owner AND j.due_at <= at AND j.run_count < j.max_runs),
+        'tick', at, 1);
+    advance := step.advance;
+    IF advance.skip_first IS NULL THEN
+        RETURN;
+    END IF;
+    advance.following := coalesce(advance.runs[1], advance.following);
+    advance.runs := '{}'::timestamptz[];
+    advance.last_at := advance.skip_last;
+    advance.last_offset := recurring._utc_offset(advance.last_at, ((recurring._definition(job)).rule).zone);
+    step.advance := advance;
+    PERFORM recurring._apply_plan(job.owner, ARRAY[step], 'missed', NULL, NULL, at);
+END $$;
 
 -- Pauses a locked job, or gives its pause another end. NULL means until it is resumed. A pause that the job's
 -- source declared becomes the caller's.
@@ -8,6 +33,7 @@ BEGIN
     IF job.paused AND job.paused_until IS NOT DISTINCT FROM until AND job.pause_declared IS NULL THEN
         RETURN;
     END IF;
+    PERFORM recurring._skip_missed(job, at) WHERE NOT job.paused;
     UPDATE recurring._jobs j SET paused = true, paused_until = until, pause_declared = NULL, blocked = false
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
@@ -69,13 +95,31 @@ BEGIN
     RETURN (SELECT tstzrange(min(instant), max(instant), '[]') FROM unnest(dropped) instant HAVING count(*) > 0);
 END $$;
 
--- Resumes a batch of the jobs whose paused_until has come. The pause ends just before that instant even if this tick is
--- late, so an occurrence at or after it is not skipped as paused.
+-- Switches pause_all for an owner whose settings are locked, or gives it another end.
+CREATE FUNCTION recurring._set_all_paused(settings recurring._owners, pausing boolean, until timestamptz, at timestamptz)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF settings.paused = pausing AND settings.paused_until IS NOT DISTINCT FROM until THEN
+        RETURN;
+    END IF;
+    UPDATE recurring._owners o SET paused = pausing, paused_until = until WHERE o.owner = settings.owner;
+    INSERT INTO recurring._changes (owner, action, changed_at, old_value, new_value)
+    VALUES (settings.owner, CASE WHEN pausing THEN 'paused_all' ELSE 'resumed_all' END, at,
+            recurring._pause_json(settings.paused, settings.paused_until), recurring._pause_json(pausing, until));
+    PERFORM recurring._wake_agents();
+END $$;
+
+-- Ends pause_all, and resumes a batch of jobs, where paused_until has come. A job's pause ends just before that instant
+-- even if this tick is late, so an occurrence at or after it is not skipped as paused.
 CREATE FUNCTION recurring._end_timed_pauses(who name, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     job recurring._jobs;
 BEGIN
+    PERFORM recurring._set_all_paused(o.settings, false, NULL, at)
+    FROM (SELECT o AS settings FROM recurring._owners o WHERE o.owner = who AND o.paused_until <= at
+          FOR UPDATE SKIP LOCKED) o;
     FOR job IN
         SELECT * FROM recurring._jobs j WHERE j.owner = who AND j.paused_until <= at
         ORDER BY j.paused_until LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
@@ -84,13 +128,14 @@ BEGIN
     END LOOP;
 END $$;
 
--- After the clock has gone back: pauses again the jobs whose paused_until only a wrong clock had reached. Returns
+-- After the clock has gone back: pauses again what has a paused_until that only a wrong clock had reached. Returns
 -- whether that is done. A job that is locked, or has a ready run that is, must be left for the next sweep.
 CREATE FUNCTION recurring._reinstate_pauses(who name, at timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     resumed record;
     job recurring._jobs;
+    settings recurring._owners;
     done boolean := true;
 BEGIN
     FOR resumed IN
@@ -98,10 +143,16 @@ BEGIN
         FROM (SELECT DISTINCT ON (c.job_id) c.job_id, c.action, c.changed_at,
                      (c.old_value ->> 'paused_until')::timestamptz AS until
               FROM recurring._changes c
-              WHERE c.owner = who AND c.action IN ('paused', 'resumed', 'removed')
+              WHERE c.owner = who AND c.action IN ('paused', 'resumed', 'removed', 'paused_all', 'resumed_all')
               ORDER BY c.job_id, c.change_id DESC) c
-        WHERE c.action = 'resumed' AND c.until > at AND c.until <= c.changed_at
+        WHERE c.action IN ('resumed', 'resumed_all') AND c.until > at AND c.until <= c.changed_at
     LOOP
+        IF resumed.job_id IS NULL THEN
+            SELECT * INTO settings FROM recurring._owners o WHERE o.owner = who FOR UPDATE SKIP LOCKED;
+            done := done AND FOUND;
+            PERFORM recurring._set_all_paused(settings, true, resumed.until, at) WHERE FOUND;
+            CONTINUE;
+        END IF;
         SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = resumed.job_id AND j.owner = who
         FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND AND recurring._lock_ready_runs(who, job.name) THEN

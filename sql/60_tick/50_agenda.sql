@@ -17,14 +17,17 @@ BEGIN
            (SELECT j.due_at FROM recurring._jobs j
             WHERE j.owner = who AND j.due_at >= first_at AND NOT j.paused AND NOT j.blocked AND j.run_count < j.max_runs
             ORDER BY j.due_at LIMIT 1),
-           (SELECT o.paused FROM recurring._owners o WHERE o.owner = who) IS TRUE,
-           (SELECT j.paused_until FROM recurring._jobs j WHERE j.owner = who AND j.paused_until IS NOT NULL
-            ORDER BY j.paused_until LIMIT 1),
+           settings.paused IS TRUE,
+           least(settings.paused_until, (
+               SELECT j.paused_until FROM recurring._jobs j WHERE j.owner = who AND j.paused_until IS NOT NULL
+               ORDER BY j.paused_until LIMIT 1)),
            s.swept_at, coalesce(s.next_sweep_at, '-infinity'), s.runs_to_purge IS NOT NULL,
            (SELECT o.check_at FROM recurring._owed_runs o WHERE o.owner = who AND o.check_at > '-infinity'
             ORDER BY o.check_at LIMIT 1)
     INTO lease_at, wakeup_at, job_at, paused, resume_at, swept_at, sweep_at, purging, owed_at
-    FROM (SELECT) one LEFT JOIN recurring._sweeps s ON s.owner = who;
+    FROM (SELECT) one
+    LEFT JOIN recurring._sweeps s ON s.owner = who
+    LEFT JOIN recurring._owners settings ON settings.owner = who;
 END $$;
 
 CREATE FUNCTION recurring.next_wake(longest interval DEFAULT '1 minute') RETURNS interval

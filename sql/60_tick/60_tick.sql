@@ -26,6 +26,7 @@ BEGIN
     END IF;
     IF agenda.resume_at <= at THEN
         PERFORM recurring._end_timed_pauses(who, at);
+        agenda.paused := recurring._all_paused_until(who) IS NOT NULL;
     END IF;
     IF agenda.owed_at <= at THEN
         PERFORM recurring._settle_owed_runs(who, at);

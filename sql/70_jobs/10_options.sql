@@ -32,7 +32,8 @@ BEGIN ATOMIC
            ('start_within',     'duration', NULL),
            ('after_all',        'names',    NULL),
            ('pause_on_failure', 'boolean',  'false'),
-           ('keep_history',     'duration', NULL);
+           ('keep_history',     'duration', NULL),
+           ('succeed_within',   'duration', NULL);
 END;
 
 CREATE FUNCTION recurring._option_names() RETURNS text[]

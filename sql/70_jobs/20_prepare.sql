@@ -129,6 +129,9 @@ BEGIN
     IF d.keep_history IS NOT NULL THEN
         d.keep_history := recurring._duration('keep_history', d.keep_history, true);
     END IF;
+    IF d.succeed_within IS NOT NULL THEN
+        d.succeed_within := recurring._duration('succeed_within', d.succeed_within, false);
+    END IF;
     -- With no grace at all, no run of a missed => 'skip' job could ever start in time.
     d.grace := recurring._duration('grace', d.grace, d.missed <> 'skip');
 

@@ -21,7 +21,7 @@ RETURN (d).schedule IS NULL AND (d).after IS NULL AND (d).after_all IS NULL;
 
 -- Points a job's row at a version, and copies into the row what its indexes and the tick need from the definition.
 CREATE FUNCTION recurring._point_at_version(INOUT job recurring._jobs, d recurring._definitions)
-LANGUAGE plpgsql IMMUTABLE AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     job.definition_id := d.definition_id;
     job.max_runs := coalesce(d.max_runs, 9223372036854775807);
@@ -31,6 +31,7 @@ BEGIN
     job.after := d.after;
     job.after_all := d.after_all;
     job.keep_history := d.keep_history;
+    job.succeed_by := CASE WHEN d.succeed_within IS NOT NULL THEN recurring._succeed_by(d, d.changed_at) END;
     job.on_failure := d.on_failure;
     job.calendar := d.except_calendar;
     job.disposable := d.start_at IS NOT NULL AND recurring._runs_once(d);
@@ -81,7 +82,7 @@ BEGIN
         since_offset = job.since_offset, max_runs = job.max_runs, blocked = false, disposable = job.disposable,
         passive = job.passive, plain_for = job.plain_for, ran_ahead = job.ran_ahead,
         after = job.after, after_all = job.after_all, on_failure = job.on_failure, calendar = job.calendar,
-        keep_history = job.keep_history, tick_error = NULL
+        keep_history = job.keep_history, succeed_by = job.succeed_by, tick_error = NULL
     WHERE j.job_id = job.job_id AND j.owner = job.owner;
     PERFORM recurring._demote_runs(job.owner, job.name);
     IF EXISTS (SELECT FROM recurring._runs r WHERE r.job = job.name AND r.owner = job.owner) THEN

@@ -28,7 +28,8 @@ CREATE FUNCTION recurring.schedule(
     start_within interval DEFAULT NULL,
     after_all text[] DEFAULT NULL,
     pause_on_failure boolean DEFAULT false,
-    keep_history interval DEFAULT NULL
+    keep_history interval DEFAULT NULL,
+    succeed_within interval DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -65,6 +66,7 @@ BEGIN
     d.after_all := after_all;
     d.pause_on_failure := pause_on_failure;
     d.keep_history := keep_history;
+    d.succeed_within := succeed_within;
     defined := recurring._define(recurring._prepare_job(d), paused, NULL, at);
     IF defined.action <> 'unchanged' AND (after IS NOT NULL OR after_all IS NOT NULL OR on_failure IS NOT NULL) THEN
         PERFORM recurring._check_links(owner, name);

@@ -30,16 +30,22 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION recurring.pause(name text, owner name DEFAULT current_user, until timestamptz DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    at CONSTANT timestamptz := recurring._enter(owner);
+CREATE FUNCTION recurring._check_end_of_pause(until timestamptz, at timestamptz) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM recurring._check_instant('until', coalesce(until, at));
     IF until <= at THEN
         PERFORM recurring._refuse('until', until::text, 'it is not in the future',
             'Give a later time, or leave it out to pause until resume.');
     END IF;
+END $$;
+
+CREATE FUNCTION recurring.pause(name text, owner name DEFAULT current_user, until timestamptz DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(owner);
+BEGIN
+    PERFORM recurring._check_end_of_pause(until, at);
     PERFORM recurring._pause_job(recurring._lock_job(owner, name), until, at);
 END $$;
 COMMENT ON FUNCTION recurring.pause IS
@@ -60,26 +66,23 @@ COMMENT ON FUNCTION recurring.resume IS
     'Ends a pause. With catch_up, "missed" applies to what fell due meanwhile; without, that is recorded as skipped. '
     'By default only one-off jobs and those with missed => ''all'' catch up. Returns the skipped range, or NULL.';
 
-CREATE FUNCTION recurring._set_all_paused(who name, pausing boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION recurring.pause_all(owner name DEFAULT current_user, until timestamptz DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    at CONSTANT timestamptz := recurring._enter(who);
+    at CONSTANT timestamptz := recurring._enter(owner);
 BEGIN
-    IF (recurring._lock_settings(who)).paused <> pausing THEN
-        UPDATE recurring._owners o SET paused = pausing WHERE o.owner = who;
-        INSERT INTO recurring._changes (owner, action, changed_at)
-        VALUES (who, CASE WHEN pausing THEN 'paused_all' ELSE 'resumed_all' END, at);
-        PERFORM recurring._wake_agents();
-    END IF;
+    PERFORM recurring._check_end_of_pause(until, at);
+    PERFORM recurring._set_all_paused(recurring._lock_settings(owner), true, until, at);
 END $$;
-
-CREATE FUNCTION recurring.pause_all(owner name DEFAULT current_user) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp
-RETURN recurring._set_all_paused(owner, true);
 COMMENT ON FUNCTION recurring.pause_all IS
-    'One switch for an owner: nothing is enqueued by ticks or claimed. Running attempts go on.';
+    'One switch for an owner: nothing is enqueued by ticks or claimed, until resume_all is called or "until" has come. '
+    'Running attempts go on.';
 
 CREATE FUNCTION recurring.resume_all(owner name DEFAULT current_user) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp
-RETURN recurring._set_all_paused(owner, false);
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(owner);
+BEGIN
+    PERFORM recurring._set_all_paused(recurring._lock_settings(owner), false, NULL, at);
+END $$;
 COMMENT ON FUNCTION recurring.resume_all IS 'Ends pause_all. Each job''s "missed" applies to what fell due meanwhile.';

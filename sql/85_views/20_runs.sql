@@ -21,8 +21,8 @@ BEGIN
                 || recurring._instant_text(recurring._late_since(run.owner, run.agent, at)),
             CASE WHEN recurring._cancel_requested(run.owner, run.run_id)
                  THEN 'its agent to stop it: a cancel is pending' END), '');
-    ELSIF (SELECT o.paused FROM recurring._owners o WHERE o.owner = run.owner) THEN
-        RETURN 'resume_all: everything is paused';
+    ELSIF recurring._all_paused_until(run.owner) > at THEN
+        RETURN 'resume_all: everything is paused' || recurring._until_text(recurring._all_paused_until(run.owner));
     END IF;
     SELECT * INTO job FROM recurring._jobs j WHERE j.job_id = run.job_id AND j.owner = run.owner;
     IF job.paused AND run.origin <> 'manual' THEN

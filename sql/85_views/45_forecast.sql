@@ -41,19 +41,21 @@ DECLARE
     retry_at CONSTANT timestamptz := (
         SELECT r.due_at FROM recurring._runs_at(target.owner, target.name, '{retrying}') r
         WHERE d.overlap IN ('wait', 'skip') LIMIT 1);
-    free_at CONSTANT timestamptz := greatest(at, resumes_at, retry_at);
+    all_resume_at CONSTANT timestamptz := recurring._all_paused_until(target.owner);
+    free_at CONSTANT timestamptz := greatest(at, resumes_at, all_resume_at, retry_at);
     policy CONSTANT text := CASE
         WHEN target.paused AND NOT recurring._catches_up(d.rule) THEN 'none'
         WHEN retry_at IS NOT NULL AND d.overlap = 'skip' THEN 'none'
         ELSE d.missed END;
 BEGIN
-    IF (SELECT o.paused FROM recurring._owners o WHERE o.owner = target.owner)
+    IF all_resume_at > until
        OR (SELECT q.paused FROM recurring._queues q WHERE q.name = d.queue AND q.owner = target.owner) THEN
         RETURN;
     END IF;
     RETURN QUERY
     SELECT target.name, e.scheduled_for, e.starts_at, e.state
-    FROM ((SELECT r.scheduled_for, greatest(r.due_at, at, retry_at, CASE WHEN r.origin <> 'manual' THEN resumes_at END),
+    FROM ((SELECT r.scheduled_for,
+                  greatest(r.due_at, at, retry_at, all_resume_at, CASE WHEN r.origin <> 'manual' THEN resumes_at END),
                   CASE WHEN r.attempt = 0 THEN 'queued' ELSE 'retrying' END, r.origin IN ('manual', 'retry', 'backfill')
            FROM recurring._runs_at(target.owner, target.name, '{retrying,ready,waiting}') r LIMIT max_count)
           UNION ALL

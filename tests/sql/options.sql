@@ -26,7 +26,7 @@ INSERT INTO t.edits (option, value) VALUES
     ('grace', '"90 seconds"'), ('overlap', '"skip"'), ('queue', '"heavy"'), ('priority', '-3'), ('max_attempts', '4'),
     ('retry_delay', '"2 days"'), ('timeout', '"1 hour"'), ('rerun_lost', 'false'), ('transactional', 'false'),
     ('jitter', '"10 minutes"'), ('except_calendar', '"bank"'), ('on_failure', '"a"'), ('comment', '"It''s new"'),
-    ('start_within', '"3 hours"'), ('pause_on_failure', 'true'), ('keep_history', '"7 days"');
+    ('start_within', '"3 hours"'), ('pause_on_failure', 'true'), ('keep_history', '"7 days"'), ('succeed_within', '"2 days"');
 INSERT INTO t.edits (option, value, before) VALUES
     ('handler', '"new"', '{"sql": null, "handler": "old"}'), ('after', '"b"', '{"schedule": null, "after": "a"}'),
     ('after_all', '["a", "b"]', '{"schedule": null, "after_all": ["a"]}');

@@ -62,5 +62,42 @@ SELECT t.tick('01:10'), recurring.pause('f'), t.tick('02:00'), t.drain(), t.tick
 SELECT is(recurring.resume('f', catch_up => false), tstzrange(t.at('02:00'), t.at('02:00'), '[]'), 'a follower drops what gathered since its pause began');
 SELECT is(t.drain(), 'f 01:00', 'and nothing older');
 
+CALL t.afresh();
+CALL t.hourly($$missed => 'skip'$$);
+CALL t.go('2027-01-06 00:30');
+SELECT recurring.pause('j'), t.tick('2027-01-06 02:30') \gset
+SELECT is((recurring.resume('j'), t.skips())::text,
+          (tstzrange('2027-01-06 01:00Z', '2027-01-06 02:00Z', '[]'),
+           '01:00..2027-01-06 00:00 missed, 2027-01-06 01:00..2027-01-06 02:00 paused')::text,
+          'what no agent started before a pause was missed');
+CALL t.afresh();
+CALL t.hourly();
+CALL t.go('03:30');
+SELECT recurring.pause('j'), recurring.resume('j', catch_up => true) \gset
+SELECT is((t.drain(), t.skips())::text, ('j 03:00', '01:00..02:00 missed')::text, 'but the latest occurrence is still owed');
+
+CALL t.afresh();
+CALL t.hourly();
+SELECT is(t.refusal($$SELECT recurring.pause_all(until => t.at('00:30'))$$), '22023 until', 'pause_all must end in the future too');
+SELECT recurring.register('a', alive_for => '10 years'), recurring.pause_all(until => t.at('02:30')), recurring.enqueue('SELECT 1') \gset
+SELECT is((SELECT detail FROM recurring.problems('paused_all')), format('Everything of %I is paused until 2027-01-04T02:30:00Z.', current_user),
+          'health gives its end');
+SELECT is((SELECT waiting_for FROM recurring.runs), 'resume_all: everything is paused until 2027-01-04T02:30:00Z', 'and so does a run');
+SELECT is((SELECT string_agg(t.short(starts_at), ', ') FROM recurring.forecast('j', '3 hours')), '02:30, 03:00', 'forecast allows for it');
+SELECT is((SELECT string_agg(t.short(scheduled_for), ', ') FROM recurring.pending(t.at('02:30'))), '02:00', 'as does pending');
+CALL t.go('02:29:30');
+SELECT is((t.drain(), t.pending(), recurring.next_wake())::text, ('', '', interval '30 seconds')::text, 'nothing starts, and agents wake for its end');
+SELECT is((t.tick('02:30'), t.drain(), t.skips(), t.health())::text, (1, '00:30, j 02:00', '01:00..01:00 missed', '')::text, 'it ends by itself');
+SELECT is((SELECT old_value ->> 'paused_until' FROM recurring.changes WHERE action = 'resumed_all'), '2027-01-04T02:30:00Z', 'on record');
+SELECT recurring.pause_all(until => t.at('03:30')), recurring.pause_all(), t.tick('04:30') \gset
+SELECT is((t.drain(), t.health())::text, ('', 'paused_all')::text, 'a plain pause_all takes the end away');
+SELECT recurring.pause_all(until => t.at('05:30')) \gset
+CALL t.go('05:40');
+SELECT is(t.health(), 'overdue j', 'past its end, it excuses no delay');
+
+CALL t.afresh();
+SELECT t.tick('00:31'), recurring.pause_all(until => t.at('12:00')), t.tick('2028-01-01 00:00'), t.tick('00:40'), t.tick('01:00') \gset
+SELECT is((SELECT t.short(paused_until) FROM recurring._owners WHERE paused), '12:00', 'it comes back if only a wrong clock had ended it');
+
 SELECT * FROM finish();
 ROLLBACK;

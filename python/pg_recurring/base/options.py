@@ -109,6 +109,9 @@ class JobOptions(_Occurrences, RunOptions, total=False):
     keep_history: Annotated[
         Interval | None, Option("interval", "How long its runs are kept. By default as long as the owner's others.")
     ]
+    succeed_within: Annotated[
+        Interval | None, Option("interval", "Health reports an error once it has had no success for this long.")
+    ]
     paused: Annotated[bool | None, Option("boolean", "Pause or resume the job. By default it stays as it is.")]
     comment: Annotated[str | None, Option("text", "A note for people.", noun="TEXT")]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from datetime import datetime
 
 import click
 from psycopg.errors import Diagnostic
@@ -54,11 +55,12 @@ def _listed(owners: Sequence[str]) -> str:
         "pg-recurring pause nightly-vacuum",
         "pg-recurring pause report --until '2027-01-04 06:00'",
         "pg-recurring pause --all",
+        "pg-recurring pause --all --until 2027-01-04T06:00+01:00",
         "pg-recurring pause --all --all-databases",
     )
 )
 @_names_argument
-@click.option("--until", metavar="TIME", help="Resume at this time. With no offset it is in the job's zone.")
+@click.option("--until", metavar="TIME", help="Resume at this time. With no offset: in the job's zone, else UTC.")
 @click.option("--all", "everything", is_flag=True, help="One switch for all of one owner's jobs and runs.")
 @_all_owners_option
 @owner_option
@@ -79,15 +81,14 @@ def pause(
     What is running goes on; cancel stops it.
     """
     _check_choice(names, everything, all_owners, owner, several=all_databases or len(dsns) > 1)
-    if until is not None and not names:
-        raise click.UsageError("--until goes with the names of jobs. To end pause --all, use resume --all.")
     databases = Databases(dsns, all_databases)
 
     def work(dsn: str) -> Done:
         with connected(dsn) as client, client.conn.transaction():
             owners, others = ([], []) if names else _owners(client, owner, all_owners)
+            end = None if until is None or names else client.instant(until, "UTC")
             for one in owners:
-                client.pause_all(owner=one)
+                client.pause_all(owner=one, until=end)
             for name in names:
                 zone = client.job(name, owner=owner).time_zone
                 client.pause(name, owner=owner, until=None if until is None else client.instant(until, zone))
@@ -97,18 +98,23 @@ def pause(
                 hint = "To pause them too, use --all-owners."
                 complain(f"this did not pause the jobs of {_listed(others)}{place}", hint, "note")
         if owners:
-            lines = [f"Paused everything of {_listed(owners)}. What is running goes on."]
+            lines = [f"Paused everything of {_listed(owners)}{_until(end, 'UTC')}. What is running goes on."]
         if owners and not databases.several:
             undo = "--all-owners" if all_owners else "--all" if owner is None else f"--all --owner {shlex.quote(owner)}"
-            lines.append(f"Nothing of theirs starts until: pg-recurring resume {undo}")
-        return Done(lines, {"paused": names, "all": not names, "owners": owners, "other_owners": others})
+            lines.append(
+                f"{'To end that sooner' if end else 'Nothing of theirs starts until'}: pg-recurring resume {undo}"
+            )
+        return Done(lines, {"paused": names, "all": not names, "owners": owners, "other_owners": others, "until": end})
 
     databases.run(work, as_json=as_json)
 
 
+def _until(end: datetime | None, zone: str) -> str:
+    return f" until {moment(end, zone, weekday=True)}" if end else ""
+
+
 def _paused(job: Job) -> str:
-    end = f" until {moment(job.paused_until, job.time_zone, weekday=True)}" if job.paused_until else ""
-    return f'Paused "{job.name}"{end}.'
+    return f'Paused "{job.name}"{_until(job.paused_until, job.time_zone)}.'
 
 
 @click.command(

@@ -73,9 +73,9 @@ class JobCalls:
         return Source(bounds, resumed.parameters).rows(Skipped).then(lambda found: found[0] if found else None)
 
     @call
-    def pause_all(self, *, owner: str | None = None) -> Statement[None]:
-        """Enqueue and claim nothing for this owner."""
-        return function("pause_all", owner=owner).nothing()
+    def pause_all(self, *, owner: str | None = None, until: datetime | None = None) -> Statement[None]:
+        """Enqueue and claim nothing for this owner. At `until` that ends by itself."""
+        return function("pause_all", owner=owner, until=until).nothing()
 
     @call
     def resume_all(self, *, owner: str | None = None) -> Statement[None]:

@@ -60,6 +60,7 @@ class Job:
     paused_until: datetime | None
     paused_by_run: int | None
     followers: list[str] | None
+    succeed_within: timedelta | None
 
 
 @dataclass(frozen=True, slots=True)

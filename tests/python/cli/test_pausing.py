@@ -43,4 +43,15 @@ def test_a_pause_ends_at_a_time_in_the_jobs_zone(cli, db, set_clock):
     set_clock("2027-01-03T15:00Z")
     db.execute("SELECT recurring.tick()")
     assert cli.json("show", "a")["state"] == "active"
-    assert "--until goes with" in cli("pause", "--all", "--until", "2037-01-01", code=2).stderr
+
+
+def test_pause_all_ends_by_itself(cli, db, set_clock):
+    set_clock("2027-01-01T00:00Z")
+    assert "not in the future" in cli("pause", "--all", "--until", "2026-12-31", code=1).stderr
+    said = cli("pause", "--all", "--until", "2027-01-04 06:00").stdout
+    assert said.startswith('Paused everything of "app" until Mon 2027-01-04 06:00 UTC.')
+    assert "is paused until 2027-01-04T06:00:00Z" in cli("status").stdout
+    set_clock("2027-01-04T06:00Z")
+    cli("enqueue", "SELECT 1")
+    db.execute("CALL recurring.work()")
+    assert [run["state"] for run in cli.json("runs")] == ["succeeded"]

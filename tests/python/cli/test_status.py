@@ -65,3 +65,11 @@ def test_an_owner_that_cannot_log_in_or_was_renamed(cli, db, admin, dbname, dsn)
     for viewer in (dsn, make_conninfo(dsn, user=f"new_{role}")):
         [problem] = cli.json("status", "--dsn", viewer, code=2)["problems"]
         assert (problem["problem"], "reassign" in problem["hint"]) == ("orphaned", True)
+
+
+def test_a_paused_job_that_must_succeed_is_an_error(cli, set_clock):
+    set_clock("2027-01-01T00:00Z")
+    cli("schedule", "backup", "@daily", "SELECT 1", "--succeed-within", "26 hours", "--paused")
+    cli("status")
+    set_clock("2027-01-02T02:00Z")
+    assert 'error: no_success "backup"' in cli("status", code=2).stdout

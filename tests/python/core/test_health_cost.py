@@ -5,7 +5,8 @@ from support import rows, value
 
 def add_jobs_and_run_them_late(db, first, last, day):
     db.execute(f"""
-        SELECT count(recurring.schedule('job ' || n, '0 * * * *', 'SELECT 1')) FROM generate_series({first}, {last}) n;
+        SELECT count(recurring.schedule('job ' || n, '0 * * * *', 'SELECT 1', succeed_within => '1 hour'))
+        FROM generate_series({first}, {last}) n;
         SET recurring.now = '2027-01-0{day} 00:00:30Z';
         SELECT recurring.tick();
         SELECT count(recurring.complete(run_id, token)) FROM recurring.claim('a', {last});

@@ -41,6 +41,7 @@ SKIP_J = f"SELECT recurring.pause({J});" + at("01:30") + f"SELECT recurring.resu
 # The problem, and what causes it. Each statement in its hint must cure it.
 WITH_STATEMENTS = {
     "paused_all": "SELECT recurring.pause_all();",
+    "paused_all, until": "SELECT recurring.pause_all(until => '2028-01-01');",
     "paused_by_failure": job("pause_on_failure => true") + at("01:00") + FAIL,
     "failed": job() + at("01:00") + FAIL,
     "failed, several": job("missed => 'all'") + at("02:00") + FAIL + FAIL,
@@ -79,6 +80,8 @@ WITH_STATEMENTS = {
     "overdue, backfill": "SELECT recurring.set_queue('default', 1), recurring.enqueue('SELECT 1');" + START
     + job(schedule="'@yearly'") + f"SELECT recurring.backfill({J}, '2025-01-01', '2027-01-02');" + WORK
     + "SET recurring.now = '2027-01-07 00:30Z';",
+    "no_success": job("succeed_within => '1 hour'", "'@yearly'") + at("02:00"),
+    "no_success, paused": job("succeed_within => '1 hour', paused => true, missed => 'all'") + at("02:00"),
     "blocked": job("max_attempts => 2, retry_delay => '1 day'") + at("01:00") + FAIL + at("02:10"),
     "paused_queue": f"SELECT recurring.set_queue({J}, paused => true);",
     "clock": "",

@@ -1,0 +1,1 @@
+ALTER TABLE recurring._owners ADD paused_until timestamptz;
