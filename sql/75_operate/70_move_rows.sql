@@ -26,7 +26,7 @@ BEGIN
                              clash.kind, recurring._shown(clash.name)),
             HINT = CASE clash.kind WHEN 'key' THEN 'Cancel the old owner''s run first.'
                                    WHEN 'run of' THEN 'Let one of the two end first, or cancel it.'
-                                   WHEN 'queue' THEN 'Take the limit and the pause off one of the two first.'
+                                   WHEN 'queue' THEN 'Take the limits and the pause off one of the two first.'
                                    ELSE 'Remove one of the two first.' END;
     END IF;
 END $$;

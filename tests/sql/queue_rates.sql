@@ -54,6 +54,13 @@ SELECT is((SELECT max(within) FROM (
 SELECT cmp_ok((SELECT sum(cardinality(instants)) FROM recurring._queue_starts), '<=', 101::bigint,
               'and the record of starts stays short');
 
+CALL t.afresh();
+SELECT recurring.set_queue('api', max_rate => 1, per => '1 day'), recurring.register('tester', alive_for => '1 day');
+CALL t.add(2);
+SELECT t.starts('00:30'), t.tick('01:00');
+SELECT alike((SELECT detail || hint FROM recurring.health WHERE problem = 'overdue'),
+             '%runs only 1 per day.%max_rate => 2)%', 'health names the rate that a run waits for');
+
 SELECT is(t.refusal($$SELECT recurring.set_queue('q', max_rate => 0)$$), '22023 max_rate');
 SELECT is(t.refusal($$SELECT recurring.set_queue('q', max_rate => 1, per => '0')$$), '22023 per');
 SELECT is(t.refusal($$SELECT recurring.set_queue('q', per => '1 minute')$$), '22023 per');
