@@ -59,6 +59,7 @@ class App:
         self.tasks: dict[str, Task[..., Any]] = {}
         """The functions that `task` has declared, by name."""
         self._functions: dict[str, Callable[..., object]] = {}
+        self._concurrency: dict[str, int] = {}
         self._options: dict[str, Mapping[str, Any]] = {}
         self._jobs: dict[str, tuple[str, Mapping[str, Any]]] = {}
         """Each job's handler, and the options that it has besides the handler's."""
@@ -66,7 +67,12 @@ class App:
         self._agent: EmbeddedAgent | None = None
 
     def job(
-        self, schedule: Schedule | None = None, *, name: str | None = None, **options: Unpack[JobOptions]
+        self,
+        schedule: Schedule | None = None,
+        *,
+        name: str | None = None,
+        concurrency: int = 1,
+        **options: Unpack[JobOptions],
     ) -> Callable[[JobFunction], JobFunction]:
         """Schedule the decorated function. `options` are the arguments of `recurring.schedule`.
 
@@ -82,22 +88,29 @@ class App:
         def declare(function: JobFunction) -> JobFunction:
             given = _with_schedule(schedule, options)
             if isinstance(function, Task):
+                if concurrency != 1:
+                    raise RecurringError("a task has one concurrency for all of its jobs", "Give it to @app.task.")
                 self._add_job(name or function.name, self._name_of(function), given)
             else:
-                handler = self._add_function(function, name, given)
+                handler = self._add_function(function, name, given, concurrency)
                 self._add_job(handler, handler, given)
             return function
 
         return declare
 
-    def handler(self, name: str | None = None, **options: Unpack[RunOptions]) -> Callable[[Function], Function]:
-        """Offer the decorated function as a handler with no job. `options` are for the runs of `app.enqueue`."""
+    def handler(
+        self, name: str | None = None, *, concurrency: int = 1, **options: Unpack[RunOptions]
+    ) -> Callable[[Function], Function]:
+        """Offer the decorated function as a handler with no job. `options` are for the runs of `app.enqueue`.
+
+        Up to `concurrency` attempts of an `async def` function share one worker.
+        """
         if callable(name):
             raise RecurringError("@app.handler needs parentheses", "Write @app.handler().")
         check_names(options, RunOptions)
 
         def declare(function: Function) -> Function:
-            self._add_function(function, name, options)
+            self._add_function(function, name, options, concurrency)
             return function
 
         return declare
@@ -106,10 +119,12 @@ class App:
     def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
     @overload
     def task(
-        self, /, *, name: str | None = None, **options: Unpack[RunOptions]
+        self, /, *, name: str | None = None, concurrency: int = 1, **options: Unpack[RunOptions]
     ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
-    def task(self, function: Any = None, /, *, name: str | None = None, **options: Unpack[RunOptions]) -> Any:
+    def task(
+        self, function: Any = None, /, *, name: str | None = None, concurrency: int = 1, **options: Unpack[RunOptions]
+    ) -> Any:
         """Make a Task of the decorated function. Its annotations convert its arguments to JSON and back."""
         check_names(options, RunOptions)
 
@@ -117,7 +132,7 @@ class App:
             if not hasattr(function, "__qualname__"):
                 raise RecurringError(f"{function!r} cannot be a task", "Decorate a function; give a name as name=.")
             task = Task(self, function, name)
-            self.tasks[self._add_function(task.handler, task.name, options)] = task
+            self.tasks[self._add_function(task.handler, task.name, options, concurrency)] = task
             return task
 
         return declare if function is None else declare(function)
@@ -196,7 +211,7 @@ class App:
             _check_importable(function)
         return Config(
             handlers={
-                name: Handler(python=targets.name_of(function), reuse=self._reuse)
+                name: Handler(python=targets.name_of(function), reuse=self._reuse, concurrency=self._concurrency[name])
                 for name, function in self._functions.items()
             },
             source=self.source,
@@ -213,9 +228,12 @@ class App:
         concurrency: int = 8,
         poll: float | timedelta = 5,
         lease: float | timedelta = 120,
-        stop_timeout: float | timedelta = 30,
+        stop_timeout: float | timedelta = 20,
         apply: bool = True,
         role: str | None = None,
+        worker_start_timeout: float | timedelta = 60,
+        worker_memory: int = 512,
+        worker_connections: int = 5,
     ) -> None:
         """Apply the jobs, and run an agent on a thread of this process until `stop` or the process's end.
 
@@ -232,7 +250,16 @@ class App:
 
         names = (queues,) if isinstance(queues, str) else tuple(queues)
         times = (_seconds(poll), _seconds(lease), _seconds(stop_timeout))
-        settings = Settings(names, concurrency, *times, apply=apply, roles=(role,) if role else ())
+        settings = Settings(
+            names,
+            concurrency,
+            *times,
+            apply=apply,
+            roles=(role,) if role else (),
+            worker_start_timeout=_seconds(worker_start_timeout),
+            worker_memory=worker_memory,
+            worker_connections=worker_connections,
+        )
         self._agent = EmbeddedAgent(resolve_dsn(dsn), settings, Definitions([self.config()]))
         atexit.register(self.stop)
 
@@ -275,13 +302,17 @@ class App:
     def _used_twice(self, name: str) -> RecurringError:
         return RecurringError(f'the name "{name}" is used twice in App({self.source!r})', "Give one another name=.")
 
-    def _add_function(self, function: Callable[..., object], name: str | None, options: Mapping[str, Any]) -> str:
+    def _add_function(
+        self, function: Callable[..., object], name: str | None, options: Mapping[str, Any], concurrency: int = 1
+    ) -> str:
         if "<" in getattr(function, "__qualname__", "<"):
             raise RecurringError(f"{function!r} cannot be a job", _WORKER_HINT)
         name = name or function.__name__
         if name in self._functions:
             raise self._used_twice(name)
-        self._functions[name], self._options[name] = function, options
+        if concurrency != 1:
+            _check_concurrency(function, concurrency, reuse=self._reuse)
+        self._functions[name], self._options[name], self._concurrency[name] = function, options, concurrency
         return name
 
 
@@ -289,6 +320,15 @@ def _attempt_for(method: ClientMethod) -> run.Run:
     if (current := running.get()) is None:
         raise RecurringError(f"{method}() needs a connection here", f"Write task.using(conn).{method}(...).")
     return current
+
+
+def _check_concurrency(function: Callable[..., object], concurrency: int, *, reuse: bool) -> None:
+    from pg_recurring.config.model import Handler
+
+    target = targets.name_of(function)
+    if problem := Handler(python=target, reuse=reuse, concurrency=concurrency).concurrency_problem():
+        raise RecurringError(f"{target}: {problem}")
+    targets.check_can_share(function, target)
 
 
 def _check_importable(function: Callable[..., object]) -> None:

@@ -34,6 +34,8 @@ class Connections(Protocol):
 
     def connect(self, **options: Any) -> psycopg.Connection[Any]: ...
 
+    def for_lookups(self) -> psycopg.Connection[Any]: ...
+
 
 @dataclass(frozen=True)
 class Run:
@@ -83,7 +85,7 @@ class Run:
 
     @property
     def async_connection(self) -> psycopg.AsyncConnection[Any]:
-        """The same connection and transaction as `connection`, for `async def` handlers."""
+        """The same for `async def` handlers. In a shared worker it is taken from a pool at its first statement."""
         return self._database.async_connection
 
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
@@ -119,4 +121,4 @@ class Run:
     def _client(self) -> Client:
         from pg_recurring.client import Client
 
-        return Client(self.connection)
+        return Client(self._database.for_lookups())

@@ -20,11 +20,13 @@ CREATE TYPE recurring._line AS (
 
 -- A run that a claim has locked. Its first four fields sort as the lines do.
 CREATE TYPE recurring._picked AS (
-    priority     integer,
-    is_backfill  boolean,
-    due_at       timestamptz,
-    run_id       bigint,
-    prefetchable boolean  -- a first attempt of transactional SQL with no deadline, which is rerun if lost
+    priority    integer,
+    is_backfill boolean,
+    due_at      timestamptz,
+    run_id      bigint,
+    -- Which claims may take it as a spare: those for its handler. It is empty if the run is fit for a batch, as a first
+    -- attempt of transactional SQL with no deadline, which is rerun if lost. For any other SQL it is NULL.
+    spare_for   text
 );
 
 CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]
@@ -140,7 +142,9 @@ BEGIN
         SELECT (SELECT count(*) FROM candidate), ARRAY(
             SELECT r.run FROM candidate c, LATERAL (
                 SELECT ROW(r.priority, r.is_backfill, r.due_at, r.run_id,
-                           r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL
+                           CASE WHEN r.lane = 'handler'
+                                  OR r.lane = 'inline' AND r.rerun_lost AND r.attempt = 0 AND r.expires_at IS NULL
+                                THEN r.handler END
                        )::recurring._picked AS run
                 FROM recurring._runs r
                 WHERE r.ctid = c.place AND r.stage = 'ready'

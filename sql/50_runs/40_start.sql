@@ -1,9 +1,10 @@
 -- Starting attempts: a claim picks runs, and starts them in the same transaction.
 
 -- Locks the best ready runs, and returns their ids in order. Up to "spare" more follow, for as long as the next in
--- line can be prefetched.
+-- line is of the handler "spare_for", or without one is fit for a batch.
 CREATE FUNCTION recurring._pick_runs(
-    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz
+    who name, max_count integer, spare integer, queues text[], lanes text[], handlers text[], at timestamptz,
+    spare_for text DEFAULT NULL
 ) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -14,7 +15,7 @@ DECLARE
     lines recurring._line[];
     picked recurring._picked[];
     run_ids bigint[];
-    prefetchable boolean[];
+    fits boolean[];
 BEGIN
     SELECT (SELECT o.paused FROM recurring._owners o WHERE o.owner = who),
            array_agg(q.name) FILTER (WHERE q.name <> 'default') || text 'default',
@@ -33,9 +34,10 @@ BEGIN
     picked := CASE WHEN restricted IS NULL THEN recurring._lock_best(who, lines, wanted, unmerged, at)
                    ELSE recurring._lock_best_within_limits(who, lines, wanted, unmerged, restricted, at) END;
 
-    SELECT array_agg(p.run_id), array_agg(p.prefetchable) INTO run_ids, prefetchable FROM unnest(picked) p;
+    SELECT array_agg(p.run_id), array_agg((p.spare_for = coalesce(_pick_runs.spare_for, '')) IS TRUE)
+    INTO run_ids, fits FROM unnest(picked) p;
     IF cardinality(run_ids) > max_count THEN
-        run_ids := run_ids[:coalesce(array_position(prefetchable, false, max_count + 1) - 1, cardinality(run_ids))];
+        run_ids := run_ids[:coalesce(array_position(fits, false, max_count + 1) - 1, cardinality(run_ids))];
     END IF;
     IF restricted IS NOT NULL THEN
         PERFORM recurring._count_starts(who, run_ids);

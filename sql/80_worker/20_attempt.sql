@@ -1,5 +1,24 @@
 -- What a worker says about an attempt that it holds.
 
+CREATE FUNCTION recurring.begin_attempt(run_id bigint, token uuid) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._time_for(current_user);
+BEGIN
+    IF (SELECT s.may_begin FROM recurring._sql_to_run(current_user, run_id, token) s) IS NOT TRUE THEN
+        RETURN false;
+    END IF;
+    -- The work has not begun, so this update cannot get in the way of its transaction.
+    UPDATE recurring._runs r SET started_at = at
+    WHERE r.ctid = ANY (ARRAY(
+        SELECT l.ctid FROM recurring._runs l WHERE l.running_id = begin_attempt.run_id AND l.owner = current_user
+        FOR NO KEY UPDATE SKIP LOCKED));
+    RETURN true;
+END $$;
+COMMENT ON FUNCTION recurring.begin_attempt IS
+    'For an attempt that has had to wait since its claim: whether it may still begin. If so its time starts now; '
+    'if not, release it with started => false.';
+
 CREATE FUNCTION recurring.heartbeat(
     agent text, tokens uuid[], lease interval DEFAULT '2 minutes', run_ids bigint[] DEFAULT NULL
 ) RETURNS SETOF uuid
@@ -132,8 +151,9 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION recurring.release(run_id bigint, token uuid, started boolean DEFAULT true, output text DEFAULT NULL)
-RETURNS void
+CREATE FUNCTION recurring.release(
+    run_id bigint, token uuid, started boolean DEFAULT true, output text DEFAULT NULL, error text DEFAULT NULL
+) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at CONSTANT timestamptz := recurring._time_for(current_user);
@@ -147,7 +167,8 @@ BEGIN
     -- After a broken connection the agent cannot know whether its statement is still at work. If that cannot be ended,
     -- recovery has the run when its lease ends.
     ELSIF cardinality(recurring._end_backends(ARRAY[run])) = 0 THEN
-        PERFORM recurring._end_attempt(run, 'lost', format('handed back by agent %s', run.agent), output, at);
+        PERFORM recurring._end_attempt(
+            run, 'lost', concat_ws(': ', format('handed back by agent %s', run.agent), error), output, at);
     END IF;
 END $$;
 COMMENT ON FUNCTION recurring.release IS

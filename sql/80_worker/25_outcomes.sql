@@ -50,7 +50,7 @@ BEGIN
             WHEN 'postpone' THEN
                 PERFORM recurring.postpone(o.run_id, o.token, o.retry_after, o.output);
             WHEN 'release' THEN
-                PERFORM recurring.release(o.run_id, o.token, o.started, o.output);
+                PERFORM recurring.release(o.run_id, o.token, o.started, o.output, o.error);
                 RETURN QUERY
                 SELECT o.token, 'left', NULL::text, NULL::text WHERE recurring._is_running(o.run_id, o.token);
             WHEN 'add_output' THEN

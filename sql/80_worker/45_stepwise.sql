@@ -12,6 +12,13 @@ BEGIN
     ELSIF job.sql IS NULL THEN
         PERFORM recurring._refuse('run_id', run_id::text, 'it is not a SQL job', 'Run its handler.');
     END IF;
+    -- Both outlast this transaction. Recovery finds the backend by either.
+    PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
+            pg_advisory_lock(recurring._attempt_key(token));
+    -- A single query or write needs no splitting, which would delay its start.
+    IF job.in_transaction AND job.shape <> 'other' THEN
+        RETURN ARRAY[job.sql];
+    END IF;
     -- Behind a pooler, a worker must read these to know whether the transaction goes on, so they lose their comments.
     SELECT array_agg(CASE WHEN s.outline ~ '^(commit|end|rollback|abort) [^&]*$'
                           THEN recurring._without_comments(s.statement) ELSE s.statement END),
@@ -28,9 +35,6 @@ BEGIN
     THEN
         statements := ARRAY['BEGIN'] || statements || ARRAY['COMMIT'];
     END IF;
-    -- Both outlast this transaction. Recovery finds the backend by either.
-    PERFORM set_config('application_name', recurring._attempt_name(run_id, job.attempt), false),
-            pg_advisory_lock(recurring._attempt_key(token));
     RETURN statements;
 END $$;
 COMMENT ON FUNCTION recurring.begin_sql IS

@@ -1,50 +1,21 @@
-"""One claimed attempt, and how it ended."""
+"""One claimed attempt, and how its work is stopped."""
 
 from __future__ import annotations
 
-import enum
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+from pg_recurring.agent.outcome import Ending, Outcome, Stop
 from pg_recurring.agent.output import Tail
 
-
-class Stop(enum.Enum):
-    """Why work is being stopped."""
-
-    TIMEOUT = "timed out"
-    REVOKED = "cancelled"
-    LEASE = "its lease could not be renewed in time"
-    SHUTDOWN = "the agent was stopped"
+T = TypeVar("T")
 
 
-class Ending(enum.Enum):
-    EXECUTED = enum.auto()
-    """The work has recorded its own success, in the transaction that made its changes."""
-    SUCCEEDED = enum.auto()
-    FAILED = enum.auto()
-    REVOKED = enum.auto()
-    """The work was stopped because a heartbeat said so. The database knows whether that was for a cancel."""
-    LOST = enum.auto()
-    """The work was interrupted, and may have been done in part."""
-    UNSTARTED = enum.auto()
-    """None of the work has run, so the attempt is handed back and does not count."""
-
-
-@dataclass(slots=True)
-class Outcome:
-    ending: Ending
-    output: str | None = None
-    error: str = ""
-    sqlstate: str | None = None
-    result: str | None = None
-    """What a successful handler returned, as JSON text."""
-    retry_after: float | None = None
-    """Seconds until the next attempt, in place of the job's retry delay."""
-    final: bool = False
-    """The run fails for good, even if it has attempts left."""
+class Stopped(Exception):
+    """The attempt's work must stop. `Attempt.stopped` says why."""
 
 
 @dataclass(slots=True, eq=False)
@@ -56,20 +27,20 @@ class Attempt:
     """Empty for a run with no job."""
     timeout: float | None
     details: dict[str, Any] | None
-    """The other columns of `claim`; None for SQL that `execute` runs, since it finds them by itself."""
-    claimed_at: float
-    """When its claim was sent, on the monotonic clock."""
-    place: int
-    """Its position in that claim's answer. The most urgent run comes first."""
+    """The other columns of `claim`. None for one transactional statement of SQL, which needs none."""
     work_until: float
     """When the work must stop unless its lease is renewed, on the monotonic clock. The lease itself ends later."""
     output: Tail = field(default_factory=Tail)
     """The work appends what it prints."""
+    began_at: float | None = None
     stopped: Stop | None = None
-    on_stop: Callable[[], None] | None = None
-    """Set by the work while it runs, and called once if it must stop."""
-    on_renewal: Callable[[], None] | None = None
-    """Set by the work, and called whenever `work_until` has moved."""
+    timeout_timer: asyncio.TimerHandle | None = None
+    _waiting: asyncio.Task[Any] | None = None
+
+    @property
+    def handler(self) -> str | None:
+        """None for SQL."""
+        return self.details["handler"] if self.details else None
 
     @property
     def application_name(self) -> str:
@@ -79,14 +50,40 @@ class Attempt:
     @property
     def title(self) -> str:
         """For the log."""
-        title = f"run {self.run_id} of {self.job}" if self.job else f"run {self.run_id}"
+        name = self.job or self.handler
+        title = f"run {self.run_id} of {name}" if name else f"run {self.run_id}"
         return title if self.number == 1 else f"{title} (attempt {self.number})"
+
+    def begin(self) -> None:
+        """The job's own time starts now."""
+        self.began_at = time.monotonic()
+        if self.timeout is not None:
+            self.timeout_timer = asyncio.get_running_loop().call_later(self.timeout, self.stop, Stop.TIMEOUT)
 
     def stop(self, reason: Stop) -> None:
         if self.stopped is None:
             self.stopped = reason
-            if self.on_stop:
-                self.on_stop()
+            if self._waiting:
+                self._waiting.cancel()
+
+    async def unless_stopped(self, awaitable: Awaitable[T]) -> T:
+        """Wait for something. If the attempt must stop, that wait is cancelled and this raises Stopped.
+
+        A stop takes effect only here, so it never cuts short the work's own cleaning up.
+        """
+        if not self.may_work():
+            if asyncio.iscoroutine(awaitable):
+                awaitable.close()
+            raise Stopped
+        self._waiting = asyncio.current_task()
+        try:
+            return await awaitable
+        except asyncio.CancelledError:
+            if self.stopped:
+                raise Stopped from None
+            raise
+        finally:
+            self._waiting = None
 
     def may_work(self) -> bool:
         """Whether the work may go on. It reads the clock, because timers are late after the process was frozen."""
@@ -94,9 +91,10 @@ class Attempt:
             self.stop(Stop.LEASE)
         return self.stopped is None
 
-    def stopped_outcome(self, output: str | None = None, *, started: bool = True) -> Outcome:
+    def stopped_outcome(self, *, started: bool = True) -> Outcome:
         """The outcome of work that was stopped."""
         assert self.stopped
+        output = self.output.text()
         if self.stopped is Stop.TIMEOUT:
             return Outcome(Ending.FAILED, output, f"timed out after {self.timeout:g} s")
         if self.stopped is Stop.REVOKED:

@@ -1,87 +1,135 @@
-"""Getting work from one database and reporting back: when to tick, what to claim, and who runs it."""
+"""Getting work from one database and reporting back: when to tick, to claim and to record outcomes."""
 
 from __future__ import annotations
 
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from pg_recurring.agent.active import ActiveAttempts
 from pg_recurring.agent.applier import Applier
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome, Stop
+from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.db.calls import BATCH
 from pg_recurring.agent.db.connection import Disconnected, QueryError
-from pg_recurring.agent.db.control import Answer, Control, Wanted
-from pg_recurring.agent.db.target import Target
-from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.handlers.runner import HandlerRunner
+from pg_recurring.agent.db.control import Answer, Claim, Control
+from pg_recurring.agent.db.pool import Pool
+from pg_recurring.agent.db.target import Server, Target
+from pg_recurring.agent.handlers.host import HandlerHost
+from pg_recurring.agent.handlers.launch import Environments
 from pg_recurring.agent.log import Log
+from pg_recurring.agent.occupancy import Occupancy, Plan
 from pg_recurring.agent.outbox import Entry
+from pg_recurring.agent.outcome import READ_ONLY, Ending, Outcome, Stop, read_only
 from pg_recurring.agent.poll_timer import PollTimer
+from pg_recurring.agent.requests import Requests
 from pg_recurring.agent.settings import Settings
-from pg_recurring.agent.sql.runner import SqlRunner
+from pg_recurring.agent.slot import Slot
+from pg_recurring.agent.slots import Share, Slots
+from pg_recurring.agent.sql.batch import Burst
+from pg_recurring.base.errors import ConnectionFailed
 
-_NOTHING = Wanted(0, 0, (), take_sql=False)
 _UNREADABLE = "its arguments hold a byte that is not valid text in the database's encoding"
+# In seconds: how long before SQL falls due its connections are opened, and the least time that makes this worth trying.
+_CONNECT_AHEAD, _TOO_LATE_TO_CONNECT = 1, 0.05
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What all the databases of one agent share."""
+
+    settings: Settings
+    slots: Slots
+    pool: Pool
+    handlers: HandlerHost
 
 
 class Dispatcher:
     """It calls `wake` when it has a call to make sooner than it last said. Times are on the monotonic clock."""
 
+    server: Server
+
     def __init__(
-        self,
-        target: Target,
-        settings: Settings,
-        applier: Applier,
-        handlers: HandlerRunner,
-        log: Log,
-        wake: Callable[[], None],
+        self, target: Target, others: list[str], applier: Applier, shared: Resources, log: Log, wake: Callable[[], None]
     ) -> None:
         self._target = target
-        self._settings = settings
         self._applier = applier
-        self._handlers = handlers
         self._wake = wake
-        self._timer = PollTimer(settings.poll)
+        self._timer = PollTimer(shared.settings.poll)
+        self._occupancy = Occupancy(Share(shared.slots, wake), applier, partial(Slot, self))
+        self._slots = self._occupancy.slots
+        self._read_only_until = 0.0
+        """While the database is read-only: when to look again."""
         self._retries_rest_until = self._doubt_until = 0.0
         self._release_at = math.inf
         """When to look for attempts whose claim had no answer. It is 0 until that has been done once."""
-        self.active = ActiveAttempts(settings, log, self._work_ended)
+        self._connecting: asyncio.Task[None] | None = None
+        self.settings, self.pool, self.handlers = shared.settings, shared.pool, shared.handlers
+        self.environments = Environments(target, others)
+        self.active = ActiveAttempts(self.settings, self.handlers.keeper, log)
         self._outbox = self.active.outbox
-        self.sql = SqlRunner(self.active, settings, wake)
+        self.requests = Requests(wake)
+        self.burst = Burst()
         self.stopping = False
         self.next_call_at = 0.0
         """As of the last `make_call` that found none due."""
 
+    # What the database's loop calls.
+
+    @property
+    def idle(self) -> bool:
+        return not (self._slots or self.active or self._release_at == 0)
+
     @property
     def finished(self) -> bool:
         """It has nothing in hand, and is to claim no more."""
-        if self.active or self._release_at == 0:
-            return False
-        return self.stopping or (self._settings.once and self._timer.drained)
+        return self.idle and (self.stopping or (self.settings.once and self._timer.drained))
 
     @property
     def has_backlog(self) -> bool:
         return self._timer.backlog
 
+    def connected(self, server: Server) -> None:
+        self.server = server
+        self._read_only_until = time.monotonic() + self.settings.poll if server.read_only else 0
+        self.requests.set_connected(True)
+
+    def disconnected(self) -> None:
+        self.requests.set_connected(False)
+        self._set_backlogs(set())
+        if self._connecting:
+            self._connecting.cancel()
+        # They may be dead, or lead to a former primary.
+        self.pool.close(self.pool.idle(self.server))
+
     def stop_claiming(self) -> None:
         self.stopping = True
-        self.sql.stop_claiming()
+        self._set_backlogs(set())
         self._wake()
 
     def look_for_work(self) -> None:
         self._timer.expect_work()
         self._wake()
 
+    async def abandon(self) -> None:
+        """Kill the work that is left. Its leases will run out, and a tick will recover it."""
+        self.stopping = True
+        while tasks := [task for slot in self._slots for task in slot.tasks.values() if not task.done()]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.05)
+
     async def make_call(self, control: Control) -> bool:
-        """Make the most urgent call. Returns False if none is due."""
+        """Make the most urgent call, and one for a slot. Returns False if none is due."""
+        if served := bool(self.requests) and not self._outbox.hands_back:
+            await self.requests.serve_one(control)
         now, claim_at = time.monotonic(), self._claim_at()
         tick = now >= self._timer.tick_at()
         if now >= self._release_at:
             await self._release_unseen(control)
-        elif self.sql.wants_control:
-            await self.sql.use_control(control)
         elif now >= self._retry_at():
             await self._retry_outcomes(control)
         # Outcomes must not pile up behind claims, but no number of them may hold up a tick.
@@ -91,19 +139,65 @@ class Dispatcher:
             await self._exchange(control, self._outbox.next_new())
         else:
             self.next_call_at = min(self._release_at, self._retry_at(), claim_at)
-            return False
+            return served
         return True
 
-    def _room(self) -> int:
-        return self._settings.concurrency - len(self.active.running)
+    # What slots call.
 
-    def _spare(self) -> int:
-        return self.sql.spare_wanted() if self._timer.backlog else 0
+    def end(self, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome.shortage:
+            self.hold_back(outcome)
+        self.active.end(attempt, outcome)
+        self._timer.expect_work()
+        if self._outbox.new:
+            self._wake_if_sooner()
+
+    def hand_back(self, attempt: Attempt) -> None:
+        self.active.hand_back(attempt)
+        self._wake()
+
+    def hold_back(self, shortage: Outcome) -> None:
+        """A slot lacks something. Other runs would lack it too, so for a moment only as many are claimed as work."""
+        self.active.log.waiting(shortage.error)
+        self.handlers.workers.retire_idle()
+        self._occupancy.limit_to(max(len(self._slots) - 1, len(self.pool.idle(self.server))))
+        self._timer.look_again()
+        if shortage.sqlstate == READ_ONLY:
+            self._read_only_until = self._read_only_until or time.monotonic() + self.settings.poll
+
+    async def claim_batch(self, size: int) -> list[Attempt]:
+        async def claim(control: Control) -> list[Attempt]:
+            if not (batch := self._may_claim and self._occupancy.plan_batch(size)):
+                return []
+            await self._exchange(control, self._outbox.next_new(), [batch])
+            return batch.attempts
+
+        return await self.requests.make(claim)
+
+    def left(self, slot: Slot) -> None:
+        """One of its attempts has ended. If that was the last, the slot is free."""
+        self._occupancy.free_if_empty(slot)
+        self._timer.expect_work()
+        self._wake_if_sooner()
+
+    # When to make a call.
+
+    @property
+    def _may_claim(self) -> bool:
+        """A claim that is made while a run is on its way back to its queue could pass that run over."""
+        return not (self.stopping or self._read_only_until or self._outbox.hands_back)
+
+    def _wake_if_sooner(self) -> None:
+        """A wake-up costs as much as a small job."""
+        claim_at = self._claim_at()
+        if not self._slots or min(claim_at, self._record_at(claim_at)) < self.next_call_at:
+            self.next_call_at = 0
+            self._wake()
 
     def _claim_at(self) -> float:
         if self.stopping:
             return math.inf
-        return 0 if self._spare() else self._timer.claim_at(self._room(), self.active.newest_start)
+        return self._timer.claim_at(has_room=self._occupancy.has_room_for_backlog, all_ended=not self._slots)
 
     def _record_at(self, claim_at: float) -> float:
         """New outcomes go with the next claim if that is only moments away, and otherwise at once."""
@@ -114,6 +208,79 @@ class Dispatcher:
     def _retry_at(self) -> float:
         return max(self._outbox.retry_at(), self._retries_rest_until)
 
+    # The calls.
+
+    async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
+        if self._read_only_until:
+            await self._check_read_only()
+        if self._may_claim:
+            plan = self._occupancy.plan(processes=self.handlers.room())
+        else:
+            plan = Plan(self._applier.in_use, leaves_out=self._outbox.hands_back)
+        if tick:
+            self._timer.ticking()
+        try:
+            with self._occupancy.reserving(plan):
+                answer = await self._exchange(control, self._outbox.next_new(), plan.claims, tick=tick)
+        except QueryError:
+            # Runs that are ready should not wait for a tick that cannot get through: claim without it.
+            self._timer.failed()
+            self._set_backlogs({None} if tick else set())
+            raise
+        self._set_backlogs(await self._left_behind(control, plan, tick=tick))
+        if tick:
+            found_work = bool(answer.enqueued or answer.unreadable or any(claim.attempts for claim in plan.claims))
+            await self._plan_next_tick(control, found_work=found_work)
+        if plan.leaves_out:
+            self._timer.look_again()
+
+    async def _left_behind(self, control: Control, plan: Plan, *, tick: bool) -> set[str | None]:
+        if self._read_only_until:
+            return set()
+        if plan.for_slots.count:
+            needs_slots = len(plan.for_slots.attempts) == plan.for_slots.count
+        else:
+            needs_slots = await control.can_claim(plan.for_slots.handlers) if tick else None in self._occupancy.backlogs
+        drained = {claim.spare_for for claim in plan.for_places if len(claim.attempts) < claim.spare}
+        return {slot.handler_name for slot in plan.shared} - drained | ({None} if needs_slots else set())
+
+    def _set_backlogs(self, backlogs: set[str | None]) -> None:
+        self._occupancy.set_backlogs(set() if self.stopping else backlogs)
+        self._timer.claimed(backlog=bool(backlogs))
+        if not backlogs:
+            self.burst.end()
+
+    async def _plan_next_tick(self, control: Control, *, found_work: bool) -> None:
+        """Asks when to tick next. This is a round trip of its own, so that it does not delay the start of the work."""
+        await asyncio.sleep(0)
+        next_wake = await control.next_wake()
+        self._timer.ticked(found_work=found_work, next_wake=next_wake)
+        if self.settings.once:
+            if found_work and self.idle:
+                # What it enqueued is for other agents. Look again now, rather than at the next due instant.
+                self._timer.expect_work()
+        elif next_wake > _TOO_LATE_TO_CONNECT and not self._slots:
+            due_in, runs = await control.upcoming_sql(next_wake + _CONNECT_AHEAD)
+            if self._connecting:
+                self._connecting.cancel()
+            if runs:
+                self._connecting = asyncio.create_task(self._connect_ahead(due_in, runs))
+
+    async def _connect_ahead(self, due_in: float, runs: int) -> None:
+        await asyncio.sleep(due_in - _CONNECT_AHEAD)
+        await self.pool.prepare(self.server, runs)
+
+    async def _check_read_only(self) -> None:
+        """Only a new session tells, since a session keeps the defaults that it was opened with."""
+        if time.monotonic() >= self._read_only_until:
+            self._read_only_until = time.monotonic() + self.settings.poll
+            with suppress(ConnectionFailed):
+                conn, server = await self._target.connect()
+                conn.close()
+                self._read_only_until *= server.read_only
+        if self._read_only_until:
+            self.active.log.waiting(read_only().error)
+
     async def _retry_outcomes(self, control: Control) -> None:
         """Outcomes that are blocked, however many, get at most half of the connection's time."""
         began = time.monotonic()
@@ -123,87 +290,32 @@ class Dispatcher:
             self._retries_rest_until = 2 * time.monotonic() - began
 
     async def _exchange(
-        self, control: Control, outcomes: list[Entry], wanted: Wanted = _NOTHING, *, tick: bool = False
+        self, control: Control, outcomes: list[Entry], claims: Sequence[Claim] = (), *, tick: bool = False
     ) -> Answer:
         try:
-            answer = await control.exchange(self._outbox.calls(outcomes), wanted, tick=tick)
+            answer = await control.exchange(self._outbox.calls(outcomes), claims, tick=tick)
         except (QueryError, Disconnected) as error:
             self._outbox.failed(outcomes, error)
-            if wanted.count + wanted.spare:
+            if claims:
                 # The claim may have been committed, or may still be, until each of its statements has timed out.
                 self._release_at = 0
-                self._doubt_until = time.monotonic() + self._settings.lease + 4 * self._settings.patience
+                self._doubt_until = time.monotonic() + self.settings.lease + 4 * self.settings.patience
             raise
         self._outbox.answered(outcomes, answer.refusals)
         if outcomes and not tick:
             self._timer.expect_work()
+        for attempt in [*(attempt for claim in claims for attempt in claim.attempts), *answer.unreadable]:
+            self.active.add(attempt)
+            if self.stopping:
+                attempt.stop(Stop.SHUTDOWN)
+        for attempt in answer.unreadable:
+            self.end(attempt, Outcome(Ending.FAILED, error=_UNREADABLE, final=True))
         return answer
 
     async def _release_unseen(self, control: Control) -> None:
         """Hand back the attempts that the database gave to this agent, and that never reached it."""
         now = time.monotonic()
-        held = [*self.active.running, *self._outbox, *self.sql.held()]
+        held = [*self.active.running, *self._outbox]
         await control.release_others([*(attempt.token for attempt in held), *self._outbox.left_to_recovery])
-        self._release_at = now + self._settings.heartbeat if now < self._doubt_until else math.inf
+        self._release_at = now + self.settings.heartbeat if now < self._doubt_until else math.inf
         self._timer.expect_work()
-
-    def _wanted(self) -> tuple[Wanted, bool]:
-        """What to claim, and whether some work must wait: for a hand-back to be recorded, a connection or a file."""
-        if self._outbox.hands_back:
-            return _NOTHING, True
-        handlers, connections = self._applier.claimable(), self.sql.limit()
-        processes = self._handlers.room() if handlers is None or handlers else None
-        count = min(limit for limit in (self._room(), connections or None, processes or None) if limit is not None)
-        wanted = Wanted(count, self._spare(), () if processes == 0 else handlers, take_sql=connections != 0)
-        return wanted, 0 in (connections, processes)
-
-    async def _tick_and_claim(self, control: Control, *, tick: bool) -> None:
-        definitions = self._applier.in_use
-        wanted, held_back = self._wanted()
-        if not wanted.count + wanted.spare + tick:
-            return
-        if tick:
-            self._timer.ticking()
-        try:
-            answer = await self._exchange(control, self._outbox.next_new(), wanted, tick=tick)
-        except QueryError:
-            self._timer.failed(tick=tick)
-            raise
-        attempts = answer.attempts
-        self._timer.claimed(all_it_could=len(attempts) + len(answer.unreadable) >= wanted.count)
-        for attempt in attempts[: wanted.count]:
-            self._start(attempt, definitions)
-        self.sql.keep_spare(attempts[wanted.count :], got_all=len(attempts) >= wanted.count + wanted.spare)
-        for attempt in answer.unreadable:
-            self.active.add(attempt)
-            self.active.end(attempt, Outcome(Ending.FAILED, error=_UNREADABLE, final=True))
-        if tick:
-            await self._plan_next_tick(control, found_work=bool(answer.enqueued or attempts), held_back=held_back)
-
-    async def _plan_next_tick(self, control: Control, *, found_work: bool, held_back: bool) -> None:
-        """Asks when to tick next. This is a round trip of its own, so that it does not delay the start of the work."""
-        await asyncio.sleep(0)
-        next_wake = await control.next_wake()
-        self._timer.ticked(found_work=found_work, next_wake=next_wake, held_back=held_back)
-        if not self._settings.once:
-            self.sql.ticked(next_wake)
-        elif found_work and not held_back and not self.active:
-            # What it enqueued is for other agents. Look again now, rather than at the next due instant.
-            self._timer.expect_work()
-
-    def _start(self, attempt: Attempt, definitions: Definitions) -> None:
-        if self.stopping:
-            attempt.stop(Stop.SHUTDOWN)
-        if attempt.details and (name := attempt.details["handler"]) is not None:
-            self.active.add(attempt)
-            self.active.follow(attempt, lambda: self._handlers.run(attempt, definitions.handler(name), self._target))
-        else:
-            self.sql.start(attempt)
-
-    def _work_ended(self, outcome: Outcome) -> None:
-        """Wakes the loop only if it has something to do sooner: a wake-up costs as much as a small job."""
-        self.sql.work_ended(outcome)
-        self._timer.expect_work()
-        claim_at = self._claim_at()
-        if not self.active.running or min(claim_at, self._record_at(claim_at)) < self.next_call_at:
-            self._wake()

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.db.calls import BATCH, Call, Refusal, Status, outcome_call
 from pg_recurring.agent.db.connection import QueryError
 from pg_recurring.agent.log import Log
+from pg_recurring.agent.outcome import Ending, Outcome
 from pg_recurring.agent.output import Tail, storable
 from pg_recurring.agent.settings import Settings
 

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from pg_recurring.base.errors import RecurringError
 
 DAY = 86_400
-_RANGES = {"concurrency": (1, 1000), "poll": (0.01, 60), "lease": (1, DAY), "stop_timeout": (0, DAY)}
+_RANGES = {
+    "concurrency": (1, 1000, ""),
+    "poll": (0.01, 60, " seconds"),
+    "lease": (1, DAY, " seconds"),
+    "stop_timeout": (0, DAY, " seconds"),
+    "worker_start_timeout": (0.1, DAY, " seconds"),
+    "worker_memory": (1, 10_000_000, " MB"),
+    "worker_connections": (1, 1000, ""),
+}
 
 
 @dataclass(frozen=True)
@@ -19,19 +27,23 @@ class Settings:
     concurrency: int = 8
     poll: float = 5
     lease: float = 120
-    stop_timeout: float = 30
+    stop_timeout: float = 20
     once: bool = False
     apply: bool = True
     roles: tuple[str, ...] = ()
     """Each database is served as each of these. Empty: as the role that the login leads to."""
     forward_output: bool = False
+    worker_start_timeout: float = 60
+    worker_memory: int = 512
+    """In megabytes."""
+    worker_connections: int = 5
+    """For the attempts that share one worker."""
     wait_until_ready: bool = False
     """A database that needs an upgrade or a repair is waited for at start, like a server that is down."""
 
     def __post_init__(self) -> None:
-        for name, (least, most) in _RANGES.items():
+        for name, (least, most, unit) in _RANGES.items():
             if not least <= (given := getattr(self, name)) <= most:
-                unit = "" if name == "concurrency" else " seconds"
                 raise RecurringError(f"{name.replace('_', '-')} must be from {least} to {most}{unit}, not {given:g}")
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import cache, reduce
@@ -9,6 +10,8 @@ from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from typing import Any
+
+from pg_recurring.base.errors import RecurringError
 
 _SCRIPT_MODULE = "__pg_recurring_main__"
 
@@ -36,3 +39,9 @@ def _load_script(path: str) -> object:
     module = sys.modules[_SCRIPT_MODULE] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def check_can_share(function: Callable[..., object], target: str) -> None:
+    """For a function with a concurrency. A decorator may have wrapped it in a plain one."""
+    if not inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction)):
+        raise RecurringError(f"{target} has a concurrency, and only an `async def` function can share a worker")

@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +103,7 @@ def systemd_unit(
     It takes the options of `agent`. The unit gets this shell's PG* variables, so it reaches the database that psql
     would. It never holds a password.
     """
-    settings = Settings(**{name: options[name] for name in ("concurrency", "poll", "lease", "stop_timeout")})
+    settings = Settings(**{each.name: options[each.name] for each in fields(Settings) if each.name in options})
     caller = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else None
     user = user or caller
     if user and not re.fullmatch(r"[\w.@-]+", user):

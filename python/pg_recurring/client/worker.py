@@ -31,6 +31,7 @@ class WorkerCalls:
         lease: Interval | None = None,
         spare: int = 0,
         handler_options: Mapping[str, Mapping[str, Any]] | None = None,
+        spare_for: str | None = None,
     ) -> Statement[list[Claim]]:
         """Start attempts. None means any queue, or any handler.
 
@@ -46,7 +47,18 @@ class WorkerCalls:
             lease=lease,
             spare=spare,
             handler_options=handler_options,
+            spare_for=spare_for,
         ).rows(Claim)
+
+    @call
+    def can_claim(self, queues: Iterable[str] | None = None, handlers: Iterable[str] | None = None) -> Statement[bool]:
+        """Whether `claim` would get a run now."""
+        return function("can_claim", queues=queues, handlers=handlers).value(bool)
+
+    @call
+    def begin_attempt(self, run_id: int, token: UUID) -> Statement[bool]:
+        """Whether an attempt that has waited since its claim may still begin. If so, its time starts now."""
+        return function("begin_attempt", run_id=run_id, token=token).value(bool)
 
     @call
     def heartbeat(
@@ -134,9 +146,11 @@ class WorkerCalls:
         return function("add_output", run_id=run_id, token=token, output=output).nothing()
 
     @call
-    def release(self, run_id: int, token: UUID, *, started: bool = True, output: str | None = None) -> Statement[None]:
+    def release(
+        self, run_id: int, token: UUID, *, started: bool = True, output: str | None = None, error: str | None = None
+    ) -> Statement[None]:
         """Hand an attempt back."""
-        return function("release", run_id=run_id, token=token, started=started, output=output).nothing()
+        return function("release", run_id=run_id, token=token, started=started, output=output, error=error).nothing()
 
     @call
     def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> Statement[list[OutcomeStatus]]:

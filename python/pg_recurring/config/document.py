@@ -197,7 +197,9 @@ class DocumentReader:
             self.note(entry.lines["reuse"], f"{where}reuse is only for a python handler", hint)
         if "python" in settings:
             settings["import_path"] = tuple(dict.fromkeys((settings["cwd"], str(self.folder), os.getcwd())))
-        self.config.handlers[name] = Handler(**settings)
+        self.config.handlers[name] = handler = Handler(**settings)
+        if problem := handler.concurrency_problem():
+            self.note(entry.lines["concurrency"], f"{where}{problem}")
 
     def handler_setting(self, entry: Map, key: str, where: str) -> Any:
         value = entry[key]
@@ -210,6 +212,8 @@ class DocumentReader:
             return {name: self.word(variables, name, f"{where}env {name}") for name in variables}
         if key in ("database", "reuse"):
             return as_boolean(value)
+        if key == "concurrency":
+            return as_integer(value)
         if key == "ok_exit":
             codes = tuple(map(as_integer, value if isinstance(value, Seq) else [value]))
             if not codes or not all(0 <= code <= 255 for code in codes):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 TOP_KEYS = ("handlers", "source", "defaults", "calendars", "queues", "jobs")
-HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit", "reuse")
+HANDLER_KEYS = ("command", "python", "env", "cwd", "database", "ok_exit", "reuse", "concurrency")
 WINDOW_KEYS = ("mon", "day", "dow", "time", "repeat")
 REPEAT_KEYS = ("from", "till", "every")
 

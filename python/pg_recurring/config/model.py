@@ -9,6 +9,7 @@ from typing import Any
 from pg_recurring.base.errors import Problem
 
 ANY_HANDLER = "*"
+MOST_SHARING = 1000
 PLACEHOLDERS = ("job_id", "run_id", "scheduled_for")
 
 
@@ -27,6 +28,20 @@ class Handler:
     """Folders to put in front of sys.path before `python` is imported."""
     reuse: bool = True
     """False: each attempt of a `python` handler gets a new process."""
+    concurrency: int = 1
+    """How many attempts of an async `python` handler may share one worker."""
+
+    @property
+    def may_reuse(self) -> bool:
+        """With `database`, connections are named for the attempt, and one that a module keeps would keep that name."""
+        return self.reuse and not self.database
+
+    def concurrency_problem(self) -> str | None:
+        if not 1 <= self.concurrency <= MOST_SHARING:
+            return f"concurrency must be from 1 to {MOST_SHARING}, not {self.concurrency}"
+        if self.concurrency > 1 and not (self.python and self.may_reuse):
+            return "concurrency needs a Python worker that is kept, so it rules out command, database and reuse: false"
+        return None
 
 
 Place = tuple[str, int | None]

@@ -81,11 +81,11 @@ def test_terminated_backends_cost_one_attempt_and_no_handler(agents, db, tmp_pat
 def test_a_backend_that_is_ended_just_after_its_answer_has_not_failed_the_statement(db, dsn):
     async def read_both_at_once():
         conn = await Connection.open(dsn)
-        answer = conn.query("SELECT 42")
+        conn.send("SELECT 42")
         answered = "SELECT count(*) FROM pg_stat_activity WHERE (query, state) = ('SELECT 42', 'idle')"
         wait_for(lambda: value(db, answered))
         terminate_others(db)
-        assert text((await answer)[0]) == "42"
+        assert text((await conn.answer())[0]) == "42"
         with pytest.raises(Disconnected, match="administrator command"):
             await conn.query("SELECT")
 
@@ -94,12 +94,12 @@ def test_a_backend_that_is_ended_just_after_its_answer_has_not_failed_the_statem
 
 def test_a_lost_reply_is_never_guessed_at(agents, db, dsn, proxy, effects):
     agent = agents.start(dsn=proxy.dsn(dsn), handlers={"hello": shell("echo hello")})
-    proxy.lose_reply(b"recurring.execute_each(tokens")
+    proxy.lose_reply(b"recurring.end_sql(")
     committed = enqueue(db, ADD)
     agent.wait_for_log("already been settled")
     assert (outcomes(db, committed), effects()) == (["succeeded"], ["once"])
 
-    proxy.lose_request(b"recurring.execute_each(tokens")
+    proxy.lose_request(b"recurring.end_sql(")
     assert outcomes(db, finished(db, enqueue(db, ADD)).run_id) == ["lost", "succeeded"]
     assert effects() == ["once", "once"]
 

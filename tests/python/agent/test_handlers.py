@@ -52,7 +52,7 @@ def test_how_a_command_ends(agents, db):
     handlers = {
         "fails": shell("echo working; echo disk full >&2; exit 3"),
         "tolerated": shell("exit 24", ok_exit=[0, 24]),
-        "crashes": shell("kill -KILL $$"),
+        "crashes": shell("kill -ABRT $$"),
         "missing": {"command": ["/no/such/program"]},
         "deaf": shell("exit 0"),
         "slow_reader": shell("sleep 0.2; wc -c"),
@@ -62,7 +62,7 @@ def test_how_a_command_ends(agents, db):
     agents.once(handlers=handlers)
     ended = {name: run_row(db, run) for name, run in runs.items()}
     assert ended["fails"].error == "exit status 3: disk full"
-    assert ended["crashes"].error.startswith("killed by signal 9")
+    assert ended["crashes"].error.startswith("killed by signal 6")
     assert ended["missing"].error.startswith("cannot start /no/such/program: [Errno 2]")
     assert ended["tolerated"].state == ended["deaf"].state == "succeeded"
     assert ended["slow_reader"].output == "900002\n"

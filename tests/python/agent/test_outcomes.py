@@ -29,8 +29,8 @@ def test_a_handler_that_completes_its_own_run_goes_on_and_keeps_its_output(agent
     (tmp_path / "open").touch()
     wait_for(lambda: run_row(db, run).output == "before\nafter\n", timeout=20)
     assert agent.stop() == 0
-    assert [line.split()[1:5] for line in agent.log.splitlines() if f"run {run}" in line] == [
-        ["info", "run", str(run), "succeeded"]
+    assert [line.split()[1:7] for line in agent.log.splitlines() if f"run {run}" in line] == [
+        ["info", "run", str(run), "of", "completes", "succeeded"]
     ]
 
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from agents import enqueue, finished, outcomes, pids_in, run_row, shell
+from agents import Proxy, enqueue, finished, outcomes, pids_in, run_row, shell
 from support import rows, value, wait_for
 
 GATED = "echo $$ >> pids; while [ ! -e open ]; do sleep 0.02; done"
@@ -159,20 +159,25 @@ def test_so_are_those_of_a_claim_that_commits_after_the_agent_has_hung_up(agents
     assert value(db, "SELECT last_value FROM claims") == 2
 
 
-def test_a_lost_claim_leaves_alone_what_came_by_another_dsn_to_the_same_database(agents, db, dsn, proxy, tmp_path):
+def test_a_lost_claim_leaves_alone_what_came_by_another_dsn_to_the_same_database(
+    agents, cluster, db, dsn, proxy, tmp_path
+):
     working = enqueue(db, handler="gated")
-    proxy.hang()
-    agent = agents.start("--concurrency=1", "--dsn", proxy.dsn(dsn), handlers={"gated": shell(GATED), **QUICK})
-    pids_in(tmp_path / "pids")
-    proxy.resume()
-    agent.wait_for_log("connected to", times=2)
-    with db.transaction():
-        run = enqueue(db, handler="quick")
-        proxy.lose_reply(b"recurring.claim(")
-    wait_for(lambda: run_row(db, run).finished_at or len(pids_in(tmp_path / "pids")) > 1, timeout=20)
-    assert proxy.lost.is_set()
-    (tmp_path / "open").touch()
-    assert finished(db, working).state == "succeeded"
+    with Proxy(cluster) as first:
+        proxy.hang()
+        agent = agents.start("--dsn", proxy.dsn(dsn), dsn=first.dsn(dsn), handlers={"gated": shell(GATED), **QUICK})
+        pids_in(tmp_path / "pids")
+        first.hang()
+        proxy.resume()
+        agent.wait_for_log("connected to", times=2)
+        with db.transaction():
+            run = enqueue(db, handler="quick")
+            proxy.lose_reply(b"recurring.claim(")
+        wait_for(lambda: run_row(db, run).finished_at or len(pids_in(tmp_path / "pids")) > 1, timeout=20)
+        assert proxy.lost.is_set()
+        first.resume()
+        (tmp_path / "open").touch()
+        assert finished(db, working).state == "succeeded"
     assert len(pids_in(tmp_path / "pids")) == 1
 
 

@@ -50,7 +50,7 @@ def test_live_output_does_not_break_a_serializable_job(agents, db, admin, dbname
 def test_output_is_forwarded_line_by_line_whatever_the_log_level(agents, db, tmp_path):
     run = enqueue(db, handler="steps")
     agent = agents.spawn("--forward-output", "--log-level=error", handlers={"steps": shell(STEPS)})
-    agent.wait_for_log(f"run {run} | first")
+    agent.wait_for_log(f"run {run} of steps | first")
     (tmp_path / "open").touch()
     agent.wait_for_log("last")
     assert [line.partition(" | ")[2] for line in agent.log.splitlines()] == ["first", "second", "\\x1b[0mlast"]

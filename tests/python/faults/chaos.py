@@ -50,6 +50,7 @@ class Chaos(Agents):
 
     def __enter__(self):
         print(f"SOAK_SEED={SEED}")
+        (self.folder / "toil.py").write_text(workload.MODULE)
         with self.connect() as conn:
             workload.define(conn)
             self._team = [self._recruit() for _ in range(3)]

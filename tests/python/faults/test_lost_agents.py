@@ -104,9 +104,9 @@ def test_half_done_work_is_not_repeated_unasked(agents, db, fault):
     assert "may have been done in part" in value(db, "SELECT detail FROM recurring.health WHERE problem = 'failed'")
 
 
-@pytest.mark.parametrize("call", ["claim", "execute_each"])
+@pytest.mark.parametrize("call", ["claim", "end_sql"])
 def test_a_commit_whose_reply_is_lost_is_not_done_again(agents, cluster, db, dsn, call):
-    """The lost claim is also the tick that enqueued the run, and the lost execute added its follower."""
+    """The lost claim is also the tick that enqueued the run, and the lost end_sql added its follower."""
     job_id = value(db, "SELECT recurring.schedule('leader', sql => %s)", EFFECT)
     occurrence = value(db, "SELECT next_run_at FROM recurring.jobs")
     db.execute("SELECT recurring.schedule('follower', sql => %s, after => 'leader')", [EFFECT])

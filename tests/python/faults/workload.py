@@ -48,8 +48,23 @@ HANDLERS = {
             [ -e calm ] && break
             sleep 0.2
         done &
-        wait""")
+        wait"""),
+    "toil_async": {"python": "toil:toil", "concurrency": 5},
 }
+# The same as an async function, whose attempts share a worker.
+MODULE = f"""
+import asyncio, os, time
+
+async def toil(run):
+    if run.transactional:
+        await run.async_connection.execute("{EFFECT}")
+    for _ in range(run.args):
+        with open("beats", "a") as beats:
+            beats.write(f"beat {{run.job}} {{run.run_id}}/{{run.attempt}} {{time.time()}}\\n")
+        if os.path.exists("calm"):
+            break
+        await asyncio.sleep(0.2)
+"""
 
 
 def transactional(name, seconds, then="", **settings):
@@ -63,6 +78,10 @@ def statements(name, seconds, **settings):
 
 def handler(name, seconds, **settings):
     return name, {"handler": "toil", "args": round(seconds / 0.2), **settings}
+
+
+def shared(name, seconds, **settings):
+    return handler(name, seconds, handler="toil_async", **settings)
 
 
 def policies():
@@ -80,6 +99,10 @@ JOBS = dict(
         handler("long-handler", LONG, max_attempts=2, retry_delay="0.2s"),
         statements("statements-once", 0.6),
         handler("handler-once", 0.6),
+        shared("long-shared", LONG, max_attempts=2, retry_delay="0.2s"),
+        shared("shared-once", 0.6),
+        shared("shared-transactional", 0.6, transactional=True),
+        shared("shared-too-slow", 1, timeout="0.3s", rerun_lost=True),
         *(transactional(f"narrow-{number}", 0.5, queue="narrow") for number in range(3)),
         handler("replaced", 1.4, overlap="replace"),
         transactional("windowed", 1.2, missed="all", start_within="2s"),
@@ -105,14 +128,15 @@ EXCLUSIVE = {name for name, job in JOBS.items() if job.get("overlap") != "allow"
 
 # What must have happened for the ledger to mean something: a query, and what it must give.
 DAMAGE = {
-    """SELECT CASE WHEN a.transactional THEN 'sql' WHEN r.handler IS NULL THEN 'statements' ELSE 'handler' END
+    """SELECT CASE WHEN r.handler IS NOT NULL THEN r.handler WHEN a.transactional THEN 'sql' ELSE 'statements' END
        FROM recurring.attempts a JOIN recurring.runs r USING (run_id)
-       WHERE a.error LIKE 'the lease % ran out'""": {"sql", "statements", "handler"},
+       WHERE a.error LIKE 'the lease % ran out'""": {"sql", "statements", "toil", "toil_async"},
     # Once all is calm, no handler lasts long enough to be replaced.
     "SELECT job FROM recurring.runs WHERE error LIKE 'replaced by run %'": {"replaced"},
 }
 PROGRESS = {
-    "SELECT job FROM recurring.runs WHERE state = 'succeeded'": JOBS.keys() - {"too-slow", "replaced"},
+    "SELECT job FROM recurring.runs WHERE state = 'succeeded'": JOBS.keys()
+    - {"too-slow", "shared-too-slow", "replaced"},
     "SELECT outcome FROM recurring.attempts": {"failed", "timed_out", "lost"},
     "SELECT reason FROM recurring.skips": {"missed", "overlap", "late"},
     "SELECT job FROM recurring.changes WHERE new_value ? 'failed_run'": {"pausing"},

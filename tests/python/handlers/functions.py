@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -301,3 +302,45 @@ def forks(run):
     if not (child := os.fork()):
         sys.exit(3)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def spoils_process(run):
+    {
+        "close": lambda: os.close(1),
+        "dup2": lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 1),
+        "putenv": lambda: os.putenv("LEFT", "behind"),
+        "unsetenv": lambda: os.unsetenv("KEPT"),
+        "sigchld": lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        "mask": lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]),
+        "nice": lambda: os.nice(1),
+    }[run.args]()
+
+
+def inspects_process(run):
+    print("printed")
+    status = subprocess.run(["sh", "-c", 'echo "[$LEFT] [$KEPT]"; false']).returncode
+    return [status, os.nice(0), list(signal.pthread_sigmask(signal.SIG_BLOCK, []))]
+
+
+def leaves_endless_thread(run):
+    threading.Thread(target=time.sleep, args=[600]).start()
+    return os.getpid()
+
+
+def leaks(run):
+    kept.append(b"x" * 40_000_000)
+    return os.getpid()
+
+
+def runs_a_program(run):
+    subprocess.run(["sh", "-c", f"echo $$ >> {run.args}.pids; exec sleep 600"], check=True)
+
+
+def writes_and_waits(run):
+    write(run)
+    waits_for_file(run)
+
+
+def chooses_isolation(run):
+    run.connection.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+    return run.connection.execute("SHOW transaction_isolation").fetchone()[0]

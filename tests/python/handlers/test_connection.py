@@ -1,5 +1,7 @@
 """run.connection, alone and in a transactional job."""
 
+import pytest
+
 from agents import enqueue, finished, outcomes, run_row, shell
 from support import value, wait_for
 
@@ -78,10 +80,43 @@ def test_a_transactional_run_waits_for_a_connection(agents, db, admin, dbname, p
     agent = agents.start(handlers={"writes": python("writes")})
     admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT 1")
     run = enqueue(db, handler="writes", rerun_lost=False, **TRANSACTIONAL)
-    agent.wait_for_log("was not started")
+    agent.wait_for_log("too many connections")
     admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT -1")
     finished(db, run)
     assert (outcomes(db, run), effects()) == (["succeeded"], ["writes"])
+
+
+def test_a_function_that_has_begun_waits_for_its_connection(agents, db, admin, dbname, python, effects):
+    agent = agents.start(handlers={"writes": python("writes")})
+    admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT 1")
+    runs = [enqueue(db, handler="writes") for _ in range(3)]
+    agent.wait_for_log("too many connections")
+    wait_for(lambda: value(db, "SELECT now() > started_at + '1.5 s' FROM recurring.runs WHERE run_id = %s", runs[0]))
+    admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT -1")
+    assert [outcomes(db, finished(db, run).run_id) for run in runs] == [["succeeded"]] * 3
+    assert (effects(), agent.log.count("too many connections")) == (["writes"] * 3, 1)
+
+
+@pytest.mark.parametrize("since", ["before the agent started", "after"])
+def test_runs_wait_while_the_database_is_read_only(agents, db, admin, dbname, python, effects, since):
+    read_only = f"ALTER DATABASE {dbname} SET default_transaction_read_only = on"
+    if since != "after":
+        admin.execute(read_only)
+    agent = agents.start("--poll=100ms", handlers={"writes": python("writes")})
+    admin.execute(read_only)
+    sql = "INSERT INTO effects (what) VALUES ('writes')"
+    with db.transaction():
+        runs = [enqueue(db, work, transactional=each) for work in (sql, f"SELECT; {sql}") for each in (True, False)]
+        runs += [enqueue(db, handler="writes", transactional=each) for each in (True, False)]
+    agent.wait_for_log("read-only")
+    wait_for(lambda: value(db, "SELECT now() > max(enqueued_at) + '1.5 s' FROM recurring.runs"))
+    admin.execute(f"ALTER DATABASE {dbname} RESET default_transaction_read_only")
+    assert [outcomes(db, finished(db, run).run_id) for run in runs] == [["succeeded"]] * 6
+    assert (effects(), agent.log.count("warning")) == (["writes"] * 6, 1)
+
+
+def test_a_transactional_handler_can_choose_its_isolation_level(in_turn):
+    assert in_turn(("chooses_isolation", TRANSACTIONAL))[0].result == "serializable"
 
 
 def test_handlers_follow_the_agents_role(agents, admin, cluster, dbname, db, python):

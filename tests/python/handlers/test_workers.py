@@ -9,7 +9,7 @@ import pytest
 
 from agents import enqueue, finished, gone, outcomes, pids_in, run_row, sleeping_backend
 from pg_recurring import App
-from pg_recurring.agent.handlers import python_pool, waiting_line
+from pg_recurring.agent.handlers import python_pool, python_worker
 from support import value, wait_for
 
 
@@ -39,7 +39,7 @@ def test_a_handlers_env_is_its_own_and_reuse_can_be_turned_off(in_turn, python):
 
 def test_a_crash_or_an_exit_fails_only_its_own_run(in_turn):
     crash, zero, three, after = in_turn("crash", ("exits", {"args": 0}), ("exits", {"args": 3}), "pid")
-    assert crash.error.startswith("killed by signal 9")
+    assert "killed by signal 9" in crash.error
     assert three.error == "exit status 3"
     assert zero.state == after.state == "succeeded"
 
@@ -141,6 +141,66 @@ def test_a_stop_during_the_import_loses_nothing(agents, db, tmp_path):
     assert (run_row(db, run).state, outcomes(db, run)) == ("queued", None)
 
 
+def test_what_an_attempt_does_to_its_process_is_put_back_or_ends_the_worker(in_turn):
+    ways = ["close", "dup2", "putenv", "unsetenv", "sigchld", "mask", "nice"]
+    steps = [step for way in ways for step in (("spoils_process", {"args": way}), "inspects_process")]
+    runs = in_turn(*steps, env={"KEPT": "kept"})
+    assert [run.state for run in runs[::2]] == ["succeeded"] * len(ways)
+    assert [(run.output, run.result) for run in runs[1::2]] == [("printed\n[] [kept]\n", [1, os.nice(0), []])] * 7
+
+
+def test_a_thread_that_never_ends_is_killed_with_its_worker(in_turn, python):
+    handlers = {"fresh": python("leaves_endless_thread", reuse=False)}
+    for run in in_turn("leaves_endless_thread", "fresh", handlers=handlers):
+        assert (run.state, gone(run.result)) == ("succeeded", True)
+
+
+def test_a_worker_that_has_outgrown_its_limit_retires(agents, db, python):
+    runs = [enqueue(db, handler="leaks") for _ in range(6)]
+    agent = agents.once("--concurrency=1", "--worker-memory=120", handlers={"leaks": python("leaks")})
+    workers = [run_row(db, run).result for run in runs]
+    assert workers == [workers[0]] * 3 + [workers[3]] * 3 != [workers[0]] * 6
+    assert agent.log.count("more than the 120 MB of --worker-memory") == 1
+
+
+SLOW_IMPORT = """
+import os, time
+print(os.getpid(), file=open("pids", "a"), flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.01)
+
+def work(run):
+    print(run.run_id, file=open("begun", "a"), flush=True)
+    assert run.args != "fails"
+"""
+
+
+def test_a_workers_start_is_not_the_jobs_time_and_has_a_limit_of_its_own(agents, db, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_IMPORT)
+    handlers = {"slow": {"python": "slow:work"}}
+    late = enqueue(db, handler="slow")
+    agents.once("--worker-start-timeout=200ms", handlers=handlers)
+    assert "--worker-start-timeout" in run_row(db, late).error
+    runs = [enqueue(db, handler="slow", args=args, timeout="1 s") for args in ("succeeds", "fails")]
+    agents.start(handlers=handlers)
+    wait_for(lambda: value(db, "SELECT now() > started_at + '1.1 s' FROM recurring.runs WHERE run_id = %s", runs[1]))
+    (tmp_path / "go").touch()
+    assert [outcomes(db, finished(db, run).run_id) for run in runs] == [["succeeded"], ["failed"]]
+
+
+@pytest.mark.parametrize("call", ["pause_all()", "set_queue('default', paused => true)", "cancel(1)"])
+def test_an_attempt_that_waited_for_its_worker_does_not_begin_after_a_pause(agents, db, tmp_path, call):
+    (tmp_path / "slow.py").write_text(SLOW_IMPORT)
+    run = enqueue(db, handler="slow")
+    agents.start(handlers={"slow": {"python": "slow:work"}})
+    pids_in(tmp_path / "pids")
+    db.execute(f"SELECT recurring.{call}")
+    (tmp_path / "go").touch()
+    wait_for(lambda: run_row(db, run).state != "running")
+    assert run_row(db, run).state == ("cancelled" if "cancel" in call else "queued")
+    assert not (tmp_path / "begun").exists()
+
+
 @pytest.fixture
 def app(db, monkeypatch):
     """For an agent inside this process, whose limits a test can change."""
@@ -156,28 +216,14 @@ def app(db, monkeypatch):
 
 @pytest.mark.parametrize("limit", ["IDLE_SECONDS", "LIFETIME_SECONDS", "MOST_ATTEMPTS"])
 def test_a_worker_retires(app, db, dsn, monkeypatch, limit):
-    monkeypatch.setattr(python_pool, limit, 0.01)
+    monkeypatch.setattr(python_pool if limit == "IDLE_SECONDS" else python_worker, limit, 0.01)
     app.start(dsn)
     worker = finished(db, app.enqueue(db, "pid")).result
     wait_for(lambda: gone(worker))
 
 
-def test_small_attempts_wait_for_a_worker_and_are_handed_back_at_a_stop(app, db, dsn, monkeypatch, tmp_path):
-    for name, limit in {"_CORES": 1, "_PATIENCE": 600, "_SMALL_ATTEMPT": 600}.items():
-        monkeypatch.setattr(waiting_line, name, limit)
-    runs = [app.enqueue(db, "pid") for _ in range(20)]
-    app.start(dsn, stop_timeout=0)
-    assert len({finished(db, run).result for run in runs}) == 1
-    app.enqueue(db, "waits_for_file", str(tmp_path / "never"))
-    pids_in(tmp_path / "never.pids")
-    waiting = app.enqueue(db, "pid")
-    wait_for(lambda: run_row(db, waiting).state == "running")
-    app.stop()
-    assert (run_row(db, waiting).state, outcomes(db, waiting)) == ("queued", None)
-
-
 def test_long_attempts_get_a_worker_each_however_few_the_cores(app, db, dsn, monkeypatch, tmp_path):
-    monkeypatch.setattr(waiting_line, "_CORES", 1)
+    monkeypatch.setattr(python_pool, "_IMPORTS_AT_ONCE", 1)
     for _ in range(3):
         app.enqueue(db, "waits_for_file", str(tmp_path / "go"))
     app.start(dsn, stop_timeout=0)

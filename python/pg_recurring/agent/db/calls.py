@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.db.connection import QueryError
+from pg_recurring.agent.outcome import Ending, Outcome
 
 BATCH = 32
 """Calls in one round trip. Each is a subtransaction, and past 64 of those every snapshot on the server gets slower."""
@@ -48,7 +49,7 @@ def outcome_call(attempt: Attempt, outcome: Outcome) -> Call:
         case Ending.REVOKED:
             call.update(call="stopped", error=outcome.error)
         case Ending.LOST | Ending.UNSTARTED:
-            call.update(call="release", started=outcome.ending is Ending.LOST)
+            call.update(call="release", started=outcome.ending is Ending.LOST, error=outcome.error or None)
     return call
 
 

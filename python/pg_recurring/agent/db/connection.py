@@ -6,9 +6,8 @@ psycopg's cursors cost more than a small job does, keep every row of a result, a
 from __future__ import annotations
 
 import asyncio
-import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -61,46 +60,40 @@ class QueryError(Exception):
 
 
 LOST_TOUCH = (ConnectionFailed, Disconnected, psycopg.OperationalError)
-Reply = Callable[[list[PGresult], QueryError | Disconnected | None], None]
+Listener = Callable[[bytes, Callable[[], str]], None]
+"""Is given each notice's bare message, and a function that gives the whole notice as a line of output."""
 
 
 class Connection:
-    """One request at a time. A request fails with QueryError or Disconnected."""
+    """One request at a time: `send` it, and await its `answer`, which may raise QueryError or Disconnected.
+
+    Nothing is read while nobody waits, so a wait can be cancelled and taken up again.
+    """
 
     def __init__(self, conn: psycopg.Connection[Any]) -> None:
         self._conn = conn
         self._pg = conn.pgconn
         self._pg.notice_handler = self._notice
+        self._fd = self._pg.socket
         self._loop = asyncio.get_running_loop()
-        self._reply: Reply | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._listener: Listener | None = None
         self._results: list[PGresult] = []
         self._error: QueryError | None = None
         self._why_closed = ""
         self._last_words: QueryError | None = None
         """The error with which the server ended the session. It is no request's own."""
+        self._notified = False
         self.info = conn.info
         self.opened_at = self._loop.time()
         self.closed = False
-        self.on_notice: Callable[[str], None] | None = None
-        self.takes_message: Callable[[bytes], bool] | None = None
-        """Sees each notice's bare message first. If it returns True, `on_notice` does not get that notice."""
-        self.next_read_in = 0.0
-        """Set while a message is handled, this leaves the rest of the answer unread for that many seconds."""
-        self.on_event: Callable[[], None] | None = None
-        """Called for another session's NOTIFY, and when the connection closes."""
-        # libpq closes its own descriptor when the connection breaks, too early for the loop to stop watching it.
-        self._fd = os.dup(self._pg.socket)
-        self._loop.add_reader(self._fd, self._read)
+        self.interrupted = False
+        """A cancel request may still be on its way, and must not meet another job."""
 
     @classmethod
     async def open(cls, dsn: str) -> Connection:
         """Raises ConnectionFailed."""
-        conn = await in_thread(lambda: connect(dsn))
-        try:
-            return cls(conn)
-        except OSError as error:
-            conn.close()
-            raise ConnectionFailed(f"cannot connect: {error.strerror}") from error
+        return cls(await in_thread(lambda: connect(dsn)))
 
     @property
     def in_transaction(self) -> bool:
@@ -108,119 +101,146 @@ class Connection:
 
     def check_open(self) -> None:
         if self.closed:
-            raise self._disconnected()
+            words = self._last_words
+            raise Disconnected(words.message, words.sqlstate) if words else Disconnected(self._why_closed)
 
-    def send(self, sql: str, parameters: Sequence[str], reply: Reply) -> None:
-        """Send one statement. The callback saves the turn of the event loop that a future would take."""
-        values = [parameter.encode() for parameter in parameters]
-        self._send(lambda command: self._pg.send_query_params(command, values), sql.encode(), reply, keep_rows=True)
-
-    def query(self, sql: str, *, keep_rows: bool = True) -> asyncio.Future[list[PGresult]]:
+    async def query(self, sql: str) -> list[PGresult]:
         """Send one or several statements in one round trip; a result for each."""
-        return self._request(self._pg.send_query, sql, keep_rows)
+        self.send(sql)
+        return await self.answer()
 
-    def query_unsynced(self, sql: str) -> asyncio.Future[list[PGresult]]:
-        """Send one statement, and leave the exchange open: the server neither commits nor says that it is ready."""
-        return self._request(self._send_unsynced, sql, keep_rows=False)
-
-    def cancel(self, timeout: float) -> None:
-        """Ask the server to cancel the running statement. It may never hear of it, and the statement may trap it."""
-
-        def ask() -> None:
-            with suppress(psycopg.Error):
-                self._conn.cancel_safe(timeout=timeout)
-
-        in_thread(ask)
-
-    def close(self, why: str = "the connection was closed") -> None:
-        if self.closed:
-            return
-        self.closed = True
-        self._why_closed = why
-        self._last_words = self._last_words or self._error
-        self._loop.remove_reader(self._fd)
-        self._loop.remove_writer(self._fd)
-        os.close(self._fd)
-        self._conn.close()
-        self._answer(self._disconnected())
-        if self.on_event:
-            self.on_event()
-
-    def _disconnected(self) -> Disconnected:
-        words = self._last_words
-        return Disconnected(words.message, words.sqlstate) if words else Disconnected(self._why_closed)
-
-    def _request(self, send: Callable[[bytes], None], sql: str, keep_rows: bool) -> asyncio.Future[list[PGresult]]:
+    def send(
+        self,
+        sql: str,
+        parameters: Sequence[str] | None = None,
+        *,
+        keep_rows: bool = True,
+        sync: bool = True,
+        listener: Listener | None = None,
+    ) -> None:
+        """Without `sync` the exchange stays open: the server neither commits nor says that it is ready."""
         self.check_open()
         try:
             # A job may have changed client_encoding.
             command = sql.encode() if sql.isascii() else sql.encode(self.info.encoding)
         except (UnicodeError, psycopg.NotSupportedError) as error:
             raise QueryError("22P05", f"the statement does not fit client_encoding: {error}") from None
-        future: asyncio.Future[list[PGresult]] = self._loop.create_future()
-
-        def reply(results: list[PGresult], error: Exception | None) -> None:
-            if future.done():
-                return
-            if error:
-                future.set_exception(error)
+        self._listener = listener
+        with self._closing_if_broken():
+            if not sync:
+                self._pg.enter_pipeline_mode()
+                self._pg.send_query_params(command, None)
+                self._pg.send_flush_request()
+            elif parameters:
+                self._pg.send_query_params(command, [parameter.encode() for parameter in parameters])
             else:
-                future.set_result(results)
-
-        self._send(send, command, reply, keep_rows)
-        return future
-
-    def _send(self, send: Callable[[bytes], None], command: bytes, reply: Reply, keep_rows: bool) -> None:
-        self._reply = reply
-        try:
-            send(command)
+                self._pg.send_query(command)
             if not keep_rows:
                 self._pg.set_single_row_mode()
+
+    async def answer(self) -> list[PGresult]:
+        while True:
+            await self.readable()
+            if (results := self.read()) is not None:
+                return results
+
+    async def readable(self) -> None:
+        """Wait until there is something to read, or the connection has been closed. Meanwhile, finish sending."""
+        self.check_open()
+        self._waiter = waiter = self._loop.create_future()
+        with self._closing_if_broken():
             if self._pg.flush():
-                self._loop.add_writer(self._fd, self._write)
-        except psycopg.OperationalError as error:
-            self._broken(error)
-
-    def _send_unsynced(self, command: bytes) -> None:
-        self._pg.enter_pipeline_mode()
-        self._pg.send_query_params(command, None)
-        self._pg.send_flush_request()
-
-    def _write(self) -> None:
+                self._loop.add_writer(self._fd, self._wake)
+            self._loop.add_reader(self._fd, self._wake)
         try:
-            if not self._pg.flush():
-                self._loop.remove_writer(self._fd)
-        except psycopg.OperationalError as error:
-            self._broken(error)
+            await waiter
+        finally:
+            self._wake()
 
-    def _resume_reading(self) -> None:
-        if not self.closed:
-            self._loop.add_reader(self._fd, self._read)
-
-    def _read(self) -> None:
-        try:
+    def read(self) -> list[PGresult] | None:
+        """Take what has come. Returns the results if that was the end of the answer."""
+        self.check_open()
+        with self._closing_if_broken():
             self._pg.consume_input()
-            if self._reply is not None:
-                self._take_results()
-            while not self.closed and (notify := self._pg.notifies()):
-                if self.on_event and notify.be_pid != self._pg.backend_pid:
-                    self.on_event()
+            if self._take_results():
+                results, error = self._results, self._error
+                self._results, self._error, self._listener = [], None, None
+                self._take_notifications()
+                if error:
+                    raise error
+                return results
+        self.check_open()
+        return None
+
+    def poll(self) -> bool:
+        """Between two requests: notice a connection that has ended. Returns whether another session has notified."""
+        if not self.closed:
+            with self._closing_if_broken():
+                self._pg.consume_input()
+                self._take_notifications()
+        notified, self._notified = self._notified, False
+        return notified
+
+    @contextmanager
+    def watched(self, on_readable: Callable[[], None]) -> Iterator[None]:
+        """Between two requests: be told when it is time to `poll`."""
+        self._loop.add_reader(self._fd, on_readable)
+        try:
+            yield
+        finally:
+            self._loop.remove_reader(self._fd)
+
+    def interrupt(self, within: float) -> None:
+        """Ask the server to cancel the running statement, and close the connection after that many seconds.
+
+        The server may never hear of it, and the statement may trap it.
+        """
+
+        def ask() -> None:
+            with suppress(psycopg.Error):
+                self._conn.cancel_safe(timeout=within)
+
+        if not (self.interrupted or self.closed):
+            self.interrupted = True
+            in_thread(ask)
+            self._loop.call_later(within, self.close)
+
+    def close(self, why: str = "the connection was closed") -> None:
+        if not self.closed:
+            self._wake()
+            self.closed, self._why_closed = True, why
+            self._last_words = self._last_words or self._error
+            self._conn.close()
+
+    def _wake(self) -> None:
+        """Stops watching at once, since libpq closes the descriptor by itself when the connection breaks."""
+        if waiter := self._waiter:
+            self._waiter = None
+            self._loop.remove_reader(self._fd)
+            self._loop.remove_writer(self._fd)
+            if not waiter.done():
+                waiter.set_result(None)
+
+    @contextmanager
+    def _closing_if_broken(self) -> Iterator[None]:
+        try:
+            yield
         except psycopg.OperationalError as error:
-            self._broken(error)
+            self.close(str(error).removeprefix("consuming input failed: ").partition("\n")[0])
+
+    def _take_notifications(self) -> None:
+        while not self.closed and (notify := self._pg.notifies()):
+            self._notified |= notify.be_pid != self._pg.backend_pid
         if self._last_words:
             self.close()
-        if self.next_read_in > 0 and not self.closed:
-            self._loop.remove_reader(self._fd)
-            self._loop.call_later(self.next_read_in, self._resume_reading)
-        self.next_read_in = 0
 
-    def _take_results(self) -> None:
+    def _take_results(self) -> bool:
+        """Returns whether the answer is complete."""
         pg = self._pg
         while not pg.is_busy():
             result = pg.get_result()
             if result is None:
-                self._answer(self._error)
-                return
+                return True
             status = result.status
             if status == _ROW:
                 continue
@@ -228,39 +248,31 @@ class Connection:
                 self._error = self._error or self._diagnosis(result)
                 if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) != b"ERROR":
                     self.close()
-                    return
+                    break
             elif status == _COPY_OUT:
                 while (size := pg.get_copy_data(1)[0]) > 0:
                     pass
                 if size == 0:
-                    return
+                    break
             elif status == _COPY_IN:
-                self._answer(QueryError("0A000", "a job has no input for COPY FROM STDIN"))
                 self.close()
-                return
+                raise QueryError("0A000", "a job has no input for COPY FROM STDIN")
             else:
                 self._results.append(result)
-
-    def _answer(self, error: QueryError | Disconnected | None) -> None:
-        reply, results = self._reply, self._results
-        self._reply, self._results, self._error, self.next_read_in = None, [], None, 0
-        if reply:
-            reply(results, error)
-
-    def _broken(self, error: psycopg.OperationalError) -> None:
-        self.close(str(error).removeprefix("consuming input failed: ").partition("\n")[0])
+        return False
 
     def _notice(self, result: PGresult) -> None:
-        if self.takes_message and self.takes_message(result.error_field(_MESSAGE) or b""):
-            return
-        notice = self._diagnosis(result)
         if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
             # Between two requests, the error that ends a session comes as a notice. It can be read together with the
             # answer before it, which still stands.
-            self._last_words = notice
-        elif self.on_notice:
-            notice.remarks.pop("CONTEXT", None)
-            self.on_notice(f"{self._field(result, DiagnosticField.SEVERITY)}: {notice.in_full()}")
+            self._last_words = self._diagnosis(result)
+        elif self._listener:
+            self._listener(result.error_field(_MESSAGE) or b"", lambda: self._as_line(result))
+
+    def _as_line(self, result: PGresult) -> str:
+        notice = self._diagnosis(result)
+        notice.remarks.pop("CONTEXT", None)
+        return f"{self._field(result, DiagnosticField.SEVERITY)}: {notice.in_full()}"
 
     def _diagnosis(self, result: PGresult) -> QueryError:
         message = self._field(result, _MESSAGE) or result.error_message.decode(errors="replace")

@@ -12,7 +12,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from psycopg.pq.abc import PGresult
@@ -26,23 +26,24 @@ Handlers = Collection[str] | None
 """Handlers' names; None: any."""
 
 _ISO = """'YYYY-MM-DD"T"HH24:MI:SS.US'"""
-_CLAIMED = f"""run_id, attempt, token, job, extract(epoch FROM timeout),
+_CLAIMED = f"""json_build_array(number, run_id, attempt, token, job, extract(epoch FROM timeout),
 CASE WHEN handler IS NOT NULL OR stepwise THEN json_build_object(
     'job_id', job_id, 'handler', handler, 'args', args::text, 'owner', owner, 'priority', priority,
     'queue', queue, 'time_zone', time_zone, 'scheduled_for', to_char(scheduled_for AT TIME ZONE 'UTC', {_ISO}),
-    'scheduled_local', to_char(scheduled_local, {_ISO}), 'transactional', transactional) END"""
+    'scheduled_local', to_char(scheduled_local, {_ISO}), 'transactional', transactional) END)"""
 # With --once, how soon a timer is expected to start the next agent: a minute, and as much again.
 _NEXT_START_WITHIN = 120
 
 
 @dataclass(slots=True)
-class Wanted:
-    """What to claim: the arguments of `claim`."""
+class Claim:
+    """One call of `recurring.claim`: its arguments, and then what it got."""
 
-    count: int
-    spare: int
     handlers: Handlers
-    take_sql: bool
+    count: int = 0
+    spare: int = 0
+    spare_for: str | None = None
+    attempts: list[Attempt] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -50,7 +51,6 @@ class Answer:
     refusals: dict[str, Refusal] = field(default_factory=dict)
     """By token."""
     enqueued: int = 0
-    attempts: list[Attempt] = field(default_factory=list)
     unreadable: list[Attempt] = field(default_factory=list)
     """Claimed too, but their arguments are not valid text."""
 
@@ -62,9 +62,6 @@ class Control:
         self._agent = literal(agent)
         self._queues = _array(settings.queues or None)
         self._lease = _interval(settings.lease)
-        # A failed call can leave its cursor behind, even in a pooler's session. The next claim then fails, and the loop
-        # connects again and gets a new name. A new name for each claim would fill pg_stat_statements.
-        self._cursor = f"claimed_{os.urandom(6).hex()}"
         # One stored byte that has no equivalent in UTF-8 would make the server refuse a whole result, with every run
         # that was claimed in it. So text is fetched as it is stored, and decoded here.
         stored = conn.info.parameter_status("server_encoding") or "UTF8"
@@ -110,24 +107,42 @@ class Control:
         back_within = _interval(_NEXT_START_WITHIN if self._settings.once else 0)
         await self.call(f"SELECT recurring.unregister({self._agent}, {back_within})")
 
-    async def exchange(self, calls: list[Call], wanted: Wanted, *, tick: bool) -> Answer:
+    async def exchange(self, calls: list[Call], claims: Sequence[Claim], *, tick: bool) -> Answer:
         """Record outcomes, tick and claim, as far as each is asked for, in one round trip with one commit."""
-        claim = wanted.count + wanted.spare > 0
         statements = (
             (self._recording(calls) if calls else "")
             + (f"SELECT recurring.tick({self._agent});" if tick else "")
-            + (self._claiming(wanted) if claim else "")
+            + (self._claiming(claims) if claims else "")
         )
-        sent_at = time.monotonic()
+        work_until = time.monotonic() + self._settings.working_time
         results = await self.call(statements)
         answer = Answer()
         if calls:
             answer.refusals = self._refusals(results.pop(0))
         if tick:
             answer.enqueued = int(results[0].get_value(0, 0) or 0)
-        if claim:
-            self._read_attempts(results[-2], sent_at, answer)
+        if claims:
+            answer.unreadable = self._read_attempts(results[-2].get_value(0, 0) or b"[]", claims, work_until)
         return answer
+
+    async def can_claim(self, handlers: Handlers) -> bool:
+        return await self.rows(f"SELECT recurring.can_claim({self._queues}, {_array(handlers)})") == [["t"]]
+
+    async def begin_attempt(self, attempt: Attempt) -> bool:
+        return await self.rows(f"SELECT recurring.begin_attempt({attempt.run_id}, '{attempt.token}')") == [["t"]]
+
+    async def upcoming_sql(self, within: float) -> tuple[float, int]:
+        """In how many seconds SQL next falls due, and about how many runs do so."""
+        coming = f"recurring.upcoming_sql({_interval(within)}, {self._queues})"
+        [[due_in, runs]] = await self.rows(f"SELECT extract(epoch FROM due_in), runs FROM {coming}")
+        return float(due_in or 0), int(runs)
+
+    async def end_backends(self, condition: str) -> bool:
+        """Tell the backends that meet this condition on pg_stat_activity to end. False if there was none."""
+        # The right to see and to end a backend is that of the role which logged in, whatever role it has taken on.
+        ours = "usename = session_user AND datname = current_database()"
+        ending = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours} AND ({condition})"
+        return bool(await self.rows(f"SET LOCAL ROLE NONE; {ending}"))
 
     async def record(self, calls: list[Call]) -> dict[str, Refusal]:
         return self._refusals((await self.call(self._recording(calls)))[0])
@@ -157,36 +172,33 @@ class Control:
         """Text with an escape for each character that the database's encoding lacks."""
         return value.encode(self._codec, "backslashreplace").decode(self._codec) if isinstance(value, str) else value
 
-    def _claiming(self, wanted: Wanted) -> str:
-        """Commit first, then send the rows.
+    def _claiming(self, claims: Sequence[Claim]) -> str:
+        """Commit first, then send the rows, which wait in a setting meanwhile.
 
         Large rows fill the socket, and if this agent were frozen the server would wait for ever, holding the tick's
-        locks. BEGIN takes over the open transaction, so that COMMIT draws no warning.
+        locks. A cursor would do too, but each DECLARE gets an entry of its own in pg_stat_statements. BEGIN takes over
+        the open transaction, so that COMMIT draws no warning.
         """
-        work = f"{self._queues}, {_array(wanted.handlers)}, {wanted.take_sql}"
-        claim = f"recurring.claim({self._agent}, {wanted.count}, {work}, {self._lease}, {wanted.spare})"
+        rows = " UNION ALL ".join(
+            f"SELECT {number} AS number, * FROM recurring.claim({self._agent}, {claim.count}, {self._queues}, "
+            f"{_array(claim.handlers)}, true, {self._lease}, {claim.spare}, spare_for => {literal(claim.spare_for)})"
+            for number, claim in enumerate(claims)
+        )
         return (
-            f"DECLARE {self._cursor} NO SCROLL CURSOR WITH HOLD FOR SELECT {_CLAIMED} FROM {claim};"
-            f"BEGIN; COMMIT; {self._unconverted} FETCH ALL {self._cursor}; CLOSE {self._cursor}"
+            f"SELECT set_config('recurring.claimed', json_agg({_CLAIMED})::text, false) = '' FROM ({rows}) claimed;"
+            f"BEGIN; COMMIT; {self._unconverted} SHOW recurring.claimed; RESET recurring.claimed"
         )
 
-    def _read_attempts(self, result: PGresult, claimed_at: float, answer: Answer) -> None:
-        work_until = claimed_at + self._settings.working_time
-        value, codec = result.get_value, self._codec
-        for row in range(result.ntuples):
-            timeout, details = value(row, 4), value(row, 5)
-            attempt = Attempt(
-                int(value(row, 0) or 0),
-                int(value(row, 1) or 0),
-                (value(row, 2) or b"").decode(),
-                (value(row, 3) or b"").decode(codec, "replace"),
-                float(timeout) if timeout else None,
-                json.loads(details.decode(codec, "replace")) if details else None,
-                claimed_at,
-                row,
-                work_until,
-            )
-            (answer.unreadable if details and _loses_input(details, codec) else answer.attempts).append(attempt)
+    def _read_attempts(self, document: bytes, claims: Sequence[Claim], work_until: float) -> list[Attempt]:
+        """Give each claim its attempts. Returns those whose arguments decoding has changed, as it may change a name."""
+        marked, dropped = (document.decode(self._codec, errors) for errors in ("replace", "ignore"))
+        rows = json.loads(marked)
+        unreadable: list[Attempt] = []
+        for row, twin in zip(rows, rows if marked == dropped else json.loads(dropped), strict=True):
+            claim, run_id, number, token, job, timeout, details = row
+            attempt = Attempt(run_id, number, token, job or "", timeout, details, work_until)
+            (unreadable if details and details["args"] != twin[-1]["args"] else claims[claim].attempts).append(attempt)
+        return unreadable
 
     def _refusals(self, result: PGresult) -> dict[str, Refusal]:
         return {
@@ -203,10 +215,9 @@ class Control:
 
 async def ask(conn: Connection, sql: str, within: float) -> list[PGresult]:
     """A connection that gives no answer within that many seconds is closed."""
-    reply = conn.query(sql)
     timer = asyncio.get_running_loop().call_later(within, conn.close, f"no answer in {within:g} s")
     try:
-        return await reply
+        return await conn.query(sql)
     finally:
         timer.cancel()
 
@@ -220,20 +231,16 @@ def _codec(server_encoding: str) -> str | None:
         return None
 
 
-def _loses_input(details: bytes, codec: str) -> bool:
-    """Whether decoding changes a run's arguments. A name may have a replacement character; they may not."""
-    if details.isascii():
-        return False
-    marked, dropped = (json.loads(details.decode(codec, errors)) for errors in ("replace", "ignore"))
-    return bool(marked["args"] != dropped["args"])
-
-
 def _uuids(tokens: Collection[str]) -> str:
     return f"'{{{','.join(tokens)}}}'::uuid[]"
 
 
 def _array(items: Collection[str] | None) -> str:
-    return "NULL" if items is None else f"ARRAY[{', '.join(map(literal, items))}]::text[]"
+    """One constant, so that pg_stat_statements has one entry however many the items."""
+    if items is None:
+        return "NULL"
+    quoted = ('"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"' for item in items)
+    return literal("{" + ",".join(quoted) + "}")
 
 
 def _interval(seconds: float) -> str:

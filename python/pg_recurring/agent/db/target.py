@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 
 import psycopg
@@ -11,6 +10,7 @@ from psycopg.conninfo import conninfo_attempts, make_conninfo
 
 from pg_recurring.agent.db.connection import Connection, Disconnected, QueryError, text
 from pg_recurring.agent.db.control import ask
+from pg_recurring.agent.db.hopeless import NO_OPTIONS, is_hopeless
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.base.connection import describe_dsn, effective_parameters, parse_dsn, role_of
 from pg_recurring.base.errors import ConnectionFailed
@@ -31,16 +31,6 @@ _ANSWER_WITHIN = 10
 _PROBE = """
 SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only'),
        pg_catalog.pg_backend_pid()"""
-# libpq gives no SQLSTATE for a failed connection, only a message, in which it quotes the names of hosts, roles and
-# files. These patterns are for the message without those names. What is not recognised is retried, and logged.
-_QUOTED = re.compile(r"\"[^\"]*\"|'[^' ]*'")
-_NO_OPTIONS = "unsupported startup parameter"
-_HOPELESS = re.compile(
-    r"authentication failed|no password supplied|pg_hba\.conf|(role|database) \"\" does not exist"
-    r"|not permitted to log in|permission denied (for database|to set role)|no such (database|user)"
-    r"|login (failed|rejected)|invalid .*value|invalid port number|service .* not found|certificate"
-    rf"|server does not support SSL|{_NO_OPTIONS}"
-)
 
 
 class Rejected(ConnectionFailed):
@@ -51,12 +41,14 @@ class Standby(ConnectionFailed):
     """Every server that the connection string names is a standby."""
 
 
-@dataclass(frozen=True)
-class Primary:
-    conn: Connection
+@dataclass(frozen=True, eq=False)
+class Server:
+    """The primary, as one connection found it. Jobs must run where they were claimed."""
+
     dsn: str
-    """Of this one server: jobs must run where they were claimed."""
     behind_pooler: bool
+    read_only: bool
+    """Its new sessions are, by default."""
 
 
 class Target:
@@ -73,7 +65,7 @@ class Target:
         self.dsn = self._any_primary
         """For handlers' own connections. It may change whenever the agent connects."""
 
-    async def connect(self) -> Primary:
+    async def connect(self) -> tuple[Connection, Server]:
         """Tries each server in turn. Raises ConnectionFailed.
 
         libpq could do that with target_session_attrs, but it believes what it is told at login. PgBouncer goes on
@@ -82,15 +74,15 @@ class Target:
         failures: dict[str, list[ConnectionFailed]] = {}
         for host, dsn in await in_thread(self._addresses):
             try:
-                primary = await self._try(dsn)
+                conn, server = await self._try(dsn)
             except ConnectionFailed as error:
                 failures.setdefault(host, []).append(error)
             else:
-                self.dsn = primary.dsn if primary.behind_pooler else self._any_primary
-                return primary
+                self.dsn = server.dsn if server.behind_pooler else self._any_primary
+                return conn, server
         errors = [error for of_host in failures.values() for error in of_host]
-        if rejected := next(filter(_is_hopeless, errors), None):
-            hint = POOLER_ROLE_HINT if self.role and _NO_OPTIONS in rejected.message else rejected.hint
+        if rejected := next(filter(is_hopeless, errors), None):
+            hint = POOLER_ROLE_HINT if self.role and NO_OPTIONS in rejected.message else rejected.hint
             raise Rejected(rejected.message, hint) from rejected
         standbys = all(any(isinstance(error, Standby) for error in of_host) for of_host in failures.values())
         raise (Standby if standbys else ConnectionFailed)("; ".join(error.message for error in errors), errors[0].hint)
@@ -110,7 +102,7 @@ class Target:
             return [("", self._any_server)]
         return [(f"{each.get('host')}:{each.get('port')}", make_conninfo(self._any_server, **each)) for each in found]
 
-    async def _try(self, dsn: str) -> Primary:
+    async def _try(self, dsn: str) -> tuple[Connection, Server]:
         conn = await Connection.open(dsn)
         try:
             [probe] = await ask(conn, _PROBE, _ANSWER_WITHIN)
@@ -126,8 +118,5 @@ class Target:
         info = conn.info
         pinned = make_conninfo(dsn, host=info.host, hostaddr=info.hostaddr, port=info.port)
         # A pooler makes up the process id that it tells its clients.
-        return Primary(conn, pinned, behind_pooler=int(text(probe, 0, 2)) != info.backend_pid)
-
-
-def _is_hopeless(error: ConnectionFailed) -> bool:
-    return bool(_HOPELESS.search(_QUOTED.sub('""', str(error.__cause__))))
+        behind_pooler = int(text(probe, 0, 2)) != info.backend_pid
+        return conn, Server(pinned, behind_pooler, read_only=text(probe, 0, 1) == "on")

@@ -6,31 +6,24 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.handlers.keeper import Keeper
 from pg_recurring.agent.handlers.keeper_process import signal_session
 from pg_recurring.agent.handlers.processes import exit_status, session_is_empty
-from pg_recurring.agent.output import KEPT
+from pg_recurring.agent.outcome import Ending, Outcome
+from pg_recurring.agent.output import KEPT, Tail
 
 # After the handler's own exit, the time that what it started (a `tee`, say) has to finish writing.
-_LINGER = 1
+LINGER = 1
 _ERROR_LINE = 300
-
-
-@dataclass(frozen=True, slots=True)
-class Supervision:
-    """What the agent needs to stop a child."""
-
-    keeper: Keeper
-    kill_delay: float
+# These come from someone else, such as the kernel when memory is short. Others, such as SIGSEGV, are the program's own.
+_OUTSIDE_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 
 
 class Child:
-    """Works for one attempt at a time. While it does, it feeds the attempt's output and stops when the attempt must."""
-
     def __init__(
         self,
         command: Sequence[str],
@@ -38,118 +31,79 @@ class Child:
         cwd: str | None,
         stdin: int,
         attempt: Attempt,
-        supervision: Supervision,
-        shared: Sequence[int] = (),
+        keeper: Keeper,
     ) -> None:
-        """Starts the process for this attempt. Raises OSError or ValueError if it could not, and then nothing ran.
-
-        It also inherits the descriptors in `shared`.
-        """
-        self._keeper, self._kill_delay = supervision.keeper, supervision.kill_delay
+        """Starts the process for this attempt. Raises OSError or ValueError if it could not, and then nothing ran."""
         self._loop = asyncio.get_running_loop()
-        self._attempt: Attempt | None = None
-        self._kill_timer: asyncio.TimerHandle | None = None
         self._output_ended: asyncio.Future[None] = self._loop.create_future()
-        self.may_read: Callable[[], bool] | None = None
-        """Asked before each read of the output."""
-        self._output, stdout = os.pipe()
+        self._pipe, stdout = os.pipe()
         try:
-            self._keeper.expect(attempt.token, attempt.work_until + self._kill_delay, (stdin, stdout))
+            keeper.expect(attempt, (stdin, stdout))
             process = subprocess.Popen(
-                command,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stdout,
-                pass_fds=shared,
-                env=env,
-                cwd=cwd,
-                start_new_session=True,
+                command, stdin=stdin, stdout=stdout, stderr=stdout, env=env, cwd=cwd, start_new_session=True
             )
         except BaseException:
-            self._keeper.forget(attempt.token)
-            os.close(self._output)
+            os.close(self._pipe)
             raise
         finally:
             os.close(stdout)
-        self._session = process.pid
-        self.work_for(attempt)
+        self.session = process.pid
+        keeper.watch(attempt, self.session)
         self.exited = exit_status(process)
-        os.set_blocking(self._output, False)
-        self._loop.add_reader(self._output, self._read)
+        self.output = attempt.output
+        """Where what it prints goes."""
+        os.set_blocking(self._pipe, False)
+        self._loop.add_reader(self._pipe, self._read)
 
-    def work_for(self, attempt: Attempt) -> None:
-        """What has been printed, and not read yet, counts as this attempt's."""
-        before, self._attempt = self._attempt, attempt
-        attempt.on_stop, attempt.on_renewal = self.interrupt, self._tell_keeper
-        self._tell_keeper()
-        if before and before is not attempt:
-            self._let_go(before)
-
-    def leave_attempt(self) -> None:
-        """Give the attempt what has been printed so far. Later output is dropped, until the next attempt."""
-        if attempt := self._attempt:
-            # One read empties a pipe of the usual size.
-            self._read()
-            self._attempt = None
-            self._let_go(attempt)
-
-    def interrupt(self) -> None:
-        signal_session(self._session, signal.SIGTERM)
-        self._kill_timer = self._loop.call_later(self._kill_delay, signal_session, self._session, signal.SIGKILL)
-
-    async def wait(self) -> tuple[int | None, bool]:
-        """Wait for the process to exit and for its output to end: its exit status, and whether it was stopped."""
-        attempt = self._attempt
-        assert attempt
-        status = await self.exited
-        attempt.on_stop = None
-        # After a freeze of the agent, the keeper's kill is seen before the agent's own timers fire.
-        if status == -signal.SIGKILL:
-            attempt.may_work()
-        stopped = attempt.stopped is not None
+    def switch_output(self, output: Tail) -> None:
+        """What has been printed so far still goes to the earlier one. One read empties a pipe of the usual size."""
         self._read()
-        if not self._output_ended.done():
-            patience = self._kill_delay if stopped else min(_LINGER, self._kill_delay)
-            await asyncio.wait([self._output_ended], timeout=patience)
-        return status, stopped
+        self.output = output
 
-    def close(self) -> None:
-        """Kill whatever is left in the session."""
-        if self._kill_timer:
-            self._kill_timer.cancel()
-        ended_quietly = self._kill_timer is None and self.exited.done() and self._output_ended.done()
-        if not (ended_quietly and session_is_empty(self._session, self._output)):
-            signal_session(self._session, signal.SIGKILL)
-        self.leave_attempt()
-        if not self._output_ended.done():
-            self._loop.remove_reader(self._output)
-        os.close(self._output)
+    def terminate(self) -> None:
+        signal_session(self.session, signal.SIGTERM)
 
-    def _let_go(self, attempt: Attempt) -> None:
-        attempt.on_stop = attempt.on_renewal = None
-        self._keeper.forget(attempt.token)
+    async def end(self, within: float) -> int | None:
+        """Give the process that long to exit and to finish writing, and kill what is left. Returns its exit status."""
+        self._read()
+        ends: list[asyncio.Future[Any]] = [self.exited, self._output_ended]
+        if not all(end.done() for end in ends):
+            await asyncio.wait(ends, timeout=within)
+        self.kill()
+        return await asyncio.shield(self.exited)
 
-    def _tell_keeper(self) -> None:
-        assert self._attempt
-        self._keeper.watch(self._attempt.token, self._attempt.work_until + self._kill_delay, self._session)
+    def kill(self) -> None:
+        """Kill whatever is left in the session. A second call does nothing."""
+        if self._pipe < 0:
+            return
+        if not (self.exited.done() and self._output_ended.done() and session_is_empty(self.session, self._pipe)):
+            signal_session(self.session, signal.SIGKILL)
+        self._read()
+        self._stop_reading()
+        os.close(self._pipe)
+        self._pipe = -1
 
     def _read(self) -> None:
         """One read for each turn of the loop, so that a flood of output keeps nothing else waiting."""
-        if self._output_ended.done() or (self.may_read and not self.may_read()):
+        if self._output_ended.done():
             return
         try:
-            data = os.read(self._output, KEPT)
+            data = os.read(self._pipe, KEPT)
         except BlockingIOError:
             return
-        if not data:
-            self._loop.remove_reader(self._output)
+        if data:
+            self.output.add(data)
+        else:
+            self._stop_reading()
+
+    def _stop_reading(self) -> None:
+        if not self._output_ended.done():
+            self._loop.remove_reader(self._pipe)
             self._output_ended.set_result(None)
-        elif self._attempt:
-            self._attempt.output.add(data)
 
 
 def exit_outcome(status: int | None, ok_exit: Sequence[int], output: str | None) -> Outcome:
-    """The outcome of an attempt whose process exited by itself."""
+    """The outcome of an attempt whose process ended without the agent's doing."""
     if status in ok_exit:
         return Outcome(Ending.SUCCEEDED, output)
     if status is None:
@@ -159,4 +113,7 @@ def exit_outcome(status: int | None, ok_exit: Sequence[int], output: str | None)
     else:
         error = f"exit status {status}"
     last_line = (output or "").rstrip().rpartition("\n")[2].strip()
-    return Outcome(Ending.FAILED, output, f"{error}: {last_line[:_ERROR_LINE]}" if last_line else error)
+    # A shell exits with 128 more than the signal that ended its program.
+    is_lost = status is not None and (-status if status < 0 else status - 128) in _OUTSIDE_SIGNALS
+    ending = Ending.LOST if is_lost else Ending.FAILED
+    return Outcome(ending, output, f"{error}: {last_line[:_ERROR_LINE]}" if last_line else error)

@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Mapping
 
-from pg_recurring.agent.attempt import Attempt, Outcome
-from pg_recurring.agent.handlers.child import Child, Supervision, exit_outcome
+from pg_recurring.agent.attempt import Attempt, Stopped
+from pg_recurring.agent.handlers.child import LINGER, Child, exit_outcome
+from pg_recurring.agent.handlers.keeper import Keeper
 from pg_recurring.agent.handlers.launch import attempt_variables, command_line
 from pg_recurring.agent.handlers.processes import Feed
+from pg_recurring.agent.outcome import Outcome
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.model import Handler
 
 
-async def run_command(attempt: Attempt, handler: Handler, env: Mapping[str, str], supervision: Supervision) -> Outcome:
-    """Raises OSError or ValueError if the process could not be started."""
+async def run_command(
+    attempt: Attempt, handler: Handler, env: Mapping[str, str], keeper: Keeper, kill_delay: float
+) -> Outcome:
+    """Returns once nothing of the attempt is running any more. Raises OSError or ValueError if nothing started."""
     assert handler.command
     assert attempt.details
     if attempt.details["transactional"]:
         raise RecurringError(
-            f'handler "{attempt.details["handler"]}" is a command, and only SQL and Python jobs can be transactional'
+            f'handler "{attempt.handler}" is a command, and only SQL and Python jobs can be transactional'
         )
     variables = attempt_variables(handler, attempt)
     command = command_line(handler.command, variables)
     with _Input() as stdin:
-        child = Child(command, {**env, **variables}, handler.cwd, stdin.childs_end, attempt, supervision)
+        child = Child(command, {**env, **variables}, handler.cwd, stdin.childs_end, attempt, keeper)
         try:
+            attempt.begin()
             stdin.send((attempt.details["args"] or "").encode())
-            status, stopped = await child.wait()
+            await attempt.unless_stopped(asyncio.shield(child.exited))
+            status = await child.end(within=min(LINGER, kill_delay))
+        except Stopped:
+            child.terminate()
+            await child.end(within=kill_delay)
+            return attempt.stopped_outcome()
         finally:
-            child.close()
-    output = attempt.output.text()
-    return attempt.stopped_outcome(output) if stopped else exit_outcome(status, handler.ok_exit, output)
+            child.kill()
+    return exit_outcome(status, handler.ok_exit, attempt.output.text())
 
 
 class _Input:

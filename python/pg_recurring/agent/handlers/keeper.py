@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.handlers.processes import exit_status
 from pg_recurring.agent.log import Log
 
@@ -22,26 +23,40 @@ _RESTART_PAUSE = 0.1
 class Keeper:
     """Its process starts with the first handler, so an agent that runs only SQL has none."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, kill_delay: float, log: Log) -> None:
+        self._kill_delay = kill_delay
         self._log = log
+        self._sessions: dict[str, int] = {}
         self._lines: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._exit: asyncio.Future[int | None] | None = None
         self._pipe = -1
         self._started_at = 0.0
 
-    def expect(self, token: str, deadline: float, pipes: Iterable[int]) -> None:
+    @property
+    def sessions(self) -> int:
+        """How many handlers' processes are at work."""
+        return len(set(self._sessions.values()))
+
+    def expect(self, attempt: Attempt, pipes: Iterable[int]) -> None:
         """Call before starting a handler that will have these pipes. Raises OSError if the keeper cannot start."""
-        self.start()
-        self._tell(token, f"{token} {deadline} 0 {' '.join(str(os.fstat(pipe).st_ino) for pipe in pipes)}\n")
+        self._start()
+        self._tell(attempt, " ".join(["0", *(str(os.fstat(pipe).st_ino) for pipe in pipes)]))
 
-    def watch(self, token: str, deadline: float, session: int) -> None:
-        """Have the session killed at the deadline. A later call for the same token replaces this one."""
-        self._tell(token, f"{token} {deadline} {session}\n")
+    def watch(self, attempt: Attempt, session: int) -> None:
+        """Have the session killed if the attempt's lease is about to end. Raises OSError like `expect`."""
+        self._start()
+        self._sessions[attempt.token] = session
+        self._tell(attempt, str(session))
 
-    def forget(self, token: str) -> None:
-        if self._lines.pop(token, None):
-            self._write(f"{token}\n")
+    def renew(self, attempt: Attempt) -> None:
+        if session := self._sessions.get(attempt.token):
+            self._tell(attempt, str(session))
+
+    def forget(self, attempt: Attempt) -> None:
+        self._sessions.pop(attempt.token, None)
+        if self._lines.pop(attempt.token, None):
+            self._write(f"{attempt.token}\n")
 
     async def close(self) -> None:
         self._lines.clear()
@@ -50,8 +65,8 @@ class Keeper:
             os.close(self._pipe)
             await asyncio.wait([self._exit], timeout=1)
 
-    def _tell(self, token: str, line: str) -> None:
-        self._lines[token] = line
+    def _tell(self, attempt: Attempt, what: str) -> None:
+        self._lines[attempt.token] = line = f"{attempt.token} {attempt.work_until + self._kill_delay} {what}\n"
         self._write(line)
 
     def _write(self, line: str) -> None:
@@ -63,7 +78,7 @@ class Keeper:
                 with suppress(ProcessLookupError):
                     os.kill(self._process.pid, signal.SIGKILL)
 
-    def start(self) -> None:
+    def _start(self) -> None:
         """Does nothing if it is running. Raises OSError."""
         if self._process:
             return
@@ -97,7 +112,7 @@ class Keeper:
     def _replace(self) -> None:
         if self._lines:
             try:
-                self.start()
+                self._start()
             except OSError as error:
                 self._log.error(f"cannot start the keeper: {error}")
                 asyncio.get_running_loop().call_later(1, self._replace)

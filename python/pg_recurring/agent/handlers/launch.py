@@ -39,6 +39,11 @@ class Environments:
             name: value for name, value in self._python_env.items() if name not in own and not _has_password(value)
         }
 
+    @property
+    def dsn(self) -> str:
+        """For handlers' own connections."""
+        return self._target.dsn
+
     def environment(self, handler: Handler) -> dict[str, str]:
         """The variables that are the same for every attempt of this handler."""
         if not handler.database:

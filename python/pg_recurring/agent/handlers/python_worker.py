@@ -8,207 +8,233 @@ import os
 import socket
 import sys
 import time
-from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from pg_recurring import run
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
-from pg_recurring.agent.handlers.child import Child, Supervision, exit_outcome
+from pg_recurring.agent.attempt import Attempt
+from pg_recurring.agent.handlers.child import Child
+from pg_recurring.agent.handlers.keeper import Keeper
+from pg_recurring.agent.handlers.launch import Environments
 from pg_recurring.agent.handlers.processes import Feed
-from pg_recurring.agent.handlers.request import Request
-from pg_recurring.agent.handlers.worker.tickets import Tickets
+from pg_recurring.agent.outcome import Ending, Outcome
+from pg_recurring.agent.output import Tail
+from pg_recurring.agent.settings import Settings
+from pg_recurring.config.model import Handler
 
 _COMMAND = ("-u", "-m", "pg_recurring.agent.handlers.worker")
-# In seconds: how long attempts wait in one worker's batch before they look for another worker.
-_LONGEST_HOLD = 0.02
+# It retires at this age in seconds, or after this many attempts, which bounds what a handler can leak.
+LIFETIME_SECONDS = 3600
+MOST_ATTEMPTS = 10_000
+
+Reply = dict[str, Any]
+"""Empty if the process has exited without one."""
+
+
+class _Call(NamedTuple):
+    attempt: Attempt
+    answer: asyncio.Future[Reply]
+    on_shortage: Callable[[Outcome], None]
 
 
 class PythonWorker:
-    """It serves a batch of requests at a time, one after the other, and ends all of them but the last by itself.
-
-    Call `begin` and `last_outcome` for each batch while `reusable` holds. In the end call `close`, after `retire` if it
-    is idle.
-    """
+    """`load` a function once, and `call` it for each attempt. In the end, `end` or `kill` the worker."""
 
     def __init__(
         self,
-        request: Request,
-        env: Mapping[str, str],
-        dsn: str,
-        supervision: Supervision,
-        give_back: Callable[[list[Request]], None],
+        kind: Hashable,
+        attempt: Attempt,
+        handler: Handler,
+        environments: Environments,
+        settings: Settings,
+        keeper: Keeper,
+        imports: asyncio.Semaphore,
     ) -> None:
-        """Starts the process for its first request. Raises OSError or ValueError if it could not."""
-        self._supervision = supervision
-        self._give_back = give_back
+        """Starts the process for its first attempt. Raises OSError or ValueError if it could not."""
+        self.kind = kind
+        self._settings = settings
+        self._keeper = keeper
+        self._imports = imports
         self._loop = asyncio.get_running_loop()
-        with ExitStack() as undo:
-            self._socket, theirs = socket.socketpair()
-            undo.enter_context(self._socket)
-            with theirs:
-                self._tickets = Tickets.create()
-                undo.callback(self._tickets.close)
-                command, cwd, shared = [sys.executable, *_COMMAND], request.handler.cwd, self._tickets.descriptor
-                self._child = Child(command, env, cwd, theirs.fileno(), request.attempt, supervision, [shared])
-            undo.pop_all()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            try:
+                env = environments.environment(handler)
+                self._child = Child([sys.executable, *_COMMAND], env, handler.cwd, theirs.fileno(), attempt, keeper)
+            except BaseException:
+                self._socket.close()
+                raise
         self._socket.setblocking(False)
         self._feed = Feed(self._socket.fileno())
         self._loop.add_reader(self._socket.fileno(), self._receive)
         self._received = b""
-        self.request = request
-        """The one that it began last."""
-        self._to_come: deque[Request] = deque()
-        self._batch_timer: asyncio.TimerHandle | None = None
-        self._reply: asyncio.Future[dict[str, Any] | None] = self._loop.create_future()
-        """The last of a batch, or None if the process has exited without it."""
-        self._ready = self._left_request_unread = False
-        # Output is read only once the batch can go no further, since only then is it certain whose it is.
-        self._child.may_read = self.cut_batch_short
+        self._loads: dict[str | None, asyncio.Task[Reply | None]] = {}
+        self._loaded: asyncio.Future[Reply] = self._loop.create_future()
+        self._calls: dict[str, _Call] = {}
+        self._ending: asyncio.Task[int | None] | None = None
+        self._attempts_left = MOST_ATTEMPTS
+        self.retires_at = time.monotonic() + LIFETIME_SECONDS
+        self.shared = handler.concurrency > 1
+        self.spent = self.left_request_unread = False
+        """A spent worker takes no further attempts."""
+        self.killed_for = self.retired_for = ""
         self.exited = self._child.exited
         self.exited.add_done_callback(self._on_exit)
-        self.started_at = time.monotonic()
-        self.attempts = 0
-        self.reusable = True
-        self.leftover: str | None = None
-        """What the last attempt left running, if that is why the worker cannot be used again."""
-        path = [*request.handler.import_path, *map(os.path.abspath, sys.path)]
-        self._send(json.dumps({"path": path, "dsn": dsn, "database": run.database_class, "tickets": shared}))
+        if self.shared:
+            self._child.switch_output(Tail())
+        self._send(
+            {
+                "path": [*handler.import_path, *map(os.path.abspath, sys.path)],
+                "dsn": environments.dsn,
+                "database": run.database_class,
+                "shared": self.shared,
+                "reuse": handler.may_reuse,
+                "memory": settings.worker_memory,
+                "connections": settings.worker_connections,
+                "kill_delay": settings.kill_delay,
+            }
+        )
 
-    def has(self, request: Request) -> bool:
-        return request is self.request or request in self._to_come
+    @property
+    def is_worn(self) -> bool:
+        """It should get no more attempts than it has been promised."""
+        return self.spent or self._attempts_left <= 0 or time.monotonic() > self.retires_at
 
-    def begin(self, batch: list[Request]) -> None:
-        """The worker takes them in turn. Those that it does not get to are given back."""
-        self._reply, self.reusable = self._loop.create_future(), False
-        self._to_come.extend(batch[1:])
-        self._work_for(batch[0])
-        if self._to_come:
-            for request in self._to_come:
-                request.attempt.on_stop = self._stop_if_asked
-            self._tickets.give(len(self._to_come))
-            self._batch_timer = self._loop.call_later(_LONGEST_HOLD, self.cut_batch_short)
-        self._send(f"[{','.join([request.message for request in batch])}]")
-        if self.exited.done():
-            self._on_exit(self.exited)
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls) or not all(task.done() for task in self._loads.values())
 
-    def cut_batch_short(self) -> bool:
-        """Give back what it has not begun. Returns False while a reply that it goes on is still to be read."""
-        if not self._to_come:
-            return True
-        if unused := self._tickets.take_all():
-            self._give_back([self._to_come.pop() for _ in range(unused)][::-1])
-        return not self._to_come
+    def work_for(self, attempt: Attempt) -> None:
+        self._keeper.watch(attempt, self._child.session)
+        if not self.shared:
+            self._child.switch_output(attempt.output)
 
-    async def last_outcome(self) -> Outcome:
-        """That of `request`, once the batch has ended. Unless the worker is reusable then, its process has exited."""
-        reply = await self._reply
-        attempt = self.request.attempt
-        if reply and not reply["exits"] and not attempt.stopped:
-            self._child.leave_attempt()
-            self.reusable = True
-            return _reported(reply, attempt)
-        self._end_requests()
-        self.leftover = reply.get("leftover") if reply else None
-        status, stopped = await self._child.wait()
-        return self._outcome_at_exit(reply, status, stopped)
+    def leave_attempt(self) -> None:
+        """Give the attempt what has been printed so far. Later output is dropped, until the next attempt."""
+        if not self.shared:
+            self._child.switch_output(Tail())
 
-    async def retire(self) -> None:
-        """Let an idle worker exit as a program does, so that its exit handlers run."""
-        self._end_requests()
-        await asyncio.wait([self.exited], timeout=self._supervision.kill_delay)
+    def printed(self) -> str | None:
+        """In a shared worker, this is what belongs to no attempt."""
+        return self._child.output.text()
 
-    def close(self) -> None:
-        self.exited.remove_done_callback(self._on_exit)
-        while self._to_come:
-            self._to_come.pop().outcome.cancel()
-        self._tickets.close()
-        self._feed.cancel()
-        self._loop.remove_reader(self._socket.fileno())
-        self._socket.close()
-        self._child.close()
+    def has_loaded(self, handler: Handler) -> bool:
+        return (task := self._loads.get(handler.python)) is not None and task.done() and task.result() is None
 
-    def _outcome_at_exit(self, reply: dict[str, Any] | None, status: int | None, stopped: bool) -> Outcome:
-        attempt, handler = self.request.attempt, self.request.handler
+    def load(self, handler: Handler, variables: Mapping[str, str]) -> asyncio.Task[Reply | None]:
+        """Import the function. The task gives None, or else the failure."""
+        if handler.python not in self._loads:
+            self._loads[handler.python] = asyncio.create_task(self._load(handler, variables))
+        return self._loads[handler.python]
+
+    def call(
+        self, attempt: Attempt, handler: Handler, variables: Mapping[str, str], on_shortage: Callable[[Outcome], None]
+    ) -> asyncio.Future[Reply]:
+        """`on_shortage` is called while the function waits for a connection."""
         assert attempt.details
-        if reply:
-            outcome = _reported(reply, attempt)
-            # A worker that expects another attempt had finished this one before the signal reached it.
-            if not (stopped and reply["exits"]) or outcome.ending is Ending.EXECUTED:
-                return outcome
-            return attempt.stopped_outcome(outcome.output, started=outcome.ending is not Ending.UNSTARTED)
-        output = attempt.output.text()
-        if stopped:
-            return attempt.stopped_outcome(output, started=self._ready)
-        # A new process that dies at once will do so again, so that counts as a failure.
-        if (self._left_request_unread or self._feed.broken) and self.attempts > 1:
-            return Outcome(Ending.UNSTARTED, error="its worker had ended")
-        if attempt.details["transactional"] and status in handler.ok_exit:
-            return Outcome(Ending.FAILED, output, "the process exited before the handler's transaction was committed")
-        return exit_outcome(status, handler.ok_exit, output)
+        self._calls[attempt.token] = call = _Call(attempt, self._loop.create_future(), on_shortage)
+        self._attempts_left -= 1
+        columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
+        claim = {**attempt.details, **columns, "timeout": attempt.timeout}
+        self._send({"call": handler.python, "run": claim, "variables": None if self.shared else variables})
+        return call.answer
 
-    def _work_for(self, request: Request) -> None:
-        self.request = request
-        self.attempts += 1
-        self._child.work_for(request.attempt)
-        request.attempt.on_stop = self._stop_if_asked
+    def interrupt(self, attempt: Attempt) -> None:
+        """Tell it to stop the attempt, and kill it if it has not done so in time."""
+        assert attempt.stopped
+        self._send({"stop": attempt.token, "reason": attempt.stopped.value})
+        self._loop.call_later(self._settings.kill_delay, self._kill_if_at_work_on, attempt)
+        if not self.shared:
+            self._child.terminate()
 
-    def _stop_if_asked(self) -> None:
-        """The signal must not meet the next attempt. If the worker is just going on, this is called again then."""
-        if self.cut_batch_short() and (reason := self.request.attempt.stopped):
-            self._send(json.dumps({"stop": reason.value}))
-            self._child.interrupt()
+    async def end(self) -> int | None:
+        """Let it finish its attempts and exit as a program does, so that its exit handlers run. Returns its status."""
+        self.spent = True
+        self._ending = self._ending or asyncio.create_task(self._end())
+        return await asyncio.shield(self._ending)
 
-    def _replied(self, reply: dict[str, Any] | None) -> None:
-        if reply and reply["goes_on"]:
-            done = self.request
-            self._work_for(self._to_come.popleft())
-            done.end(_reported(reply, done.attempt))
-            if self.request.attempt.stopped:
-                self._stop_if_asked()
-        elif not self._reply.done():
-            if self._batch_timer:
-                self._batch_timer.cancel()
-            # A process that has exited may have taken one more ticket, but it reports before it goes on.
-            if not self.cut_batch_short():
-                self._give_back([self._to_come.pop()])
-            self._reply.set_result(reply)
+    def kill(self) -> None:
+        self.spent = True
+        self._child.kill()
 
-    def _send(self, message: str) -> None:
-        self._feed.send(message.encode() + b"\n")
+    async def _load(self, handler: Handler, variables: Mapping[str, str]) -> Reply | None:
+        # Workers take turns, or hundreds that start at once would all reach their time limit.
+        async with self._imports:
+            if self.spent:
+                return {}
+            self._loaded = self._loop.create_future()
+            self._send({"load": handler.python, "variables": {} if self.shared else variables})
+            await asyncio.wait([self._loaded], timeout=self._settings.worker_start_timeout)
+        if not self._loaded.done():
+            self.kill()
+            late = f"its worker had not imported {handler.python} after {self._settings.worker_start_timeout:g} s"
+            return {"ending": "FAILED", "outcome": {"error": f"{late}, the limit of --worker-start-timeout"}}
+        reply = self._loaded.result()
+        return None if reply.get("ending") == "SUCCEEDED" else reply
 
-    def _end_requests(self) -> None:
+    async def _end(self) -> int | None:
+        if self._calls:
+            await asyncio.wait([call.answer for call in self._calls.values()])
         # Closing would not do, if the application has forked and so shares the socket.
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
+        return await self._child.end(within=self._settings.kill_delay)
+
+    def _kill_if_at_work_on(self, attempt: Attempt) -> None:
+        if attempt.token in self._calls or not self.shared:
+            self.killed_for = f"it was killed because {attempt.title} would not stop"
+            self.kill()
+
+    def _send(self, message: Mapping[str, Any]) -> None:
+        if self._socket.fileno() >= 0:
+            self._feed.send(json.dumps(message).encode() + b"\n")
 
     def _receive(self) -> bool:
         """False if there was nothing to read."""
         try:
-            data = self._socket.recv(1 << 16)
+            data = self._socket.recv(1 << 18)
         except BlockingIOError:
             return False
         except ConnectionResetError:
             # The kernel reports this when the other end was closed with data unread.
-            self._left_request_unread, data = True, b""
+            self.left_request_unread, data = True, b""
         if not data:
             self._loop.remove_reader(self._socket.fileno())
             return False
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
-            self._ready = True
-            if line:
-                self._replied(json.loads(line))
+            self._handle(json.loads(line))
         return True
 
-    def _on_exit(self, _: object) -> None:
-        if self._socket.fileno() < 0:
+    def _handle(self, message: Reply) -> None:
+        if "token" not in message:
+            self._loaded.set_result(message)
+        elif not (call := self._calls.get(message["token"])):
             return
+        elif "output" in message:
+            call.attempt.output.add(message["output"].encode("latin-1"))
+        elif "waits" in message:
+            call.on_shortage(Outcome(Ending.UNSTARTED, **message["waits"]))
+        else:
+            self.retired_for = self.retired_for or message["retires"]
+            if message["retires"]:
+                self.retires_at = 0
+            self._answer(message["token"], message)
+
+    def _answer(self, token: str, reply: Reply) -> None:
+        if not (answer := self._calls.pop(token).answer).done():
+            answer.set_result(reply)
+
+    def _on_exit(self, _: object) -> None:
+        self.spent = True
         while self._receive():
             pass
-        self._replied(None)
-
-
-def _reported(reply: Mapping[str, Any], attempt: Attempt) -> Outcome:
-    return Outcome(Ending[reply["ending"]], attempt.output.text(), **reply["outcome"])
+        self.left_request_unread |= self._feed.broken
+        self._feed.cancel()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+        if not self._loaded.done():
+            self._loaded.set_result({})
+        for token in list(self._calls):
+            self._answer(token, {})

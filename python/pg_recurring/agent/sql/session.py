@@ -7,13 +7,24 @@ import re
 
 from psycopg.pq.abc import PGresult
 
-from pg_recurring.agent.attempt import Attempt, Ending, Outcome
+from pg_recurring.agent.attempt import Attempt, Stopped
 from pg_recurring.agent.db.connection import Connection, QueryError, literal, text
+from pg_recurring.agent.db.target import Server
+from pg_recurring.agent.outcome import Ending, Outcome
+from pg_recurring.agent.settings import Settings
 
 # `begin_sql` gives COMMIT and ROLLBACK as bare words.
 _STAYS_IN_TRANSACTION = re.compile(r"\w+ (work |transaction )?(to |and chain)", re.IGNORECASE)
 _FLUSH_WITHIN = 5
 """Seconds. The server connection is ours by then, so the answer has nothing to wait for."""
+_ABOUT_SESSION = """SELECT pid, extract(epoch FROM backend_start), current_setting('default_transaction_read_only')
+FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())"""
+
+
+def session_for(attempt: Attempt, conn: Connection, server: Server, settings: Settings) -> JobSession:
+    if not attempt.details or attempt.details["transactional"]:
+        return TransactionSession(attempt, conn, server, settings)
+    return (PooledJobSession if server.behind_pooler else JobSession)(attempt, conn, server, settings)
 
 
 class JobSession:
@@ -21,24 +32,52 @@ class JobSession:
 
     commits_as_it_goes = True
 
-    def __init__(self, conn: Connection, attempt: Attempt, lease: float) -> None:
-        self._conn = conn
+    def __init__(self, attempt: Attempt, conn: Connection, server: Server, settings: Settings) -> None:
         self._attempt = attempt
-        self.idle_limit = f"idle_in_transaction_session_timeout = {lease * 1000:.0f}"
+        self._conn = conn
+        self._behind_pooler = server.behind_pooler
+        self._kill_delay = settings.kill_delay
+        self._idle_limit = f"idle_in_transaction_session_timeout = {settings.lease * 1000:.0f}"
         """If this agent is frozen or cut off, the server must end the job's transaction by itself. A tick would, but it
         may be waiting behind a VACUUM FULL that waits for the job's locks."""
+        self.identity = "false"
+        """A condition on pg_stat_activity that finds this backend, whatever the job does."""
+        self.read_only = False
+        self.started = False
+        """One of the job's statements has been sent."""
+
+    async def take_attempt(self) -> list[str]:
+        """Its statements; none if it must not begin. A new transaction stays open, so a pooler keeps the session."""
+        results = await self._query(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;"
+            "SET client_encoding = 'UTF8';"
+            f"SELECT pg_catalog.unnest(recurring.begin_sql({self._attempt.run_id}, '{self._attempt.token}'));"
+            f"SET LOCAL ROLE NONE; {_ABOUT_SESSION}; COMMIT; BEGIN; SET LOCAL {self._idle_limit}"
+        )
+        statements, about = (result for result in results if result.nfields)
+        if not self._behind_pooler:
+            self.identity = f"(pid, extract(epoch FROM backend_start)) = ({text(about)}, {text(about, 0, 1)})"
+        self.read_only = text(about, 0, 2) == "on"
+        return [text(statements, row) for row in range(statements.ntuples)]
 
     async def begin(self) -> None:
-        await self._send(f"SET {self.idle_limit}; COMMIT")
+        await self._send(f"SET {self._idle_limit}; COMMIT")
 
     async def run(self, statement: str) -> str:
         """Send one of the job's statements, drop its rows as they come, and return its tag, such as "DELETE 3"."""
+        self.started = True
         tag = await self._send(statement)
+        if self._attempt.details:
+            self._attempt.output.add_line(tag)
+        else:
+            # The same as if it had run in a batch.
+            count = int(last) if (last := tag.rpartition(" ")[2]).isdigit() else 0
+            self._attempt.output.add(b"1 row" if count == 1 else b"%d rows" % count)
         if tag in ("RESET", "DISCARD ALL"):
             await self._send(f"SET application_name = '{self._attempt.application_name}'")
             # If a transactional job's commit fails, a pooler gives its session away before that can be cleaned.
             scope = "SESSION" if self.commits_as_it_goes else "LOCAL"
-            await self._send(f"SET {scope} {self.idle_limit}")
+            await self._send(f"SET {scope} {self._idle_limit}")
         return tag
 
     async def finish(self) -> Outcome:
@@ -59,18 +98,24 @@ class JobSession:
         return self._conn.in_transaction
 
     async def _send(self, statement: str) -> str:
-        return _tag(await self._conn.query(statement, keep_rows=False))
+        return _tag(await self._query(statement, keep_rows=False))
+
+    async def _query(self, sql: str, *, keep_rows: bool = True, sync: bool = True) -> list[PGresult]:
+        """If the attempt must stop, the statement is cancelled, and its answer is still waited for."""
+        attempt, conn = self._attempt, self._conn
+        conn.send(sql, keep_rows=keep_rows, sync=sync, listener=lambda _, line: attempt.output.add_line(line()))
+        try:
+            return await attempt.unless_stopped(conn.answer())
+        except Stopped:
+            conn.interrupt(self._kill_delay)
+            return await conn.answer()
 
 
 class TransactionSession(JobSession):
     """Transactional SQL: the statements and the success record commit together."""
 
     commits_as_it_goes = False
-
-    def __init__(self, conn: Connection, attempt: Attempt, lease: float, *, behind_pooler: bool) -> None:
-        super().__init__(conn, attempt, lease)
-        self._behind_pooler = behind_pooler
-        self._is_clean = False
+    _is_clean = False
 
     async def begin(self) -> None:
         """The open transaction is the job's. It has no snapshot yet, so the job can still choose its isolation."""
@@ -90,7 +135,7 @@ class TransactionSession(JobSession):
 
     async def finish(self) -> Outcome:
         # Deferred checks run with the job's role and settings and, as at any commit, without a time limit.
-        *_, state = await self._conn.query(
+        *_, state = await self._query(
             "SET LOCAL statement_timeout = 0; SET CONSTRAINTS ALL IMMEDIATE;"
             "RESET SESSION AUTHORIZATION; RESET ROLE;"
             "SELECT pg_catalog.current_setting('transaction_read_only'), pg_catalog.pg_current_xact_id_if_assigned()"
@@ -105,7 +150,7 @@ class TransactionSession(JobSession):
         output = self._attempt.output.text() or ""
         now, later = (output, None) if output.isascii() else (None, output)
         arguments = f"{self._attempt.run_id}, '{self._attempt.token}', {literal(now)}"
-        await self._conn.query(f"{writable} SELECT recurring.end_sql({arguments}); COMMIT")
+        await self._query(f"{writable} SELECT recurring.end_sql({arguments}); COMMIT")
         self._is_clean = True
         return Outcome(Ending.EXECUTED, later)
 
@@ -130,16 +175,15 @@ class PooledJobSession(JobSession):
     _in_block = False
 
     async def begin(self) -> None:
-        answer = self._conn.query_unsynced("COMMIT")
-        await asyncio.wait([answer], timeout=_FLUSH_WITHIN)
-        if not answer.done():
-            answer.cancel()
+        self._conn.send("COMMIT", sync=False)
+        try:
+            await asyncio.wait_for(self._conn.answer(), _FLUSH_WITHIN)
+        except asyncio.TimeoutError:
             raise QueryError(
                 "08P01",
                 "the pooler does not pass on the Flush message, which SQL that is not transactional needs",
                 {"HINT": "Nothing has run. Connect this agent directly, or through PgBouncer."},
-            )
-        answer.result()
+            ) from None
 
     async def clean_up(self) -> None:
         """A pooler closes the server connection of a client that leaves in the middle of an exchange."""
@@ -150,7 +194,7 @@ class PooledJobSession(JobSession):
         return self._in_block
 
     async def _send(self, statement: str) -> str:
-        tag = _tag(await self._conn.query_unsynced(statement))
+        tag = _tag(await self._query(statement, keep_rows=False, sync=False))
         if tag in ("BEGIN", "START TRANSACTION"):
             self._in_block = True
         elif tag in ("COMMIT", "ROLLBACK", "PREPARE TRANSACTION"):
@@ -158,8 +202,8 @@ class PooledJobSession(JobSession):
             self._in_block = bool(_STAYS_IN_TRANSACTION.match(statement))
         elif not self._in_block:
             # BEGIN takes over the open transaction. A COMMIT alone would draw a warning.
-            await self._conn.query_unsynced("BEGIN")
-            await self._conn.query_unsynced("COMMIT")
+            await self._query("BEGIN", sync=False)
+            await self._query("COMMIT", sync=False)
         return tag
 
 

@@ -1,16 +1,19 @@
-"""A Python worker process: it imports each handler's module once, and serves one attempt at a time.
+"""A Python worker process: it imports each handler's module once, and serves its attempts.
 
-Its standard input is a socket to the agent, and each message on it is one line of JSON:
+It serves one at a time (`serving`), or as a *shared* worker many of one async function (`sharing`). Its standard input
+is a socket to the agent, and each message on it is one line of JSON:
 
-    agent     {"path", "dsn", "database", "tickets"}            once, first
-    worker    an empty line                                     once: from now on it answers SIGTERM
-    agent     [{"function", "reuse", "variables", "run"}, ...]  a batch of attempts
-    agent     {"stop"}                                          just before SIGTERM: the reason for it
-    worker    {"ending", "outcome", "goes_on", "exits"}         for each attempt that it has begun
+    agent     {"path", "dsn", "database", "shared", ...}           once, first
+    agent     {"load", "variables"}                                import this function
+    worker    {"ending", "outcome"}                                how that went
+    agent     {"call", "run", "variables"}                         an attempt
+    agent     {"stop", "reason"}                                   stop the attempt of this token
+    worker    {"token", "output"}                                  what an attempt has printed, in a shared worker
+    worker    {"token", "waits"}                                   why it cannot have a connection yet
+    worker    {"token", "ending", "outcome", "stopped", "exits", "retires"}
 
-Unless it `goes_on`, it drops the rest of the batch: see `tickets`. If it `exits` because of something that the
-handler has left running, "leftover" says what.
+With `exits`, the attempt is over only when the process is. `retires` is a reason to give it no further attempts.
 
-It also exits when the agent closes the socket. What it prints goes to the output of the attempt that it is serving.
-Start-up time counts, so psycopg and asyncio are imported only for handlers that need them.
+It exits when the agent closes the socket. A signal stops nothing by itself, since it may have been meant for the whole
+service: the agent sends "stop" first. Start-up time counts, so psycopg and asyncio are imported only when needed.
 """

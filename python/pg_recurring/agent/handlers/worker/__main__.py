@@ -1,3 +1,3 @@
-from pg_recurring.agent.handlers.worker.serving import main
+from pg_recurring.agent.handlers.worker.start import main
 
 main()

@@ -11,12 +11,12 @@ from pg_recurring.outcomes import Interrupted
 from pg_recurring.run import Run
 
 if TYPE_CHECKING:
-    from pg_recurring.agent.handlers.worker.event_loop import SharedLoop
+    from pg_recurring.agent.handlers.worker.event_loop import HandlerLoop
 
 
 class Caller:
     def __init__(self) -> None:
-        self._loop: SharedLoop | None = None
+        self._loop: HandlerLoop | None = None
         self._interruptible = False
         self.stopped: Interrupted | None = None
 
@@ -28,7 +28,7 @@ class Caller:
                 context = copy_context()
                 returned = context.run(function, run)
                 if isinstance(returned, Coroutine):
-                    returned = context.run(self._shared_loop().run, returned, target)
+                    returned = context.run(self._event_loop().run, returned, target)
         except SystemExit as exit:
             if exit.code not in (None, 0):
                 raise
@@ -67,11 +67,11 @@ class Caller:
         if self._loop:
             self._loop.finish()
 
-    def _shared_loop(self) -> SharedLoop:
+    def _event_loop(self) -> HandlerLoop:
         if not self._loop:
-            from pg_recurring.agent.handlers.worker.event_loop import SharedLoop
+            from pg_recurring.agent.handlers.worker.event_loop import HandlerLoop
 
-            self._loop = SharedLoop()
+            self._loop = HandlerLoop()
         return self._loop
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.agent.db.hopeless import is_hopeless
+from pg_recurring.agent.outcome import Outcome, read_only, short_of
+from pg_recurring.base.errors import ConnectionFailed, RecurringError
 from pg_recurring.outcomes import Fail
 
 if TYPE_CHECKING:
     import psycopg
-    from psycopg.pq.abc import PGconn
+    from psycopg.pq.abc import PGconn, PGresult
 
 Claim = Mapping[str, Any]
 """The columns of `recurring.claim`, as the agent sends them."""
@@ -23,10 +26,21 @@ RESET = (
     "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; DEALLOCATE ALL; UNLISTEN *;"
     "SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES"
 )
+# Set with SET LOCAL, so it is empty if a transactional handler has sent a COMMIT or a ROLLBACK as SQL.
+_MARK = "recurring.in_attempt"
 # libpq's values for the state of a connection and of its transaction.
 _OK = _IDLE = 0
 _IN_TRANSACTION, _IN_FAILED_TRANSACTION = 2, 3
 _FATAL_ERROR = 7
+TRY_AGAIN_AFTER = 0.5
+
+
+class Unavailable(Exception):
+    """There is no connection to be had for now."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.error)
+        self.outcome = outcome
 
 
 class ConnectionLost(Exception):
@@ -64,6 +78,9 @@ class AttemptConnections:
 
         return LentAsyncConnection(self.pgconn, self.may_end_transaction)
 
+    def for_lookups(self) -> psycopg.Connection[Any]:
+        return self.connection
+
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
         from pg_recurring.base.connection import connect
 
@@ -81,8 +98,11 @@ class AttemptConnections:
 
     @property
     def naming(self) -> str:
-        """The statement that makes a connection this attempt's. It is the first of a transactional attempt."""
-        return f"SET {'LOCAL ' if self._claim['transactional'] else ''}application_name = '{self.name}'"
+        """The statements that make a connection this attempt's. In a transactional attempt, they follow its BEGIN."""
+        # Each SET with another value would get an entry of its own in pg_stat_statements.
+        naming = f"SELECT pg_catalog.set_config('application_name', '{self.name}', false)"
+        # The handler's transaction starts without a snapshot, so that it can still choose its isolation level.
+        return f"{naming}; COMMIT AND CHAIN; SET LOCAL {_MARK} = on" if self._claim["transactional"] else naming
 
     @property
     def is_broken(self) -> bool:
@@ -132,17 +152,20 @@ class AttemptConnections:
     def _send(self, template: str, result: str | None) -> None:
         from psycopg import sql
 
+        from pg_recurring.agent.handlers.worker.lent import LentConnection
+
         claim = self._claim
         statements = sql.SQL(template).format(
             owner=sql.Identifier(claim["owner"]), run_id=claim["run_id"], token=claim["token"], result=result
         )
-        execute(self.pgconn, statements.as_bytes(self.connection))
+        execute(self.pgconn, statements.as_bytes(LentConnection(self.pgconn, self.may_end_transaction)))
 
     def _check_same_transaction(self) -> None:
-        """The name was set with SET LOCAL, so it is gone if the handler has sent a COMMIT or a ROLLBACK as SQL."""
         pgconn = self.pgconn
-        alive = pgconn.status == _OK and pgconn.transaction_status in (_IDLE, _IN_TRANSACTION)
-        if alive and pgconn.parameter_status(b"application_name") != self.name.encode():
+        if not (pgconn.status == _OK and pgconn.transaction_status in (_IDLE, _IN_TRANSACTION)):
+            return
+        renamed = pgconn.parameter_status(b"application_name") != self.name.encode()
+        if renamed or pgconn.transaction_status == _IDLE or _setting(pgconn, _MARK) == b"":
             raise Fail("a transactional handler ended its transaction or renamed its connection, so it is not retried")
 
 
@@ -154,23 +177,41 @@ class Database:
         self._kept: psycopg.Connection[Any] | None = None
         self._session: AttemptConnections | None = None
         self._used = False
+        self.on_wait: Callable[[Claim, Outcome], None] = lambda claim, shortage: None
+        """Tells the agent why a handler waits for its connection."""
 
     @contextmanager
     def attempt(self, claim: Claim) -> Iterator[AttemptConnections]:
         """Surrounds one attempt, and commits a transactional one. If entering it fails, nothing has run."""
-        session: AttemptConnections = self._new_session(claim, lambda: self._borrow(session.naming))
+        session: AttemptConnections = self._new_session(claim, lambda: self._wait_for(claim, session.naming))
         try:
             if claim["transactional"]:
                 session.pgconn = self._borrow(f"BEGIN; {session.naming}")
                 with session.watching_transaction():
                     yield session
-                self._commit(session.pgconn)
+                commit(session.pgconn)
+                self._used = False
             else:
                 yield session
-                if self._used and session.pgconn.transaction_status in (_IN_TRANSACTION, _IN_FAILED_TRANSACTION):
-                    raise RecurringError("the handler left a transaction open on run.connection; it was rolled back")
+                if self._used:
+                    refuse_open_transaction(session.pgconn)
         finally:
             self._clean()
+
+    def open(self) -> psycopg.Connection[Any]:
+        """A new connection that can write. Raises Unavailable, or ConnectionFailed if waiting would not help."""
+        from pg_recurring.base.connection import connect
+
+        try:
+            conn = connect(self._dsn)
+        except ConnectionFailed as error:
+            if is_hopeless(error):
+                raise
+            raise Unavailable(short_of(error.message)) from error
+        if _setting(conn.pgconn, "default_transaction_read_only") == b"on":
+            conn.close()
+            raise Unavailable(read_only())
+        return conn
 
     def wait_for_statements(self) -> None:
         """Called as soon as the function has ended, for a framework whose queries can outlast it."""
@@ -184,6 +225,15 @@ class Database:
         self._session = AttemptConnections(claim, self._dsn, borrow)
         return self._session
 
+    def _wait_for(self, claim: Claim, first_statement: str) -> PGconn:
+        """The function has begun, so it is too late to hand its run back."""
+        while True:
+            try:
+                return self._borrow(first_statement)
+            except Unavailable as error:
+                self.on_wait(claim, error.outcome)
+            time.sleep(TRY_AGAIN_AFTER)
+
     def _borrow(self, first_statement: str) -> PGconn:
         """The kept connection, after this statement. One that has died since the last attempt is replaced."""
         import psycopg
@@ -194,22 +244,10 @@ class Database:
             except psycopg.Error:
                 self._drop()
         if not self._kept:
-            from pg_recurring.base.connection import connect
-
-            self._kept = connect(self._dsn)
+            self._kept = self.open()
             execute(self._kept.pgconn, first_statement)
         self._used = True
         return self._kept.pgconn
-
-    def _commit(self, pgconn: PGconn) -> None:
-        try:
-            # In one message, so that through a pooler the reset reaches the session that did the work.
-            execute(pgconn, f"COMMIT; {RESET}")
-        except Exception as error:
-            if pgconn.status != _OK:
-                raise ConnectionLost(f"its connection broke during the commit: {error}") from error
-            raise
-        self._used = False
 
     def _clean(self) -> None:
         used, self._used = self._used, False
@@ -217,8 +255,8 @@ class Database:
             return
         pgconn = self._kept.pgconn
         with suppress(Exception):
-            if pgconn.transaction_status in (_IDLE, _IN_TRANSACTION, _IN_FAILED_TRANSACTION):
-                execute(pgconn, RESET if pgconn.transaction_status == _IDLE else f"ROLLBACK; {RESET}")
+            if statements := cleaning(pgconn):
+                execute(pgconn, statements)
                 while pgconn.notifies():
                     pass
                 return
@@ -232,13 +270,44 @@ class Database:
             self._kept = None
 
 
+def commit(pgconn: PGconn) -> None:
+    try:
+        # In one message, so that through a pooler the reset reaches the session that did the work.
+        execute(pgconn, f"COMMIT; {RESET}")
+    except Exception as error:
+        if pgconn.status != _OK:
+            raise ConnectionLost(f"its connection broke during the commit: {error}") from error
+        raise
+
+
+def refuse_open_transaction(pgconn: PGconn) -> None:
+    if pgconn.transaction_status in (_IN_TRANSACTION, _IN_FAILED_TRANSACTION):
+        raise RecurringError("the handler left a transaction open on run.connection; it was rolled back")
+
+
+def cleaning(pgconn: PGconn) -> str | None:
+    """The statements that make a connection fit for another attempt. None if it is busy or broken."""
+    if pgconn.transaction_status in (_IN_TRANSACTION, _IN_FAILED_TRANSACTION):
+        return f"ROLLBACK; {RESET}"
+    return RESET if pgconn.transaction_status == _IDLE else None
+
+
+def _setting(pgconn: PGconn, name: str) -> bytes | None:
+    """None if the connection has broken, which its next use shows."""
+    result = pgconn.exec_(f"SHOW {name}".encode())
+    return result.get_value(0, 0) if result.ntuples else None
+
+
 def _not_in_this_process() -> PGconn:
     raise RecurringError("run.connection belongs to the handler's own process", "Use run.connect() here.")
 
 
 def execute(pgconn: PGconn, statements: str | bytes) -> None:
     """Straight on libpq: a cursor would cost more than these statements do."""
-    result = pgconn.exec_(statements.encode() if isinstance(statements, str) else statements)
+    check(pgconn.exec_(statements.encode() if isinstance(statements, str) else statements))
+
+
+def check(result: PGresult) -> None:
     if result.status == _FATAL_ERROR:
         from psycopg.errors import error_from_result
 

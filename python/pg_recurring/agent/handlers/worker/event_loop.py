@@ -6,6 +6,8 @@ import asyncio
 import sys
 from collections.abc import Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cache
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
@@ -13,15 +15,19 @@ from weakref import WeakSet
 from pg_recurring.agent.handlers.worker.process_state import is_library
 from pg_recurring.outcomes import Interrupted
 
+Work = asyncio.Task[Any] | asyncio.TimerHandle
+own_work: ContextVar[WeakSet[Work] | None] = ContextVar("own_work", default=None)
+"""The tasks and timers that the code of the current attempt has made."""
 
-class SharedLoop(asyncio.SelectorEventLoop):
-    """It runs only while a handler does, and notes which tasks and timers the handler's own code makes."""
+
+class HandlerLoop(asyncio.SelectorEventLoop):
+    """It notes which tasks and timers a handler's own code makes, so that they can end with its attempt."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._target = ""
+        self.target = ""
         self._handlers_task: asyncio.Task[Any] | None = None
-        self._own_work: WeakSet[asyncio.Task[Any] | asyncio.TimerHandle] = WeakSet()
+        self._own_work: WeakSet[Work] = WeakSet()
         self._interruption: Interrupted | None = None
         self.spoilt = False
         """A library's task had to be cancelled, so the library may no longer work."""
@@ -30,9 +36,9 @@ class SharedLoop(asyncio.SelectorEventLoop):
         """Like asyncio.run, except that the loop stays, and so do the tasks that libraries have made for themselves."""
         asyncio.set_event_loop(self)
         self.set_default_executor(threads := ThreadPoolExecutor(thread_name_prefix="asyncio"))
-        self._target, before = target, asyncio.all_tasks(self)
+        self.target, before = target, asyncio.all_tasks(self)
+        own_work.set(self._own_work)
         self._handlers_task = task = super().create_task(coroutine)
-        self._own_work.add(task)
         try:
             return self.run_until_complete(task)
         except asyncio.CancelledError as error:
@@ -42,7 +48,10 @@ class SharedLoop(asyncio.SelectorEventLoop):
         finally:
             self._handlers_task = None
             failed = not task.done() or task.cancelled() or task.exception() is not None
-            self._end_own_work()
+            if not task.done():
+                self._own_work.add(task)
+            if self._own_work:
+                self.run_until_complete(end_work(self._own_work))
             # After a failure, a library may be in the middle of something that the handler asked for.
             if failed and (unfinished := asyncio.all_tasks(self) - before):
                 self.spoilt = True
@@ -73,24 +82,32 @@ class SharedLoop(asyncio.SelectorEventLoop):
         asyncio.set_event_loop(None)
         self.close()
 
-    def _note(self, work: asyncio.Task[Any] | asyncio.TimerHandle) -> None:
-        """It is the handler's own unless the nearest caller outside asyncio is a library, or this loop itself."""
+    def _note(self, work: Work) -> None:
+        """It is the handler's own unless the nearest caller outside asyncio is a library, or the worker itself."""
         frame: FrameType | None = sys._getframe(2)
         while frame and (caller := frame.f_globals.get("__name__", "")).startswith("asyncio."):
             frame = frame.f_back
-        if caller != __name__ and not is_library(sys.modules.get(caller), self._target):
-            self._own_work.add(work)
-
-    def _end_own_work(self) -> None:
-        # A task that is cancelled may make others while it cleans up.
-        while tasks := [work for work in self._own_work if isinstance(work, asyncio.Task) and not work.done()]:
-            self._cancel(tasks)
-        for work in self._own_work:
-            work.cancel()
-        self._own_work.clear()
+        if (noted := own_work.get()) is not None and _is_handlers_code(caller, self.target):
+            noted.add(work)
 
     def _cancel(self, tasks: Collection[asyncio.Task[Any]]) -> None:
         for task in tasks:
             task.cancel()
         if tasks:
             self.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+
+
+async def end_work(noted: WeakSet[Work]) -> None:
+    # A task that is cancelled may make others while it cleans up.
+    while tasks := [work for work in noted if isinstance(work, asyncio.Task) and not work.done()]:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for work in noted:
+        work.cancel()
+    noted.clear()
+
+
+@cache
+def _is_handlers_code(module: str, target: str) -> bool:
+    return not (module.startswith("pg_recurring.agent.") or is_library(sys.modules.get(module), target))

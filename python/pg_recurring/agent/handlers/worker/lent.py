@@ -5,11 +5,19 @@ Each attempt gets new ones, so the row factory, adapters and other settings of o
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any, Literal, cast
+from weakref import ref
 
 import psycopg
+from psycopg.pq import ConnStatus, TransactionStatus
 from psycopg.pq.abc import PGconn
+
+_NOT_YET = cast(PGconn, SimpleNamespace(status=ConnStatus.OK, transaction_status=TransactionStatus.IDLE))
 
 
 class LentConnection(psycopg.Connection[Any]):
@@ -55,3 +63,43 @@ class LentAsyncConnection(psycopg.AsyncConnection[Any]):
 
     def __del__(self, *_: object) -> None:
         """psycopg would warn that it was never closed."""
+
+
+class LazyAsyncConnection(LentAsyncConnection):
+    """It gets its libpq connection when it is first used, which may mean waiting for one."""
+
+    def __init__(self, take: Callable[[], Awaitable[PGconn]], may_end_transaction: Callable[[], bool]) -> None:
+        super().__init__(_NOT_YET, may_end_transaction)
+        _let_cursors_follow()
+        self._take = take
+        # psycopg takes this lock before each statement.
+        self.lock = _LockThatConnects(self._connect)
+
+    @asynccontextmanager
+    async def transaction(self, *arguments: Any, **options: Any) -> AsyncIterator[psycopg.AsyncTransaction]:
+        await self._connect()
+        async with super().transaction(*arguments, **options) as transaction:
+            yield transaction
+
+    async def _connect(self) -> None:
+        if self.pgconn is not (pgconn := await self._take()):
+            pgconn.notice_handler = partial(self._notice_handler, ref(self))
+            pgconn.notify_handler = partial(self._notify_handler, ref(self))
+            self.pgconn = pgconn
+
+
+class _LockThatConnects(asyncio.Lock):
+    def __init__(self, connect: Callable[[], Awaitable[None]]) -> None:
+        super().__init__()
+        self._connect = connect
+
+    async def acquire(self) -> Literal[True]:
+        await self._connect()
+        return await super().acquire()
+
+
+@cache
+def _let_cursors_follow() -> None:
+    """A cursor keeps the libpq connection that it finds when it is made, which may be before there is one."""
+    following = property(lambda cursor: cursor.connection.pgconn, lambda cursor, _: None)
+    psycopg.AsyncCursor._pgconn = psycopg.AsyncServerCursor._pgconn = following  # type: ignore[assignment]

@@ -8,13 +8,16 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
-from pg_recurring.agent.attempt import Ending, Outcome, Stop
+from pg_recurring.agent.handlers.worker.database import ConnectionLost
+from pg_recurring.agent.outcome import Ending, Outcome, Stop
 from pg_recurring.agent.output import storable
 from pg_recurring.outcomes import Fail, Interrupted, Retry
 
 _LARGEST_RESULT = 1 << 20
 _LONGEST_ERROR = 8000
+_OUTCOME_FIELDS = ("error", "sqlstate", "result", "retry_after", "final", "shortage")
 # The escape of NUL, which jsonb refuses. An even number of backslashes before it are text.
 _NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _OUR_FRAMES = ("pg_recurring.agent.", "pg_recurring.base.targets", "asyncio.", "importlib", "contextlib")
@@ -45,6 +48,17 @@ def failure(error: BaseException) -> Outcome:
         if isinstance(member, Retry):
             outcome.retry_after = member.after
     return outcome
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    """For an attempt that has raised this. It also prints the traceback."""
+    print_error(error)
+    return Outcome(Ending.LOST, error=str(error)) if isinstance(error, ConnectionLost) else failure(error)
+
+
+def as_message(outcome: Outcome) -> dict[str, Any]:
+    fields = {name: value for name in _OUTCOME_FIELDS if (value := getattr(outcome, name)) not in (None, "")}
+    return {"ending": outcome.ending.name, "outcome": fields}
 
 
 def print_error(error: BaseException) -> None:

@@ -9,43 +9,41 @@ from collections.abc import Callable
 
 from pg_recurring.agent.alarm import Alarm
 from pg_recurring.agent.applier import Applier
-from pg_recurring.agent.attempt import Stop
 from pg_recurring.agent.back_off import BackOff
 from pg_recurring.agent.db.admission import admit
 from pg_recurring.agent.db.connection import LOST_TOUCH, QueryError
 from pg_recurring.agent.db.control import Control
-from pg_recurring.agent.db.target import Primary, Standby, Target
+from pg_recurring.agent.db.target import Server, Standby, Target
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.dispatcher import Dispatcher
-from pg_recurring.agent.handlers.runner import HandlerRunner
+from pg_recurring.agent.dispatcher import Dispatcher, Resources
 from pg_recurring.agent.log import Log
-from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.outcome import Stop
 from pg_recurring.base.errors import RecurringError
 
 _ADMIT_EVERY = 30
 
 
-class DatabaseLoop:
+class Database:
     """All of its calls share one connection, so each is short, and `_step` always makes the most urgent one next."""
 
     def __init__(
         self,
         name: str,
         target: Target,
-        settings: Settings,
+        others: list[str],
         definitions: Definitions,
-        handlers: HandlerRunner,
+        shared: Resources,
         log: Log,
         all_stuck: Callable[[], bool],
     ) -> None:
+        """`others` are the connection strings of the agent's other databases, which its handlers must not see."""
         self._name = name
         self._target = target
-        self._settings = settings
+        self._settings = settings = shared.settings
         self._applier = Applier(name, definitions, settings, log)
         self._alarm = Alarm()
-        self._dispatcher = Dispatcher(target, settings, self._applier, handlers, log, self._alarm.ring)
+        self._dispatcher = Dispatcher(target, others, self._applier, shared, log, self._alarm.ring)
         self._active = self._dispatcher.active
-        self._server_dsn = ""
         # When each duty is next due, on the monotonic clock.
         self._heartbeat_at = self._output_at = self._check_in_at = self._admit_at = 0.0
         self.log = log
@@ -71,8 +69,7 @@ class DatabaseLoop:
         finally:
             if self._active:
                 self.log.warning(f"leaving {len(self._active)} unrecorded: a tick recovers each when its lease ends")
-            self._dispatcher.sql.close()
-            await self._active.abandon()
+            await self._dispatcher.abandon()
 
     def stop_claiming(self) -> None:
         self._dispatcher.stop_claiming()
@@ -86,17 +83,18 @@ class DatabaseLoop:
 
     @property
     def idle(self) -> bool:
-        return not self._active
+        return self._dispatcher.idle
 
     def redefine(self, definitions: Definitions) -> None:
         self._applier.want(definitions)
         self._alarm.ring()
 
     async def _connect_and_serve(self) -> None:
-        primary = await self._target.connect()
+        conn, server = await self._target.connect()
+        self._dispatcher.connected(server)
         try:
-            control = Control(primary.conn, self._name, self._settings)
-            await self._handshake(control, primary)
+            control = Control(conn, self._name, self._settings)
+            await self._handshake(control, server)
             while not self._dispatcher.finished:
                 try:
                     await self._step(control)
@@ -109,30 +107,29 @@ class DatabaseLoop:
             if not (self._applier.has_applied or self._dispatcher.stopping):
                 raise RecurringError("the work is done, but the jobs could not be applied")
         finally:
-            primary.conn.on_event = None
-            primary.conn.close()
+            conn.close()
+            self._dispatcher.disconnected()
 
-    async def _handshake(self, control: Control, primary: Primary) -> None:
+    async def _handshake(self, control: Control, server: Server) -> None:
         role = await self._admit(control)
-        self._server_dsn = primary.dsn
-        self._dispatcher.sql.connected(primary.dsn, behind_pooler=primary.behind_pooler)
-        if not primary.behind_pooler:
+        if not server.behind_pooler:
             await control.call("LISTEN pg_recurring")
         if not self.back_off.has_served:
-            await self._applier.apply_first(primary.dsn, control)
+            await self._applier.apply_first(server.dsn, control)
         await self._check_in(control)
-        info = primary.conn.info
-        polling = ", through a pooler: polling, with no NOTIFY" if primary.behind_pooler else ""
+        info = control.conn.info
+        polling = ", through a pooler: polling, with no NOTIFY" if server.behind_pooler else ""
         self.log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {role}{polling}")
-        primary.conn.on_event = self._notified
         self.back_off.connected()
         self._notified()
         self.tried.set()
 
     async def _step(self, control: Control) -> None:
         """Leases come first, because a tick would take an attempt for lost whose lease ran out during an outage."""
-        now = time.monotonic()
+        if control.conn.poll():
+            self._notified()
         control.conn.check_open()
+        now = time.monotonic()
         if not self._active:
             self._heartbeat_at = self._output_at = now + self._settings.heartbeat
         if now >= self._heartbeat_at:
@@ -143,21 +140,22 @@ class DatabaseLoop:
         elif now >= self._check_in_at:
             await self._check_in(control)
         elif now >= self._apply_at():
-            self._applier.start(self._server_dsn, control, self._applied)
+            self._applier.start(self._dispatcher.server.dsn, control, self._applied)
         elif not await self._dispatcher.make_call(control):
-            await self._sleep()
+            await self._sleep(control)
         # This takes turns with the other calls, so that a stream of claims and a flood of output both get through.
         if now >= self._output_at and await self._active.send_output(control):
             self._output_at = now + self._settings.heartbeat
 
-    async def _sleep(self) -> None:
+    async def _sleep(self, control: Control) -> None:
         self.back_off.reset()
         call_at = self._dispatcher.next_call_at
         upkeep_at = min(self._admit_at, self._check_in_at, self._apply_at())
         if self._active:
             upkeep_at = min(upkeep_at, self._heartbeat_at, self._output_at)
         precisely = call_at <= upkeep_at and not self._dispatcher.has_backlog
-        await self._alarm.sleep_until(min(call_at, upkeep_at), precisely=precisely)
+        with control.conn.watched(self._alarm.ring):
+            await self._alarm.sleep_until(min(call_at, upkeep_at), precisely=precisely)
 
     async def _admit(self, control: Control) -> str:
         role = await admit(control, self._target.role)

@@ -1,0 +1,97 @@
+"""Running one attempt of a Python handler in a worker."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pg_recurring.agent.attempt import Attempt, Stopped
+from pg_recurring.agent.db.connection import Disconnected, QueryError
+from pg_recurring.agent.handlers.child import exit_outcome
+from pg_recurring.agent.handlers.launch import attempt_variables
+from pg_recurring.agent.handlers.python_worker import PythonWorker, Reply
+from pg_recurring.agent.outcome import Ending, Outcome, not_begun
+from pg_recurring.config.model import Handler
+
+if TYPE_CHECKING:
+    from pg_recurring.agent.dispatcher import Dispatcher
+
+
+async def run_python(attempt: Attempt, handler: Handler, worker: PythonWorker, dispatcher: Dispatcher) -> Outcome:
+    """Returns once nothing of the attempt is running any more."""
+    variables = attempt_variables(handler, attempt)
+    worker.work_for(attempt)
+    if not worker.has_loaded(handler) and (refusal := await _wait_for(worker, attempt, handler, dispatcher)):
+        return refusal
+    if worker.spent:
+        return Outcome(Ending.UNSTARTED, error="its worker had ended")
+
+    attempt.begin()
+    answer = worker.call(attempt, handler, variables, dispatcher.hold_back)
+    try:
+        await attempt.unless_stopped(asyncio.shield(answer))
+    except Stopped:
+        worker.interrupt(attempt)
+    reply = await answer
+    if reply and not (reply["exits"] or (attempt.stopped and not worker.shared)):
+        worker.leave_attempt()
+        return _reported(reply, attempt)
+
+    status = await worker.end()
+    if reply:
+        return _reported(reply, attempt)
+    return _unreported(status, attempt, handler, worker)
+
+
+async def _wait_for(worker: PythonWorker, attempt: Attempt, handler: Handler, dispatcher: Dispatcher) -> Outcome | None:
+    """Wait until the worker has imported the function. An outcome means that the attempt must not begin."""
+    try:
+        loading = worker.load(handler, attempt_variables(handler, attempt))
+        if (problem := await attempt.unless_stopped(asyncio.shield(loading))) is not None:
+            return await _not_loaded(problem, attempt, worker)
+        # That took a while, in which the run may have been cancelled or paused.
+        asking = dispatcher.requests.make(lambda control: control.begin_attempt(attempt))
+        return None if await attempt.unless_stopped(asking) and attempt.may_work() else not_begun()
+    except Stopped:
+        return attempt.stopped_outcome(started=False)
+    except (QueryError, Disconnected) as error:
+        return Outcome(Ending.UNSTARTED, error=str(error))
+
+
+async def _not_loaded(problem: Reply, attempt: Attempt, worker: PythonWorker) -> Outcome:
+    status = await worker.end()
+    if problem:
+        return replace(_reported(problem, attempt), output=worker.printed())
+    if not attempt.may_work():
+        return attempt.stopped_outcome(started=False)
+    outcome = exit_outcome(status, (), worker.printed())
+    # A worker ignores SIGTERM from the moment that it can.
+    ending = Ending.UNSTARTED if status == -signal.SIGTERM else outcome.ending
+    return replace(outcome, ending=ending, error=f"its worker ended while it started: {outcome.error}")
+
+
+def _reported(reply: Reply, attempt: Attempt) -> Outcome:
+    ending = Ending[reply["ending"]]
+    # Otherwise the worker had finished the attempt before the stop reached it.
+    if reply.get("stopped") and ending is not Ending.EXECUTED:
+        return attempt.stopped_outcome(started=ending is not Ending.UNSTARTED)
+    return Outcome(ending, attempt.output.text(), **reply["outcome"])
+
+
+def _unreported(status: int | None, attempt: Attempt, handler: Handler, worker: PythonWorker) -> Outcome:
+    """The worker has exited, or was killed, in the middle of the attempt."""
+    assert attempt.details
+    if not attempt.may_work():
+        return attempt.stopped_outcome()
+    if worker.shared:
+        # Nobody can tell which of its attempts was to blame.
+        why = worker.killed_for or exit_outcome(status, (), worker.printed()).error
+        return Outcome(Ending.LOST, attempt.output.text(), f"the worker that it shared ended: {why}")
+    if worker.left_request_unread:
+        return Outcome(Ending.UNSTARTED, error="its worker had ended")
+    if attempt.details["transactional"] and status in handler.ok_exit:
+        problem = "the process exited before the handler's transaction was committed"
+        return Outcome(Ending.FAILED, attempt.output.text(), problem)
+    return exit_outcome(status, handler.ok_exit, attempt.output.text())

@@ -1,0 +1,92 @@
+"""A shared worker: it serves many attempts of one async function side by side, each as a task."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, cast
+
+from pg_recurring.agent.handlers.worker.channel import Channel, Message
+from pg_recurring.agent.handlers.worker.database import Claim
+from pg_recurring.agent.handlers.worker.event_loop import HandlerLoop
+from pg_recurring.agent.handlers.worker.pooled import ConnectionPool, PooledConnections
+from pg_recurring.agent.handlers.worker.reporting import outcome_of, result_text
+from pg_recurring.agent.handlers.worker.scope import Scope, install_scopes
+from pg_recurring.agent.handlers.worker.serving import Worker
+from pg_recurring.agent.outcome import Ending, Outcome
+from pg_recurring.base import targets
+from pg_recurring.run import Run
+
+
+class SharedWorker(Worker):
+    def __init__(self, channel: Channel, setup: Message) -> None:
+        # Before the application is imported, since its logging may keep the streams that it finds.
+        install_scopes(channel)
+        super().__init__(channel, setup)
+        self._loop = HandlerLoop()
+        self._scopes: dict[str, Scope] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def serve(self) -> None:
+        if (message := self._channel.receive()) and self._load(message):
+            self._pool = ConnectionPool(self._database, self._setup["connections"])
+            self._loop.target = message["load"]
+            asyncio.set_event_loop(self._loop)
+            self._loop.add_reader(self._channel.socket, self._read)
+            self._loop.run_forever()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._channel.socket)
+        self._loop.finish()
+
+    def _import(self, target: str) -> Callable[[Run], object]:
+        function = super()._import(target)
+        targets.check_can_share(function, target)
+        return function
+
+    def _read(self) -> None:
+        while message := self._channel.receive(wait=False):
+            if "call" in message:
+                scope = self._scopes[message["run"]["token"]] = Scope(message["run"]["token"], message["call"])
+                task = self._loop.create_task(self._serve_task(message["call"], message["run"], scope))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            elif stopping := self._scopes.get(message["stop"]):
+                stopping.stop(message["reason"])
+        if self._channel.ended:
+            self._loop.stop()
+
+    async def _serve_task(self, target: str, claim: Claim, scope: Scope) -> None:
+        scope.enter()
+        session = PooledConnections(claim, self._setup["dsn"], self._pool)
+        try:
+            outcome = await self._attempt_in_task(target, claim, scope, session)
+        except BaseException as error:
+            if self._channel.ended:
+                raise
+            outcome = outcome_of(error)
+        finally:
+            await session.give_back()
+        # An attempt that was stopped is not over before its threads and processes are. The agent keeps the time.
+        leftover = await scope.left_running(within=None if scope.stopped else self._setup["kill_delay"])
+        del self._scopes[claim["token"]]
+        self._report(target, claim, outcome, leftover, stopped=bool(scope.stopped), exits=bool(leftover))
+
+    async def _attempt_in_task(self, target: str, claim: Claim, scope: Scope, session: PooledConnections) -> Outcome:
+        if scope.stopped:
+            return Outcome(Ending.UNSTARTED)
+        function = cast("Callable[[Run], Coroutine[Any, Any, object]]", self._functions[target])
+        with session.attempt():
+            try:
+                returned = await scope.call(function, Run.from_claim(claim, session))
+            except SystemExit as exit:
+                self._end_if_forked(exit)
+                if exit.code not in (None, 0):
+                    raise
+                returned = None
+            self._end_if_forked(None)
+            result = result_text(returned)
+            if claim["transactional"]:
+                await session.commit(result)
+                return Outcome(Ending.EXECUTED)
+        return Outcome(Ending.SUCCEEDED, result=result)

@@ -1,0 +1,133 @@
+"""The slots that one database has, and what to claim so that every run has a place the moment it arrives."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pg_recurring.agent.applier import Applier
+from pg_recurring.agent.attempt import Attempt
+from pg_recurring.agent.db.control import Claim, Handlers
+from pg_recurring.agent.definitions import Definitions
+from pg_recurring.agent.slot import Slot
+from pg_recurring.agent.slots import Share
+
+_SHORTAGE_LASTS = 1
+
+
+@dataclass
+class Plan:
+    """The claims of one round trip."""
+
+    definitions: Definitions
+    for_slots: Claim = field(default_factory=lambda: Claim(()))
+    for_places: list[Claim] = field(default_factory=list)
+    """One for each handler that has free places in its shared slots."""
+    shared: list[Slot] = field(default_factory=list)
+    leaves_out: bool = False
+    """Runs of some kind may be ready, and are not asked for."""
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [self.for_slots, *self.for_places] if self.for_slots.count else self.for_places
+
+
+class Occupancy:
+    def __init__(self, share: Share, applier: Applier, new_slot: Callable[[Definitions, Attempt], Slot]) -> None:
+        self._share = share
+        self._applier = applier
+        self._new_slot = new_slot
+        self._claiming_for: list[Slot] = []
+        self._limit, self._limit_until = 0, 0.0
+        self.slots: dict[Slot, None] = {}
+        self.backlogs: set[str | None] = set()
+        """What the last claims may have left behind: the runs of a shared slot's handler, and with None any others."""
+
+    @property
+    def has_room_for_backlog(self) -> bool:
+        return (None in self.backlogs and self._room() > 0) or not self.backlogs.isdisjoint(self._free_places())
+
+    def limit_to(self, slots: int) -> None:
+        """For a moment, during a shortage."""
+        self._limit, self._limit_until = slots, time.monotonic() + _SHORTAGE_LASTS
+
+    def set_backlogs(self, backlogs: set[str | None]) -> None:
+        self.backlogs = backlogs
+        self._share.set_waiting(None in backlogs)
+
+    def plan(self, processes: int) -> Plan:
+        """`processes` is how many more handlers the machine has room for."""
+        shared, room = self._shared(), self._room()
+        names = {slot.handler_name for slot in shared}
+        # A handler gets another worker only when the attempts in each that it has are slow.
+        enough = {slot.handler_name for slot in shared if not slot.is_slow}
+        for_slots = Claim(self._handlers(without=enough), min(room, processes)) if processes else Claim((), room)
+        # These stop at a more urgent run that needs a slot, so that a worker cannot keep its slot from that run.
+        for_places = [
+            Claim(self._handlers(without=names - {name}), spare=free, spare_for=name)
+            for name, free in self._free_places().items()
+        ]
+        leaves_out = bool(enough) or not processes or room < self._share.room()
+        return Plan(self._applier.in_use, for_slots, for_places, shared, leaves_out)
+
+    def plan_batch(self, size: int) -> Claim | None:
+        """Quick SQL jobs for a slot that is at work, for as long as they are the most urgent runs."""
+        if self._share.should_yield():
+            return None
+        return Claim(self._handlers(without={slot.handler_name for slot in self._shared()}), spare=size)
+
+    @contextmanager
+    def reserving(self, plan: Plan) -> Iterator[None]:
+        """Keeps the slots and places while the claims are made, and then starts what they got."""
+        self._share.take(plan.for_slots.count)
+        self._claiming_for = plan.shared
+        try:
+            yield
+            for claim in [*plan.for_places, plan.for_slots]:
+                for attempt in claim.attempts:
+                    self._slot_for(attempt, plan).start(attempt)
+        finally:
+            self._claiming_for = []
+            self._share.give_back(plan.for_slots.count)
+            for slot in plan.shared:
+                self.free_if_empty(slot)
+
+    def free_if_empty(self, slot: Slot) -> None:
+        if slot in self.slots and not (slot.tasks or slot in self._claiming_for):
+            del self.slots[slot]
+            slot.close()
+            self._share.give_back(1)
+
+    def _slot_for(self, attempt: Attempt, plan: Plan) -> Slot:
+        for slot in plan.shared:
+            if slot.handler_name == attempt.handler and slot.free_places:
+                return slot
+        slot = self._new_slot(plan.definitions, attempt)
+        self.slots[slot] = None
+        self._share.take(1)
+        if slot.is_shared:
+            plan.shared.append(slot)
+        return slot
+
+    def _room(self) -> int:
+        room = self._share.room()
+        return max(0, min(room, self._limit - len(self.slots))) if time.monotonic() < self._limit_until else room
+
+    def _shared(self) -> list[Slot]:
+        """The slots that further attempts may join."""
+        return [slot for slot in self.slots if slot.is_shared and slot.definitions is self._applier.in_use]
+
+    def _free_places(self) -> Counter[str | None]:
+        """By handler: how many further attempts could begin at once in the shared slots."""
+        places: Counter[str | None] = Counter()
+        for slot in self._shared():
+            if slot.is_ready and slot.free_places and not self._share.should_yield():
+                places[slot.handler_name] += slot.free_places
+        return places
+
+    def _handlers(self, without: set[str | None]) -> Handlers:
+        names = self._applier.claimable()
+        return names and [name for name in names if name not in without]

@@ -1,0 +1,132 @@
+"""The async handlers that test_sharing.py runs in shared workers."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from psycopg.rows import dict_row
+
+from pg_recurring import AsyncClient, Fail
+
+tenant = ContextVar("tenant", default=None)
+logging.basicConfig(format="%(message)s", level=logging.INFO)
+
+
+def arrive(run):
+    with open(os.environ["FOLDER"] + "/pids", "a") as pids:
+        print(os.getpid(), file=pids)
+
+
+async def gate(name="go"):
+    while not Path(os.environ["FOLDER"], name).exists():
+        await asyncio.sleep(0.01)
+
+
+async def work(run):
+    """`args` names one of the functions below."""
+    return await globals()[run.args](run)
+
+
+async def waits(run):
+    inherited = tenant.get()
+    tenant.set(run.run_id)
+    print("printed", run.run_id)
+    arrive(run)
+    await gate()
+    logging.getLogger(__name__).info("logged %s", run.run_id)
+    await asyncio.to_thread(sys.stderr.buffer.write, f"thread é {run.run_id}\n".encode())
+    return [os.getpid(), inherited, tenant.get()]
+
+
+async def quick(run):
+    return os.getpid()
+
+
+async def sleeps(run):
+    async def child():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            print("child ended")
+
+    task = asyncio.create_task(child())  # noqa: F841, RUF006
+    try:
+        arrive(run)
+        await asyncio.sleep(600)
+    finally:
+        print("finally")
+
+
+async def sleeps_in_database(run):
+    await run.async_connection.execute("SELECT pg_sleep(600)")
+
+
+async def stubborn(run):
+    arrive(run)
+    while True:
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(600)
+
+
+async def in_a_thread(run):
+    arrive(run)
+    await asyncio.to_thread(time.sleep, 600)
+
+
+async def in_a_process(run):
+    child = subprocess.Popen(["sleep", "600"])
+    Path(os.environ["FOLDER"], "child").write_text(f"{child.pid}\n")
+    arrive(run)
+    await asyncio.sleep(600)
+
+
+async def leaves_thread(run):
+    threading.Thread(target=time.sleep, args=[600], name="left").start()
+    return os.getpid()
+
+
+async def crashes(run):
+    os.abort()
+
+
+async def exits(run):
+    sys.exit(3)
+
+
+async def session(run):
+    conn = run.async_connection
+    async with conn.cursor(row_factory=dict_row) as cursor:
+        await cursor.execute("SELECT pg_backend_pid() AS pid, current_setting('work_mem') AS before")
+        found = await cursor.fetchone()
+    await conn.execute("SET work_mem = '77MB'")
+    await asyncio.sleep(0.01)
+    return found | {"run_id": await AsyncClient(conn).run_id(), "last": run.last_result, "up": run.upstream_results}
+
+
+async def writes(run):
+    conn = run.async_connection
+    with suppress(ZeroDivisionError):
+        async with conn.transaction():
+            await conn.execute("INSERT INTO effects (what) VALUES ('savepoint')")
+            raise ZeroDivisionError
+    await conn.execute("INSERT INTO effects (what) VALUES (recurring.run_id())")
+    if run.run_id % 3 == 0:
+        raise Fail("undone")
+    return run.run_id
+
+
+async def writes_and_swallows_the_timeout(run):
+    await run.async_connection.execute("INSERT INTO effects (what) VALUES ('late')")
+    with suppress(asyncio.CancelledError):
+        await asyncio.sleep(600)
+
+
+async def uses_the_blocking_connection(run):
+    run.connection.execute("SELECT")
