@@ -16,7 +16,7 @@ groups:
           summary: The dashboard's role sees no owner's jobs. Give it grant_access(role, read_only => true).
 
       - alert: RecurringWorkIsNotDone
-        expr: pg_recurring_health_problems{severity="error", problem!="failed"} > 0
+        expr: pg_recurring_health_problems{severity="error", problem!="failed", problem!="no_success"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -76,12 +76,9 @@ groups:
         annotations:
           summary: "Half of the scheduled runs start {{ $value | humanizeDuration }} late, or more."
 
-      # Copy this one for each job that must not go quiet. A job that has never succeeded has no such series.
-      - alert: RecurringBackupIsOld
-        expr: >
-          time() - pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"} > 26 * 3600
-          or absent(pg_recurring_job_last_success_timestamp_seconds{name="nightly-backup"})
-        for: 15m
+      # Give succeed_within to each job that must not go quiet.
+      - alert: RecurringJobHasNotSucceeded
+        expr: pg_recurring_job_success_overdue == 1
         labels: {severity: critical}
         annotations:
-          summary: nightly-backup has not succeeded for 26 hours, or never has.
+          summary: "{{ $labels.name }} has had no success for longer than its succeed_within."

@@ -23,9 +23,9 @@ QUANTILES = (0.5, 0.95, 1.0)
 LIVE_STATES = ("queued", "retrying", "running")
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 PROBLEMS = (
-    *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "not_applied", "unserved"),
-    *("paused_by_failure", "failed", "replaced", "stuck_join", "missed", "overdue", "blocked", "paused_queue"),
-    *("late_agent", "clock", "large_history"),
+    *("no_access", "orphaned", "no_agent", "paused_all", "tick_error", "not_applied", "unserved", "paused_by_failure"),
+    *("failed", "replaced", "stuck_join", "missed", "overdue", "no_success", "blocked", "paused_queue", "late_agent"),
+    *("clock", "large_history"),
 )
 
 JOBS = "SELECT state, count(*) FROM recurring.jobs GROUP BY state"
@@ -64,20 +64,30 @@ LAST_SUCCESS = """
     SELECT extract(epoch FROM finished_at)::float8 AS at FROM recurring.runs r
     WHERE {} AND r.state = 'succeeded' AND finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1
 """
-# Jobs that health reports as failed come first. Then the oldest, so that the choice is the same from scrape to scrape.
+LAST_DURATION = """
+    SELECT extract(epoch FROM duration)::float8 FROM recurring.runs r
+    WHERE r.job = j.name AND r.owner = j.owner AND r.finished_at IS NOT NULL AND r.state <> 'cancelled'
+      AND r.started_at IS NOT NULL
+    ORDER BY finished_at DESC, run_id DESC LIMIT 1
+"""
+# Jobs that an alert would name come first, then those with succeed_within. Among equals the oldest are taken, so that
+# the choice is the same from scrape to scrape.
 EACH_JOB = f"""
-    WITH failed AS (
-        SELECT (SELECT job_id FROM recurring.jobs j WHERE j.name = p.job AND j.owner = p.owner)
-        FROM recurring.problems('failed', max_jobs => NULL) p WHERE p.job IS NOT NULL
+    WITH candidate (job_id, why) AS (
+        SELECT (SELECT job_id FROM recurring.jobs j WHERE j.name = p.job AND j.owner = p.owner), wanted
+        FROM unnest('{{failed,no_success}}'::text[]) wanted, recurring.problems(wanted, max_jobs => NULL) p
+        WHERE p.job IS NOT NULL
+        UNION ALL
+        (SELECT job_id, 'watched' FROM recurring.jobs WHERE succeed_within IS NOT NULL ORDER BY job_id LIMIT {MAX_JOBS})
+        UNION ALL
+        (SELECT job_id, 'old' FROM recurring.jobs ORDER BY job_id LIMIT {MAX_JOBS})
     ), chosen AS (
-        SELECT job_id, bool_or(failed) AS failed
-        FROM (SELECT job_id, true AS failed FROM failed
-              UNION ALL
-              (SELECT job_id, false FROM recurring.jobs ORDER BY job_id LIMIT {MAX_JOBS})) candidate
-        GROUP BY job_id ORDER BY 2 DESC, job_id LIMIT {MAX_JOBS}
+        SELECT job_id, bool_or(why = 'no_success') AS no_success, bool_or(why = 'failed') AS failed
+        FROM candidate
+        GROUP BY job_id ORDER BY 2 DESC, 3 DESC, bool_or(why = 'watched') DESC, job_id LIMIT {MAX_JOBS}
     )
-    SELECT owner, name, chosen.failed,
-           ({LAST_SUCCESS.format("r.job = j.name AND r.owner = j.owner")}) AS success,
+    SELECT owner, name, chosen.failed, CASE WHEN succeed_within IS NOT NULL THEN chosen.no_success END AS no_success,
+           ({LAST_SUCCESS.format("r.job = j.name AND r.owner = j.owner")}) AS success, ({LAST_DURATION}) AS duration,
            CASE WHEN state = 'active' THEN extract(epoch FROM next_run_at)::float8 END AS next
     FROM chosen JOIN recurring.jobs j USING (job_id)
     ORDER BY job_id
@@ -164,6 +174,8 @@ def _jobs(db: Session) -> Iterator[GaugeMetricFamily]:
         ("job_last_success_timestamp_seconds", "success", "When the job last succeeded."),
         ("job_next_run_timestamp_seconds", "next", "The active job's next occurrence."),
         ("job_last_run_failed", "failed", "1 while health lists the job as failed."),
+        ("job_success_overdue", "no_success", "1 while the job has had no success for its succeed_within."),
+        ("job_last_duration_seconds", "duration", "How long the last run took that succeeded or failed."),
     ):
         # Not "job": Prometheus keeps that label for the target.
         yield _gauge(name, meaning, ["owner", "name"], {(job["owner"], job["name"]): job[column] for job in jobs})

@@ -186,6 +186,12 @@ def a_long_run_blocks_its_job(owner, name):
     owner.unschedule(name)
 
 
+def a_job_goes_without_success(owner, name):
+    owner.manual(name, succeed_within="10 minutes")
+    yield [("no_success", ERROR, name)]
+    owner.unschedule(name)
+
+
 def a_queue_is_paused(owner, name):
     owner.set_queue(name, paused=True)
     owner.enqueue("SELECT 1", queue=name)
@@ -204,6 +210,7 @@ TROUBLES = [
         a_job_is_too_late,
     ),
     *(an_open_transaction_holds_a_job, a_run_waits_for_room, a_long_run_blocks_its_job, a_queue_is_paused),
+    a_job_goes_without_success,
 ]
 
 

@@ -107,7 +107,7 @@ def test_prometheus_scrapes_it_and_the_example_rules_fire(site, db, tmp_path):
 
     client = Client(db)
     client.register("worker", alive_for="1 hour")
-    client.schedule("nightly-backup", "@manual", "SELECT 1")
+    client.schedule("nightly-backup", "@manual", "SELECT 1", succeed_within="1 second")
     client.run_now("nightly-backup")
     [run] = client.claim("worker")
     client.fail(run.run_id, run.token, "no room")
@@ -121,12 +121,13 @@ def test_prometheus_scrapes_it_and_the_example_rules_fire(site, db, tmp_path):
     job["static_configs"] = [{"targets": [f"127.0.0.1:{site.port}"]}]
     job["tls_config"] = {"ca_file": str(site.certificate), "server_name": NAME}
     with prometheus(tmp_path, configuration) as address, httpx2.Client(trust_env=False) as http:
-        wait_for(lambda: alerts().keys() == {"JobFailed", "BackupIsOld"})
+        wait_for(lambda: alerts().keys() == {"JobFailed", "JobHasNotSucceeded"})
         failed = alerts()["JobFailed"]
         assert (failed["state"], failed["annotations"]["summary"]) == ("firing", "nightly-backup has failed.")
         [group] = http.get(f"{address}/api/v1/rules").json()["data"]["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}
 
+        db.execute("UPDATE recurring.jobs SET succeed_within = '26 hours'")
         client.retry(run.run_id)
         [run] = client.claim("worker")
         client.complete(run.run_id, run.token)

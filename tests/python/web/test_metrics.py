@@ -21,7 +21,7 @@ ODD_NAME = 'say "hi" \\ {now}'
 def eventful(scene):
     """One success that started 7 s late, one failure, a backlog of two, and a job that nobody has ticked."""
     scene.go(hours=-1)
-    scene.schedule("nightly-backup", "30 13 * * *", "SELECT 1")
+    scene.schedule("nightly-backup", "30 13 * * *", "SELECT 1", succeed_within="26 hours")
     scene.schedule(ODD_NAME, "@manual", "SELECT 1")
     scene.schedule("forgotten", "0 14 * * *", "SELECT 1")
     scene.go(minutes=-37, seconds=7)
@@ -59,6 +59,11 @@ def test_values(eventful, reader):
         ("job_last_success_timestamp_seconds", ODD_NAME, "app"): None,
         ("job_last_run_failed", ODD_NAME, "app"): 1,
         ("job_last_run_failed", "nightly-backup", "app"): 0,
+        ("job_last_duration_seconds", "nightly-backup", "app"): 7 * 60 - 7,
+        ("job_last_duration_seconds", ODD_NAME, "app"): 28 * 60,
+        ("job_last_duration_seconds", "forgotten", "app"): None,
+        ("job_success_overdue", "nightly-backup", "app"): 0,
+        ("job_success_overdue", "forgotten", "app"): None,
         ("job_next_run_timestamp_seconds", "forgotten", "app"): (NOW - timedelta(minutes=7)).timestamp(),
     }
     found = scrape(reader)
@@ -128,12 +133,14 @@ def test_failing_jobs_come_first_for_series(scene, reader):
     scene.many_jobs(MAX_JOBS)
     names = {f"newest-{n}" for n in range(30)}
     scene.apply("newest", {name: {"sql": "SELECT 1"} for name in names})
+    scene.schedule("watched", "@daily", "SELECT 1", succeed_within="2 days")
     scene.tick()
     for run in scene.claim("worker", 100):
         scene.fail(run.run_id, run.token, "no")
     found = scrape(reader)
     assert {key[1] for key, failed in found.items() if key[0] == "job_last_run_failed" and failed} == names
-    assert found["health_problems", "failed", "error"] == found["jobs_without_series",] == 30
+    assert found["health_problems", "failed", "error"] == 30
+    assert (found["job_success_overdue", "watched", "app"], found["jobs_without_series",]) == (0, 31)
 
 
 def assert_firing(client, alerts, folder):
@@ -160,20 +167,20 @@ def test_the_alerts_fire_on_what_is_served(scene, reader, tmp_path):
     scene.register("worker", alive_for="1 year")
     scene.enqueue("SELECT 1")
     enqueued = scene.finish(error="no")
-    assert_firing(reader, [*always, "OtherRunsFailed", "BackupIsOld"], tmp_path)
+    assert_firing(reader, [*always, "OtherRunsFailed"], tmp_path)
 
     scene.cancel(enqueued)
-    scene.schedule("nightly-backup", "@daily", "SELECT 1")
+    scene.go(hours=-27)
+    scene.schedule("nightly-backup", "@manual", "SELECT 1", succeed_within="26 hours")
+    scene.go()
     scene.run_now("nightly-backup")
     scene.finish(error="no")
-    assert_firing(reader, [*always, "JobFailed", "BackupIsOld"], tmp_path)
+    assert_firing(reader, [*always, "JobFailed", "JobHasNotSucceeded"], tmp_path)
 
     scene.run_now("nightly-backup")
     scene.finish()
-    scene.configure("test_clock", "off")
-    assert_firing(reader, [], tmp_path)
+    assert_firing(reader, always, tmp_path)
 
-    scene.configure("test_clock", "on")
     scene.go(hours=-1)
     scene.schedule("late", "* * * * *", "SELECT 1")
     for _ in range(6):
@@ -195,4 +202,4 @@ def test_a_role_that_sees_nothing_sets_off_an_alert(scene, admin, cluster, dbnam
     scene.schedule("report", "@daily", "SELECT 1")
     admin.execute(f"CREATE ROLE blind_{dbname} LOGIN")
     scene.grant_access(f"blind_{dbname}")
-    assert_firing(http_client(cluster.dsn(dbname, f"blind_{dbname}")), ["SeesNothing", "BackupIsOld"], tmp_path)
+    assert_firing(http_client(cluster.dsn(dbname, f"blind_{dbname}")), ["SeesNothing"], tmp_path)

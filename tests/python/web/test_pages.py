@@ -340,3 +340,17 @@ def test_a_queues_rate_is_shown(scene, reader):
     scene.conn.execute("SELECT recurring.set_queue('api', max_running => 2, max_rate => 10, per => '1 minute')")
     for path in ("/queues", f"/jobs/{job_id}"):
         assert "2 at a time and 10 per minute" in words(reader.get(path))
+
+
+def test_succeed_within_and_the_end_of_pause_all_are_shown(scene, actor):
+    scene.go(hours=-27)
+    job_id = scene.schedule("backup", "@manual", "SELECT 1", succeed_within="26 hours")
+    scene.go()
+    scene.pause_all(until=NOW + timedelta(hours=2))
+    run_id = scene.run_now("backup")
+    for path in ("/", f"/jobs/{job_id}"):
+        assert re.search("no success since Tue 9 Mar, 11:07 .* press Run now", words(actor.get(path)))
+    for path in ("/", f"/jobs/{job_id}", f"/runs/{run_id}"):
+        assert "paused until Wed 10 Mar, 16:07" in words(actor.get(path))
+    assert "paused_until Wed 10 Mar, 16:07" in words(actor.get("/changes"))
+    assert "succeed_within 1 day 2 hours" in words(actor.get(f"/jobs/{job_id}"))
