@@ -64,6 +64,19 @@ BEGIN
     PERFORM recurring._wake_agents();
 END $$;
 
+-- A job's occurrences that are due and are going to get a run, but have none yet.
+CREATE FUNCTION recurring._not_yet_enqueued(job recurring._jobs, at timestamptz) RETURNS timestamptz[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rule CONSTANT recurring._rule := (recurring._definition(job)).rule;
+BEGIN
+    RETURN CASE WHEN job.run_count < job.max_runs AND (NOT job.paused OR recurring._catches_up(rule))
+                THEN (recurring._advance_over(rule, rule.missed, job.next_run_at, at, at, 10000,
+                                              recurring._holidays(job.owner, job.calendar))).runs END;
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;  -- the server no longer knows the job's zone
+END $$;
+
 -- Before a locked step's leaders change: notes the occurrences that are on their way to it. That includes those that
 -- a retry of an unresolved failure would bring.
 CREATE FUNCTION recurring._owe_under_way(step recurring._jobs, at timestamptz) RETURNS void
@@ -71,13 +84,16 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM recurring._owe(step, u.scheduled_for, bool_and(u.is_backfill), recurring._leaders(step), at)
     FROM unnest(ARRAY(SELECT recurring._upstream(step.owner, step.name)) || step.name) on_the_way, LATERAL (
-        SELECT j.job_id FROM recurring._jobs j WHERE j.name = on_the_way AND j.owner = step.owner OFFSET 0) j, LATERAL (
+        SELECT j.job_id, j.next_run_at, j AS job FROM recurring._jobs j
+        WHERE j.name = on_the_way AND j.owner = step.owner OFFSET 0) j, LATERAL (
         SELECT r.scheduled_for, r.is_backfill FROM recurring._runs r
         WHERE r.job = on_the_way AND r.owner = step.owner AND NOT r.no_followups AND on_the_way <> step.name
         UNION ALL
         SELECT h.scheduled_for, h.is_backfill FROM recurring._history h
         WHERE h.unresolved AND h.owner = step.owner AND h.job COLLATE "POSIX" = on_the_way AND NOT h.no_followups
           AND on_the_way <> step.name
+        UNION ALL
+        SELECT unnest(recurring._not_yet_enqueued(j.job, at)), false WHERE j.next_run_at <= at AND on_the_way <> step.name
         UNION ALL
         SELECT a.scheduled_for, a.is_backfill FROM recurring._arrivals a
         WHERE a.job_id = j.job_id AND a.owner = step.owner AND a.scheduled_for > '-infinity'

@@ -54,6 +54,13 @@ CALL t.step();
 SELECT t.chain('a', 'c', 'b') \gset
 SELECT is(t.drain(), 'c 01:00', 'steps that change places each run once');
 
+CALL t.afresh();
+SELECT t.chain('z', 'a') \gset
+CALL t.go('01:30');
+SELECT t.chain('new', 'a', 'z') \gset
+SELECT is((t.drain(), t.skips())::text, ('z 01:00', '01:00..01:00 changed')::text,
+          'an occurrence is under way once it is due, also before a tick has enqueued it');
+
 \set j '{"j": {"schedule": "@hourly", "sql": "SELECT 1", "missed": "all"}}'
 CREATE FUNCTION t.move(first text, second text, together boolean) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE

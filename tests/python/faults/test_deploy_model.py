@@ -21,14 +21,13 @@ from pg_recurring.config.database import apply_configs
 
 NAMES = ["a", "b", "c", "d", "e"]
 SOURCES = ["one", "two"]
-SEEDS = int(os.environ.get("DEPLOY_SEEDS", "12"))
+# For a longer search: DEPLOY_SEEDS=500 pytest ...
+SEEDS = int(os.environ.get("DEPLOY_SEEDS", "15"))
 STEPS = 45
-RECORDS = """
-    SELECT j.name, t, EXISTS (SELECT FROM recurring.runs r WHERE r.job = j.name AND r.scheduled_for = t) AS has_run,
-           EXISTS (SELECT FROM recurring.runs r WHERE r.job = j.name AND r.scheduled_for = t AND r.state = 'failed')
-           OR EXISTS (SELECT FROM recurring.skips s
-                      WHERE s.job = j.name AND t BETWEEN s.first_occurrence AND s.last_occurrence) AS stopped
-    FROM recurring.jobs j, (SELECT DISTINCT scheduled_for FROM recurring.runs) o(t)"""
+ACCOUNTED = """
+    SELECT 1 FROM recurring.runs WHERE scheduled_for = %s AND (job = %s OR job = ANY (%s) AND state = 'failed')
+    UNION ALL
+    SELECT 1 FROM recurring.skips WHERE %s BETWEEN first_occurrence AND last_occurrence AND job = ANY (%s)"""
 
 
 def random_release(rng):
@@ -57,7 +56,8 @@ class Model:
     def __init__(self, scene, db, rng, seen):
         self.scene, self.db, self.rng, self.seen = scene, db, rng, seen
         self.releases, self.release = [], {}
-        self.attempts, self.paused_by_hand, self.ids, self.owed = [], set(), {}, set()
+        self.attempts, self.paused_by_hand, self.ids = [], set(), {}
+        self.owed = {}  # (step, occurrence): the jobs that have stood before the step since
         self.log = []
 
     def apply(self, release):
@@ -69,12 +69,19 @@ class Model:
         actions = [action for result in apply_configs(self.db.conn, configs) for _, action in result]
         self.seen.update(actions)
         self.seen["moved"] += any(release[name][0] != self.release[name][0] for name in release.keys() & self.release)
-        self.owed = {(name, instant) for name, instant in self.owed if name in release}
+        self.owed = {(name, instant): jobs for (name, instant), jobs in self.owed.items() if name in release}
         self.release = release
 
     def ancestors(self, name):
         direct = leaders(self.release[name][1])
         return {*direct, *(further for one in direct for further in self.ancestors(one))}
+
+    def is_on_its_way(self, name, unfinished):
+        """An occurrence is on its way to a step from an unfinished run, through steps that have no run for it yet."""
+        return any(
+            unfinished[leader] if leader in unfinished else self.is_on_its_way(leader, unfinished)
+            for leader in leaders(self.release[name][1])
+        )
 
     # Steps
 
@@ -133,12 +140,14 @@ class Model:
             assert jobs[name].job_id == self.ids.setdefault(name, jobs[name].job_id)
             assert jobs[name].source == source
             assert jobs[name].paused == (name in self.paused_by_hand or "paused" in job), name
-        under_way = self.db.rows(
-            "SELECT job, scheduled_for FROM recurring.runs WHERE finished_at IS NULL AND origin <> 'on_problem'"
-        )
-        for name in self.release:
-            before = self.ancestors(name)
-            self.owed |= {(name, instant) for job, instant in under_way if job in before}
+        runs = self.db.rows("SELECT job, scheduled_for, finished_at FROM recurring.runs WHERE origin <> 'on_problem'")
+        for instant in {run.scheduled_for for run in runs if not run.finished_at}:
+            unfinished = {run.job: not run.finished_at for run in runs if run.scheduled_for == instant}
+            for name in self.release:
+                if self.is_on_its_way(name, unfinished):
+                    self.owed.setdefault((name, instant), set())
+        for (name, _), jobs_before in self.owed.items():
+            jobs_before |= self.ancestors(name)
 
     def check_at_the_end(self):
         self.finish()
@@ -150,10 +159,10 @@ class Model:
             SELECT job, scheduled_for FROM recurring.runs WHERE state = 'succeeded' AND origin <> 'on_problem'
             GROUP BY 1, 2 HAVING count(*) > 1"""
         assert self.db.rows(twice) == []
-        records = {(row.name, row.t): row for row in self.db.rows(RECORDS)}
-        for name, instant in self.owed:
-            if not records[name, instant].has_run:
-                assert any(records[one, instant].stopped for one in {name, *self.ancestors(name)}), (name, instant)
+        # A failure is a problem only while its job stands before the step. A skip stays on record.
+        for (name, instant), jobs_before in self.owed.items():
+            found = self.db.rows(ACCOUNTED, instant, name, list(self.ancestors(name)), instant, [name, *jobs_before])
+            assert found, f"{name} has lost {instant}"
         self.seen["owed"] += len(self.owed)
         self.seen.update(self.db.column("SELECT reason FROM recurring.skips"))
 
