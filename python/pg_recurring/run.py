@@ -103,6 +103,12 @@ class Run:
         return previous and previous.astimezone(timezone.utc)
 
     @cached_property
+    def last_succeeded_for(self) -> datetime | None:
+        """The latest earlier occurrence for which the job has succeeded, in UTC. None if there is none."""
+        succeeded = self._client().last_succeeded_for(self.run_id)
+        return succeeded and succeeded.astimezone(timezone.utc)
+
+    @cached_property
     def last_result(self) -> Any:
         """What the job's last successful run returned, leaving out backfills. None if there is no such run."""
         return self.job and self._client().last_result(self.job)

@@ -60,6 +60,7 @@ BEGIN
                    title || 'saying it again changes nothing');
 END $$;
 
+SET client_min_messages = error;  -- a and b never fall due together
 SELECT recurring.set_calendar('bank', '{}'), recurring.schedule('a', '@manual', 'SELECT 1'),
        recurring.schedule('b', '@manual', 'SELECT 1') \gset
 SELECT t.edit(e, way) FROM t.edits e, unnest('{schedule, apply, UPDATE}'::text[]) way;

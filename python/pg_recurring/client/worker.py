@@ -232,6 +232,11 @@ class WorkerCalls:
         return function("previous_scheduled_for", run_id=run_id).optional(datetime)
 
     @call
+    def last_succeeded_for(self, run_id: int | None = None) -> Statement[datetime | None]:
+        """The occurrence of the job's last success before that run's, or before that of the run with this id."""
+        return function("last_succeeded_for", run_id=run_id).optional(datetime)
+
+    @call
     def last_result(self, name: str | None = None, *, owner: str | None = None) -> Statement[Any]:
         """The result of the last successful run of that run's job, or of the job with this name."""
         return function("last_result", name=name, owner=owner).json()

@@ -195,7 +195,8 @@ def configures_logging(run):
 
 
 def counts(run):
-    return {"count": (run.last_result or {"count": 0})["count"] + 1, "previous": str(run.previous_scheduled_for)}
+    count = (run.last_result or {"count": 0})["count"] + 1
+    return {"count": count, "previous": str(run.previous_scheduled_for), "succeeded": str(run.last_succeeded_for)}
 
 
 def upstream(run):

@@ -67,8 +67,8 @@ def test_a_handler_reads_earlier_results_and_its_previous_occurrence(agents, db,
     agents.once(handlers={name: python(name) for name in ("counts", "upstream")})
     results = "SELECT result FROM recurring.runs WHERE job = %s ORDER BY scheduled_for"
     counts = [
-        {"count": 1, "previous": "2019-12-31 02:00:00+00:00"},
-        {"count": 2, "previous": "2020-01-01 02:00:00+00:00"},
+        {"count": 1, "previous": "2019-12-31 02:00:00+00:00", "succeeded": "None"},
+        {"count": 2, "previous": "2020-01-01 02:00:00+00:00", "succeeded": "2020-01-01 02:00:00+00:00"},
     ]
     assert rows(db, results, "count") == [(each,) for each in counts]
     assert rows(db, results, "report") == [({"count": each},) for each in counts]
