@@ -42,6 +42,10 @@ class Applier:
         """When to call `start`, on the monotonic clock."""
         return self._retry_at if self._task is None and (self._wanted or self.take_over) else math.inf
 
+    @property
+    def is_at_work(self) -> bool:
+        return self._task is not None
+
     def claimable(self) -> Handlers:
         """While new definitions are being applied, only the handlers that they leave as they are."""
         if self._task and self._wanted and self._wanted is not self.in_use:

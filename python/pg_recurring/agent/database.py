@@ -10,17 +10,20 @@ from collections.abc import Callable
 from pg_recurring.agent.alarm import Alarm
 from pg_recurring.agent.applier import Applier
 from pg_recurring.agent.back_off import BackOff
-from pg_recurring.agent.db.admission import admit
+from pg_recurring.agent.db.admission import NotServable, admit
 from pg_recurring.agent.db.connection import LOST_TOUCH, QueryError
 from pg_recurring.agent.db.control import Control
-from pg_recurring.agent.db.target import Server, Standby, Target
+from pg_recurring.agent.db.target import Rejected, Server, Standby, Target
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.dispatcher import Dispatcher, Resources
+from pg_recurring.agent.dispatcher import Dispatcher
 from pg_recurring.agent.log import Log
 from pg_recurring.agent.outcome import Stop
+from pg_recurring.agent.resources import Resources
 from pg_recurring.base.errors import RecurringError
 
 _ADMIT_EVERY = 30
+# In seconds. A visit costs the server about as much.
+_WORTH_LEAVING = 0.05
 
 
 class Database:
@@ -41,6 +44,10 @@ class Database:
         self._target = target
         self._settings = settings = shared.settings
         self._applier = Applier(name, definitions, settings, log)
+        self._newest = definitions
+        self._visits = shared.visits
+        self._installation: str | None = None
+        self._announced = False
         self._alarm = Alarm()
         self._dispatcher = Dispatcher(target, others, self._applier, shared, log, self._alarm.ring)
         self._active = self._dispatcher.active
@@ -54,18 +61,21 @@ class Database:
     async def run(self) -> None:
         """Until stopped, or with `once` until nothing is left. Raises RecurringError if it gives up."""
         try:
-            while not self._dispatcher.finished:
+            while True:
                 try:
-                    await self._connect_and_serve()
-                    return
+                    async with self._visits:
+                        if await self._connect_and_serve():
+                            return
+                    await self._stay_away()
                 except (*LOST_TOUCH, QueryError, RecurringError) as error:
                     if self._settings.once and isinstance(error, Standby) and not self._active:
                         self.log.info("the server is a standby: nothing to do")
                         return
-                    leases_last = time.monotonic() < self._heartbeat_at + self._settings.lease
-                    pause = self.back_off.pause_after(error, outcomes_wait=bool(self._active) and leases_last)
-                self.tried.set()
-                await self._alarm.sleep_until(time.monotonic() + pause)
+                    if self._settings.all_databases and self.idle and isinstance(error, Rejected | NotServable):
+                        raise
+                    await self._pause_after(error)
+                    if self._dispatcher.finished:
+                        return
         finally:
             if self._active:
                 self.log.warning(f"leaving {len(self._active)} unrecorded: a tick recovers each when its lease ends")
@@ -86,12 +96,19 @@ class Database:
         return self._dispatcher.idle
 
     def redefine(self, definitions: Definitions) -> None:
+        self._newest = definitions
         self._applier.want(definitions)
         self._alarm.ring()
 
-    async def _connect_and_serve(self) -> None:
+    @property
+    def stopping(self) -> bool:
+        return self._dispatcher.stopping
+
+    async def _connect_and_serve(self) -> bool:
+        """Returns True when all is done, and False at the end of a visit."""
         conn, server = await self._target.connect()
         self._dispatcher.connected(server)
+        visit_is_over = False
         try:
             control = Control(conn, self._name, self._settings)
             await self._handshake(control, server)
@@ -102,13 +119,36 @@ class Database:
                     if not error.passing:
                         raise
                     self.back_off.report(error)
+                if visit_is_over := self._may_leave():
+                    return False
             await self._applier.finish()
             await control.unregister()
             if not (self._applier.has_applied or self._dispatcher.stopping):
                 raise RecurringError("the work is done, but the jobs could not be applied")
+            return True
         finally:
             conn.close()
-            self._dispatcher.disconnected()
+            self._dispatcher.disconnected(on_purpose=visit_is_over)
+
+    def _may_leave(self) -> bool:
+        """With --all-databases, a database that has nothing to do holds no connection."""
+        is_idle = self._settings.all_databases and self.idle and not self._applier.is_at_work
+        return is_idle and self._next_visit_at() > time.monotonic() + _WORTH_LEAVING
+
+    def _next_visit_at(self) -> float:
+        return min(self._dispatcher.due_at, self._apply_at())
+
+    async def _stay_away(self) -> None:
+        self.back_off.reset()
+        while (visit_at := self._next_visit_at()) > time.monotonic():
+            await self._alarm.sleep_until(visit_at)
+
+    async def _pause_after(self, error: Exception) -> None:
+        self._announced = False
+        leases_last = time.monotonic() < self._heartbeat_at + self._settings.lease
+        pause = self.back_off.pause_after(error, outcomes_wait=bool(self._active) and leases_last)
+        self.tried.set()
+        await self._alarm.sleep_until(time.monotonic() + pause)
 
     async def _handshake(self, control: Control, server: Server) -> None:
         role = await self._admit(control)
@@ -117,9 +157,11 @@ class Database:
         if not self.back_off.has_served:
             await self._applier.apply_first(server.dsn, control)
         await self._check_in(control)
-        info = control.conn.info
-        polling = ", through a pooler: polling, with no NOTIFY" if server.behind_pooler else ""
-        self.log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {role}{polling}")
+        if not self._announced:
+            info = control.conn.info
+            polling = ", through a pooler: polling, with no NOTIFY" if server.behind_pooler else ""
+            self.log.info(f"connected to {info.dbname} on {info.host}:{info.port} as {role}{polling}")
+            self._announced = True
         self.back_off.connected()
         self._notified()
         self.tried.set()
@@ -141,7 +183,7 @@ class Database:
             await self._check_in(control)
         elif now >= self._apply_at():
             self._applier.start(self._dispatcher.server.dsn, control, self._applied)
-        elif not await self._dispatcher.make_call(control):
+        elif not (await self._dispatcher.make_call(control) or self._may_leave()):
             await self._sleep(control)
         # This takes turns with the other calls, so that a stream of claims and a flood of output both get through.
         if now >= self._output_at and await self._active.send_output(control):
@@ -158,8 +200,11 @@ class Database:
             await self._alarm.sleep_until(min(call_at, upkeep_at), precisely=precisely)
 
     async def _admit(self, control: Control) -> str:
-        role = await admit(control, self._target.role)
-        self._admit_at = time.monotonic() + _ADMIT_EVERY
+        role, installation = await admit(control, self._target.role, trust_roles=self._settings.trust_roles)
+        if self._installation not in (None, installation):
+            # The database was dropped and made again under its name, so it lacks the files' jobs.
+            self._applier.want(self._newest)
+        self._installation, self._admit_at = installation, time.monotonic() + _ADMIT_EVERY
         return role
 
     async def _check_in(self, control: Control) -> None:

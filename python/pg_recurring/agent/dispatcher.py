@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from pg_recurring.agent.active import ActiveAttempts
@@ -16,9 +15,7 @@ from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.db.calls import BATCH
 from pg_recurring.agent.db.connection import Disconnected, QueryError
 from pg_recurring.agent.db.control import Answer, Claim, Control
-from pg_recurring.agent.db.pool import Pool
 from pg_recurring.agent.db.target import Server, Target
-from pg_recurring.agent.handlers.host import HandlerHost
 from pg_recurring.agent.handlers.launch import Environments
 from pg_recurring.agent.log import Log
 from pg_recurring.agent.occupancy import Occupancy, Plan
@@ -26,25 +23,15 @@ from pg_recurring.agent.outbox import Entry
 from pg_recurring.agent.outcome import READ_ONLY, Ending, Outcome, Stop, read_only
 from pg_recurring.agent.poll_timer import PollTimer
 from pg_recurring.agent.requests import Requests
-from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.resources import Resources
 from pg_recurring.agent.slot import Slot
-from pg_recurring.agent.slots import Share, Slots
+from pg_recurring.agent.slots import Share
 from pg_recurring.agent.sql.batch import Burst
 from pg_recurring.base.errors import ConnectionFailed
 
 _UNREADABLE = "its arguments hold a byte that is not valid text in the database's encoding"
 # In seconds: how long before SQL falls due its connections are opened, and the least time that makes this worth trying.
 _CONNECT_AHEAD, _TOO_LATE_TO_CONNECT = 1, 0.05
-
-
-@dataclass(frozen=True)
-class Resources:
-    """What all the databases of one agent share."""
-
-    settings: Settings
-    slots: Slots
-    pool: Pool
-    handlers: HandlerHost
 
 
 class Dispatcher:
@@ -58,6 +45,7 @@ class Dispatcher:
         self._target = target
         self._applier = applier
         self._wake = wake
+        self._trim = shared.trim
         self._timer = PollTimer(shared.settings.poll)
         self._occupancy = Occupancy(Share(shared.slots, wake), applier, partial(Slot, self))
         self._slots = self._occupancy.slots
@@ -97,9 +85,17 @@ class Dispatcher:
         self._read_only_until = time.monotonic() + self.settings.poll if server.read_only else 0
         self.requests.set_connected(True)
 
-    def disconnected(self) -> None:
+    @property
+    def due_at(self) -> float:
+        """When it next needs a connection, if it is idle."""
+        return 0 if self.finished else self._claim_at()
+
+    def disconnected(self, *, on_purpose: bool) -> None:
         self.requests.set_connected(False)
-        self._set_backlogs(set())
+        if on_purpose:
+            self.handlers.workers.retire_idle(self.environments)
+        else:
+            self._set_backlogs(set())
         if self._connecting:
             self._connecting.cancel()
         # They may be dead, or lead to a former primary.
@@ -116,7 +112,7 @@ class Dispatcher:
 
     async def abandon(self) -> None:
         """Kill the work that is left. Its leases will run out, and a tick will recover it."""
-        self.stopping = True
+        self.stop_claiming()
         while tasks := [task for slot in self._slots for task in slot.tasks.values() if not task.done()]:
             for task in tasks:
                 task.cancel()
@@ -227,6 +223,9 @@ class Dispatcher:
             self._timer.failed()
             self._set_backlogs({None} if tick else set())
             raise
+        if self.settings.all_databases:
+            # After the new slots have taken what they need.
+            asyncio.get_running_loop().call_soon(self._trim)
         self._set_backlogs(await self._left_behind(control, plan, tick=tick))
         if tick:
             found_work = bool(answer.enqueued or answer.unreadable or any(claim.attempts for claim in plan.claims))
@@ -259,7 +258,7 @@ class Dispatcher:
             if found_work and self.idle:
                 # What it enqueued is for other agents. Look again now, rather than at the next due instant.
                 self._timer.expect_work()
-        elif next_wake > _TOO_LATE_TO_CONNECT and not self._slots:
+        elif next_wake > _TOO_LATE_TO_CONNECT and not (self._slots or self.settings.all_databases):
             due_in, runs = await control.upcoming_sql(next_wake + _CONNECT_AHEAD)
             if self._connecting:
                 self._connecting.cancel()

@@ -35,7 +35,7 @@ class Log:
     def about(self, database: str) -> Log:
         """A log that names the database in each line, for an agent that serves several."""
         log = copy.copy(self)
-        log._database = database
+        log._database = f"{self._database}, {database}" if self._database else database
         return log
 
     def write(self, level: int, message: str, fields: Mapping[str, object]) -> None:

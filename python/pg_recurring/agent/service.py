@@ -9,15 +9,13 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
+from pg_recurring.agent.all_databases import AllDatabases
 from pg_recurring.agent.database import Database
-from pg_recurring.agent.db.pool import Pool
 from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.definitions import Definitions
-from pg_recurring.agent.dispatcher import Resources
-from pg_recurring.agent.handlers.host import HandlerHost
 from pg_recurring.agent.log import Log, with_hint
+from pg_recurring.agent.resources import Resources
 from pg_recurring.agent.settings import Settings
-from pg_recurring.agent.slots import Slots
 from pg_recurring.base.connection import describe_dsn, parse_dsn, with_role
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.base.text import counted
@@ -39,12 +37,11 @@ class Service:
         self._log = log
         targets, self._malformed = _targets(dsns, settings.roles, log)
         self._count = len(targets) + self._malformed
-        slots = Slots(settings.concurrency, several_databases=len(targets) > 1)
-        self._shared = Resources(settings, slots, Pool(settings.concurrency), HandlerHost(settings, log))
+        self._shared = Resources(settings, log, several_databases=len(targets) > 1 or settings.all_databases)
         self._exit_by = math.inf
         self._stop_asked, self._hurry = asyncio.Event(), asyncio.Event()
-        self._databases: list[Database] = [
-            Database(
+        self._databases: list[Database | AllDatabases] = [
+            (AllDatabases if settings.all_databases else Database)(
                 # Two targets may lead to one role in one database, and each must know which attempts are its own.
                 self.name if number == 1 else f"{self.name}/{number}",
                 target,
@@ -84,8 +81,7 @@ class Service:
             for task in (*tasks, ended, asked, ready):
                 task.cancel()
             results = await asyncio.gather(*tasks, return_exceptions=True)
-            self._shared.pool.keep_idle(0)
-            await self._shared.handlers.close(within=min(self._settings.kill_delay, self._exit_by - time.monotonic()))
+            await self._shared.close(within=min(self._settings.kill_delay, self._exit_by - time.monotonic()))
         self._conclude(results)
 
     def _conclude(self, results: list[BaseException | None]) -> None:

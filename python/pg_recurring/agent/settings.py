@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pg_recurring.base.errors import RecurringError
 
 DAY = 86_400
+POLL, POLL_OF_ALL_DATABASES = 5, 30
 _RANGES = {
     "concurrency": (1, 1000, ""),
     "poll": (0.01, 60, " seconds"),
@@ -25,13 +26,17 @@ class Settings:
     queues: tuple[str, ...] = ()
     """Empty: every queue."""
     concurrency: int = 8
-    poll: float = 5
+    poll: float = POLL
     lease: float = 120
     stop_timeout: float = 20
     once: bool = False
     apply: bool = True
     roles: tuple[str, ...] = ()
     """Each database is served as each of these. Empty: as the role that the login leads to."""
+    trust_roles: bool = False
+    """A job may gain what the login has, unless that is a superuser."""
+    all_databases: bool = False
+    """Each connection string stands for all databases of its server. An idle one is visited every `poll`."""
     forward_output: bool = False
     worker_start_timeout: float = 60
     worker_memory: int = 512
@@ -59,7 +64,7 @@ class Settings:
     @property
     def heartbeat(self) -> float:
         """A heartbeat also brings word of cancelled runs, so it is as frequent as polling."""
-        return min(self.poll, self.lease / 4)
+        return min(POLL if self.all_databases else self.poll, self.poll, self.lease / 4)
 
     @property
     def check_in(self) -> float:
@@ -69,7 +74,7 @@ class Settings:
     @property
     def late_after(self) -> float:
         """How long after a check-in the agent counts as late: one interval, and time for a slow call."""
-        return 1.5 * self.check_in + 1
+        return 1.5 * max(self.check_in, self.poll if self.all_databases else 0) + 1
 
     @property
     def patience(self) -> float:

@@ -12,11 +12,16 @@ from typing import Any, TypeVar
 
 import click
 
-from pg_recurring.agent.settings import Settings
+from pg_recurring.agent.settings import POLL, POLL_OF_ALL_DATABASES, Settings
 from pg_recurring.cli.apps import app_config
 from pg_recurring.cli.options import seconds
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _poll_or_default(ctx: click.Context, _: click.Parameter, given: float | None) -> float:
+    default = POLL_OF_ALL_DATABASES if ctx.params.get("all_databases") else POLL
+    return default if given is None else given
 
 
 def agent_options(command: Command) -> Command:
@@ -30,11 +35,22 @@ def agent_options(command: Command) -> Command:
             help="A database to serve; repeat for several. Default: PG_RECURRING_DSN, then libpq's PG* variables.",
         ),
         click.option(
+            "--all-databases",
+            is_flag=True,
+            is_eager=True,
+            help="Serve each database of the server that has pg_recurring, as databases come and go.",
+        ),
+        click.option(
             "--role",
             "roles",
             metavar="NAME",
             multiple=True,
             help="The role whose jobs to run; repeat for several. Default: the one that logs in.",
+        ),
+        click.option(
+            "--trust-roles",
+            is_flag=True,
+            help="Accept a login through which a job could switch to another role, unless that is a superuser.",
         ),
         click.option(
             "--config",
@@ -47,7 +63,12 @@ def agent_options(command: Command) -> Command:
         click.option("--app", "apps", metavar="MODULE:NAME", multiple=True, help="A Python App; repeat for several."),
         click.option("--queue", "queues", metavar="NAME", multiple=True, help="A queue to serve. Default: all."),
         click.option("--concurrency", default=8, show_default=True, help="Runs or shared workers at a time."),
-        click.option("--poll", type=seconds, default="5s", show_default=True, help="The longest sleep; at most 1m."),
+        click.option(
+            "--poll",
+            type=seconds,
+            callback=_poll_or_default,
+            help="The longest sleep; at most 1m. Default: 5s, or 30s with --all-databases.",
+        ),
         click.option(
             "--lease",
             type=seconds,

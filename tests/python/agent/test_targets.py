@@ -131,6 +131,40 @@ def test_a_role_that_cannot_be_taken_is_refused(agents, cluster, dbname, owner):
             assert (agent.wait(), reason in agent.log) == (1, True), agent.log
 
 
+@pytest.mark.parametrize(
+    ("change", "gain", "can_be_trusted"),
+    [
+        ("ALTER ROLE {login} SUPERUSER", 'become the superuser "{login}"', False),
+        ("CREATE ROLE {login}_root SUPERUSER ROLE {login}", 'become the superuser "{login}_root"', False),
+        ("CREATE ROLE {login}_search ROLE {login}", 'switch to the role "{login}_search"', True),
+        ("GRANT pg_read_all_data TO {login}", 'switch to the role "pg_read_all_data"', True),
+        ("ALTER ROLE {login} CREATEROLE", "own rights or attributes", True),
+        ("ALTER ROLE {login} BYPASSRLS", "own rights or attributes", True),
+        ("CREATE TABLE secrets (); GRANT SELECT ON secrets TO {login}", "own rights or attributes", True),
+    ],
+)
+def test_a_login_through_which_a_job_could_gain_something_is_refused(
+    agents, cluster, admin, dbname, owner, change, gain, can_be_trusted
+):
+    role, login = owner
+    cluster.psql(change.format(login=login), dbname)
+    run, dsn = enqueue(admin, "SELECT 1"), cluster.dsn(dbname, login)
+    refused = agents.spawn("--once", "--role", role, dsn=dsn)
+    assert (refused.wait(), gain.format(login=login) in refused.log) == (1, True), refused.log
+    assert run_row(admin, run).state == "queued"
+    cluster.psql(f'ALTER ROLE {login} SET role = "{role}"')
+    assert agents.spawn("--once", "--trust-roles", dsn=dsn).wait() == (0 if can_be_trusted else 1)
+    assert run_row(admin, run).state == ("succeeded" if can_be_trusted else "queued")
+
+
+def test_a_login_may_have_what_its_role_has_and_the_right_to_connect(agents, cluster, admin, dbname, owner):
+    role, login = owner
+    cluster.psql(f'GRANT CONNECT ON DATABASE {dbname} TO {login}; GRANT pg_monitor TO "{role}", {login}')
+    run = enqueue(admin, "SELECT 1")
+    agents.once("--role", role, dsn=cluster.dsn(dbname, login))
+    assert run_row(admin, run).state == "succeeded"
+
+
 def test_a_role_keeps_the_options_that_libpq_would_send(monkeypatch, tmp_path):
     monkeypatch.setenv("PGOPTIONS", "-c work_mem=1MB")
     assert conninfo_to_dict(with_role("dbname=x", "app"))["options"] == "-c work_mem=1MB -c role=app"

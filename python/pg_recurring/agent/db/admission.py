@@ -5,7 +5,7 @@ from __future__ import annotations
 from pg_recurring.agent.db.control import Control
 from pg_recurring.agent.db.target import POOLER_ROLE_HINT
 from pg_recurring.base.errors import RecurringError
-from pg_recurring.install import check_version
+from pg_recurring.install import check_version, not_installed
 
 # Catalogs only: until this has passed, any function of the schema may be someone's trap for a superuser.
 _SURVEY = """
@@ -24,22 +24,51 @@ trusted (role, how) AS (
           AND has_any_column_privilege(r.oid, c.oid, 'INSERT, UPDATE')
 )
 SELECT
-    EXISTS (SELECT FROM pg_proc, us WHERE pronamespace = us.oid AND proname = 'version'),
+    (SELECT d.oid || '/' || us.oid FROM pg_database d, us
+     WHERE d.datname = current_database()
+       AND EXISTS (SELECT FROM pg_proc WHERE pronamespace = us.oid AND proname = 'version')),
     (SELECT has_schema_privilege(oid, 'USAGE') FROM us),
     current_user,
+    session_user,
     (SELECT format('role "%s" %s', rolname, how) FROM trusted JOIN pg_roles r ON r.oid = role
      WHERE NOT rolsuper AND EXISTS (SELECT FROM pg_roles WHERE rolsuper AND rolname IN (current_user, session_user))
      ORDER BY how DESC, rolname LIMIT 1)
 """
+# A job can switch to the login, and to any role that the login is a member of. The login itself gives nothing if it has
+# no attribute that the owner lacks, and no right of its own here beyond connecting.
+_GAIN = """
+SELECT r.rolname, r.rolsuper, r.rolname = session_user
+FROM pg_roles r, pg_roles owner
+WHERE owner.rolname = current_user AND pg_has_role(session_user, r.oid, 'MEMBER')
+  AND NOT pg_has_role(owner.oid, r.oid, 'MEMBER')
+  AND (r.rolname <> session_user OR r.rolsuper
+       OR r.rolcreaterole > owner.rolcreaterole OR r.rolcreatedb > owner.rolcreatedb
+       OR r.rolreplication > owner.rolreplication OR r.rolbypassrls > owner.rolbypassrls
+       OR EXISTS (SELECT FROM pg_shdepend d, pg_database here
+                  WHERE (d.refclassid, d.refobjid) = ('pg_authid'::regclass, r.oid)
+                    AND here.datname = current_database() AND d.dbid IN (0, here.oid)
+                    AND (d.dbid <> 0 OR d.deptype = 'o')))
+ORDER BY r.rolsuper DESC, r.rolname = session_user DESC, r.rolname LIMIT 1
+"""
 
 
-async def admit(control: Control, wanted_role: str | None) -> str:
-    """The role that the agent works as. Raises RecurringError unless the database is safe and new enough to work in."""
-    [[installed, allowed, role, untrusted]] = await control.rows(_SURVEY)
+class NotServable(RecurringError):
+    """The database has no pg_recurring, or none that this role may use."""
+
+
+async def admit(control: Control, wanted_role: str | None, *, trust_roles: bool) -> tuple[str, str]:
+    """The role that the agent works as, and what tells this installation from a later one in the same place.
+
+    Raises RecurringError unless the database is safe and new enough to work in.
+    """
+    [[installation, allowed, role, login, untrusted]] = await control.rows(_SURVEY)
     if wanted_role not in (None, role):
         raise RecurringError(f'the session works as the role "{role}", not as "{wanted_role}"', POOLER_ROLE_HINT)
-    if installed != "t":
-        check_version(None)
+    if not installation:
+        missing = not_installed()
+        raise NotServable(missing.message, missing.hint)
+    if role != login and (gain := await control.rows(_GAIN)):
+        _refuse_gain(role, login, *gain[0], trust_roles=trust_roles)
     if untrusted:
         raise RecurringError(
             f"refusing to work as a superuser here: {untrusted}, and could run code with this agent's rights",
@@ -47,10 +76,20 @@ async def admit(control: Control, wanted_role: str | None) -> str:
         )
     if allowed != "t":
         quoted = "'" + role.replace("'", "''") + "'"
-        raise RecurringError(
+        raise NotServable(
             f'role "{role}" has not been let in to pg_recurring',
             f"As the role that installed it, run: SELECT recurring.grant_access({quoted})",
         )
     [[version]] = await control.rows("SELECT recurring.version()")
     check_version(version)
-    return role
+    return role, installation
+
+
+def _refuse_gain(role: str, login: str, gained: str, is_superuser: str, is_login: str, *, trust_roles: bool) -> None:
+    refusal = f'refusing to work as "{role}" through the login "{login}": a job could'
+    remedy = f'Log in as "{role}", or through a login that is a member of that role alone and has no rights of its own.'
+    if is_superuser == "t":
+        raise RecurringError(f'{refusal} become the superuser "{gained}"', remedy)
+    if not trust_roles:
+        gain = "use that login's own rights or attributes" if is_login == "t" else f'switch to the role "{gained}"'
+        raise RecurringError(f"{refusal} {gain}", f"{remedy} If these roles trust each other, give --trust-roles.")

@@ -45,8 +45,7 @@ class PythonPool:
         if worker:
             del self._idle[worker]
         else:
-            if self._idle and len(self._idle) + len(self._busy) >= self._settings.concurrency:
-                self._retire(next(iter(self._idle)))
+            self.keep_idle(self._settings.concurrency - len(self._busy) - 1)
             imports = self._imports[handler.python]
             worker = PythonWorker(kind, attempt, handler, environments, self._settings, self._keeper, imports)
             worker.exited.add_done_callback(lambda _: self._retire(worker) if worker in self._idle else None)
@@ -69,9 +68,16 @@ class PythonPool:
             if not self._timer:
                 self._retire_unused()
 
-    def retire_idle(self) -> None:
-        for worker in list(self._idle):
+    def retire_idle(self, of: Environments | None = None) -> None:
+        """Those of one database, or all."""
+        for worker in [worker for worker in self._idle if of in (None, worker.environments)]:
             self._retire(worker)
+
+    def keep_idle(self, count: int) -> int:
+        """Retire all idle workers but that many. Returns how many are left."""
+        while len(self._idle) > max(0, count):
+            self._retire(next(iter(self._idle)))
+        return len(self._idle)
 
     def retire_all(self) -> None:
         """The idle ones now, and the busy ones after their attempts."""

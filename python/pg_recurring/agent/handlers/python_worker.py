@@ -53,6 +53,7 @@ class PythonWorker:
     ) -> None:
         """Starts the process for its first attempt. Raises OSError or ValueError if it could not."""
         self.kind = kind
+        self.environments = environments
         self._settings = settings
         self._keeper = keeper
         self._imports = imports
