@@ -11,11 +11,11 @@ from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.handlers.command import run_command
 from pg_recurring.agent.handlers.python import run_python
-from pg_recurring.agent.outcome import Ending, Outcome
+from pg_recurring.agent.outcome import Ending, Outcome, short_of
 from pg_recurring.agent.output import storable
 from pg_recurring.agent.sql.batch import run_batches
 from pg_recurring.agent.sql.statements import run_statements
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.errors import ConnectionFailed, RecurringError
 
 if TYPE_CHECKING:
     from pg_recurring.agent.dispatcher import Dispatcher
@@ -91,11 +91,13 @@ class Slot:
         dispatcher, handler, handlers = self._dispatcher, self.handler, self._dispatcher.handlers
         try:
             if handler.command:
-                env = dispatcher.environments.environment(handler)
+                env = await dispatcher.environments.for_command(handler)
                 outcome = await run_command(attempt, handler, env, handlers.keeper, dispatcher.settings.kill_delay)
             else:
                 self._worker = self._worker or handlers.workers.take(attempt, handler, dispatcher.environments)
                 outcome = await run_python(attempt, handler, self._worker, dispatcher)
+        except ConnectionFailed as error:
+            return short_of(error.message)
         except (OSError, ValueError) as error:
             return handlers.could_not_start(handler, error)
         finally:

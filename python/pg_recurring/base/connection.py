@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import PGconn
 
-from pg_recurring.base import sqlalchemy_urls
+from pg_recurring.base import framework, sqlalchemy_urls
 from pg_recurring.base.errors import ConnectionFailed, RecurringError
 from pg_recurring.base.sqlalchemy_urls import Url as Url
 
@@ -108,7 +108,7 @@ def role_of(dsn: str) -> str | None:
 
 def connect(dsn: str | Url | None = None, **options: Any) -> psycopg.Connection[Any]:
     """An autocommit connection that also works through PgBouncer. `options` go to `psycopg.connect`."""
-    dsn = resolve_dsn(dsn)
+    dsn = framework.current.renewed(resolve_dsn(dsn))
     defaults: dict[str, Any] = {
         "autocommit": True,
         "prepare_threshold": None,

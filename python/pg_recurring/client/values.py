@@ -16,7 +16,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 from uuid import UUID
 
-from pg_recurring.base import jsontext
+from pg_recurring.base import framework, jsontext
 from pg_recurring.base.errors import InvalidValue
 from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS, Kind, schedule_text
 from pg_recurring.client.rows import WallClock
@@ -77,7 +77,7 @@ def as_text(name: str, value: Any, sql_type: str) -> str:
 
 
 def _scalar(name: str, value: object) -> str:
-    if isinstance(value, datetime) and value.tzinfo is None:
+    if isinstance(value, datetime) and (value := framework.current.aware(value)).tzinfo is None:
         # The server would read it in the connection's zone.
         raise _invalid(name, f"{name} has no time zone: {value}", "Give an aware datetime.")
     if isinstance(value, str):

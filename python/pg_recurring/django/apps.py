@@ -11,8 +11,10 @@ from django.core.management.base import CommandError
 from django.db.models.signals import pre_migrate
 
 from pg_recurring import run
+from pg_recurring.base import framework
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.django import settings
+from pg_recurring.django.framework import Django
 
 
 class RecurringConfig(AppConfig):
@@ -22,6 +24,7 @@ class RecurringConfig(AppConfig):
 
     def ready(self) -> None:
         run.database_class = "pg_recurring.django.worker:DjangoDatabase"
+        framework.current = Django()
         checks.register(check_settings)
         # Before the project's migrations, so that they can call its functions.
         pre_migrate.connect(install_or_upgrade, sender=self)

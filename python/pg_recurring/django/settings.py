@@ -10,6 +10,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 _DEFAULTS: dict[str, Any] = {"DATABASE": DEFAULT_DB_ALIAS, "SOURCE": "django", "REUSE": True, "DEFAULTS": {}}
 DATABASE_HINT = 'Choose another with PG_RECURRING = {"DATABASE": ...}.'
+MARK = {"fallback_application_name": "pg-recurring-django"}
+"""Shows, in a worker too, that a connection string is the project's. No other may be given the project's password."""
 
 
 def setting(name: str) -> Any:
@@ -50,14 +52,18 @@ def role() -> str | None:
     return connections[alias()].settings_dict["OPTIONS"].get("assume_role") or None
 
 
-def login_dsn() -> str:
-    """The connection string of that database. During tests it is the test database's."""
-    from psycopg.conninfo import make_conninfo
+def connection_parameters() -> dict[str, Any]:
+    """Those of libpq, as the database's back end gives them now. During tests they lead to the test database."""
     from psycopg.pq import Conninfo
 
     keywords = {option.keyword.decode() for option in Conninfo.get_defaults()}
-    given = connections[alias()].get_connection_params()
-    return make_conninfo(**{key: value for key, value in given.items() if key in keywords})
+    return {key: value for key, value in connections[alias()].get_connection_params().items() if key in keywords}
+
+
+def login_dsn() -> str:
+    from psycopg.conninfo import make_conninfo
+
+    return make_conninfo(**connection_parameters() | MARK)
 
 
 def dsn() -> str:

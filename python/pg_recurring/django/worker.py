@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import django
 import psycopg
-from asgiref.sync import SyncToAsync
 from django.db import close_old_connections, connections, reset_queries, transaction
 from django.db.backends.signals import connection_created
-from psycopg import sql
 
 from pg_recurring.agent.handlers.worker.database import RESET, AttemptConnections, Claim, ConnectionLost, Database
 from pg_recurring.agent.handlers.worker.reporting import print_error
 from pg_recurring.django import settings
+from pg_recurring.django.orm_thread import OrmThread, close_broken_connections, connect
 
-# The one thread on which the ORM's async methods run.
-_ORM_THREAD = SyncToAsync.single_thread_executor
+# With a prepare_threshold, psycopg has prepared statements of its own, and before 3.3.6 it does not notice their end.
+_RESET = RESET.replace(
+    "DEALLOCATE ALL",
+    """DO $$ DECLARE prepared text; BEGIN
+        FOR prepared IN SELECT name FROM pg_catalog.pg_prepared_statements WHERE from_sql LOOP
+            EXECUTE pg_catalog.format('DEALLOCATE %I', prepared);
+        END LOOP;
+    END $$""",
+)
 
 
 class DjangoDatabase(Database):
@@ -33,15 +39,14 @@ class DjangoDatabase(Database):
         self._orm = connections[settings.alias()]
         self._naming: str | None = None
         connection_created.connect(self._name_connection)
-        _ORM_THREAD.submit(_adopt, connections.all()).result()
+        self._thread = OrmThread(self._orm, lambda claim, shortage: self.on_wait(claim, shortage))
 
     @contextmanager
     def attempt(self, claim: Claim) -> Iterator[AttemptConnections]:
-        # A worker can be idle for minutes, so it cannot wait for a query to fail, as a web server does by default.
-        for each in connections.all():
-            if each.connection is not None and not each.is_usable():
-                each.close()
+        close_broken_connections()
         close_old_connections()
+        # Now the run can still go back to its queue. Once the function has begun, a full server would fail it.
+        connect(self._orm)
         try:
             with (self._atomic if claim["transactional"] else self._autocommit)(claim) as session:
                 yield session
@@ -49,9 +54,12 @@ class DjangoDatabase(Database):
             self._clean_orm()
             reset_queries()
 
+    def share(self, claim: Claim, session: AttemptConnections) -> None:
+        self._thread.share(claim, session.naming)
+
     def wait_for_statements(self) -> None:
         """A task that was cancelled leaves its query running on the ORM's thread."""
-        _ORM_THREAD.submit(lambda: None).result()
+        self._thread.submit(lambda: None).result()
 
     @contextmanager
     def _autocommit(self, claim: Claim) -> Iterator[AttemptConnections]:
@@ -71,7 +79,7 @@ class DjangoDatabase(Database):
         try:
             with transaction.atomic(using=orm.alias):
                 orm.on_commit(lambda: progress.append("committed"))
-                orm.connection.execute(session.naming)
+                orm.connection.execute(session.naming, prepare=False)
                 session.pgconn = orm.connection.pgconn
                 with session.watching_transaction():
                     yield session
@@ -89,27 +97,20 @@ class DjangoDatabase(Database):
 
     def _name_connection(self, connection: Any, **_: object) -> None:
         if self._naming and connection is self._orm and connection.connection is not None:
-            connection.connection.execute(self._naming)
+            connection.connection.execute(self._naming, prepare=False)
 
     def _clean_orm(self) -> None:
         """Also a connection that is about to be closed, because closing may only return it to Django's pool."""
         orm: Any = self._orm
         if orm.connection is not None:
             try:
-                orm.connection.execute(RESET)
-                # Set up again what Django and the project set on a new connection.
-                orm.ensure_timezone()
-                if role := orm.settings_dict["OPTIONS"].get("assume_role"):
-                    orm.connection.execute(sql.SQL("SET ROLE {}").format(sql.Identifier(role)))
+                orm.connection.execute(_RESET, prepare=False)
+                # Set up again what Django, the back end and the project set on a new connection.
+                if getattr(orm, "pool", None):
+                    orm._configure_connection(orm.connection)
+                orm.init_connection_state()
                 connection_created.send(sender=type(orm), connection=orm)
             except (psycopg.Error, django.db.Error):
                 orm.connection.close()
                 orm.close()
         close_old_connections()
-
-
-def _adopt(ours: Iterable[Any]) -> None:
-    """Give this thread the main thread's connections, and so its transaction."""
-    for each in ours:
-        each.inc_thread_sharing()
-        connections[each.alias] = each

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -50,8 +50,21 @@ class Sandbox:
         return self.conn.info.transaction_status == psycopg.pq.TransactionStatus.INERROR
 
     @contextmanager
-    def surviving_errors(self) -> Iterator[None]:
-        """For work that is not transactional. Its writes stay, unless it spoils the test's transaction."""
+    def working(self, *, transactional: bool) -> Iterator[None]:
+        """Surrounds one attempt."""
+        with ExitStack() as stack:
+            stack.enter_context(self._surviving_errors())
+            if self.is_django:
+                from pg_recurring.testing.django_transactions import hidden
+
+                stack.enter_context(hidden())
+            if transactional:
+                stack.enter_context(self.transaction())
+            yield
+
+    @contextmanager
+    def _surviving_errors(self) -> Iterator[None]:
+        """What the work has committed stays after an exception, unless it has spoilt the test's transaction."""
         error = None
         with self.transaction() if self.in_transaction else nullcontext():
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import traceback
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, fields
@@ -153,9 +154,10 @@ class InlineAgent:
         name_before = database.conn.info.parameter_status("application_name") or ""
         database.set("application_name", session.name)
         try:
-            with database.transaction() if claim.transactional else database.surviving_errors():
+            with database.working(transactional=bool(claim.transactional)):
                 yield session
         except Exception as error:
+            output.writelines(traceback.format_exception(error))
             outcome = failure(error)
             retry_after = None if outcome.retry_after is None else timedelta(seconds=outcome.retry_after)
             with suppress(WrongState):

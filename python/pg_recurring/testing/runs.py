@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
-from pg_recurring.base import jsontext
+from pg_recurring.base import framework, jsontext
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.run import Run
 
@@ -64,6 +64,7 @@ def make_run(
 
 
 def aware(name: str, instant: datetime) -> datetime:
+    instant = framework.current.aware(instant)
     if instant.tzinfo is None:
         raise RecurringError(f"{name} has no time zone: {instant}", "Give an aware datetime.")
     return instant

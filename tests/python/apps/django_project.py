@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 
+from support import value, wait_for
 from tools.cluster import PROJECT
 
 OWNER = "shopkeeper"
@@ -72,6 +73,8 @@ class Project:
 
     @contextmanager
     def agent(self, *options):
-        with self.running("recurring", "agent", "--concurrency=1", *options) as agent:
+        with self.running("recurring", "agent", "--concurrency=1", *options) as agent, self.connect() as db:
+            wait_for(lambda: agent.poll() is not None or value(db, "SELECT count(*) FROM recurring.agents"))
+            assert agent.returncode is None
             yield agent
         assert agent.returncode == 0

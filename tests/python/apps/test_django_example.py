@@ -17,7 +17,6 @@ def shop(cluster, tmp_path_factory):
 def served(shop):
     project, db = shop
     with project.agent():
-        wait_for(lambda: value(db, "SELECT count(*) FROM recurring.agents"))
         yield db
 
 
@@ -101,6 +100,18 @@ def test_a_stale_connection_is_replaced_between_attempts(served, transactional):
     assert where() == [worker, backend]
     assert value(served, "SELECT pg_terminate_backend(%s, 10000)", backend)
     assert where()[0] == worker
+
+
+def test_attempts_side_by_side_take_turns_on_one_connection(served):
+    db = served
+    for cents in (-1, -2):
+        ids = [enqueue(db, handler="side_by_side", args=cents) for _ in range(3)]
+        names, backends = zip(*(finished(db, each).result for each in ids), strict=True)
+        assert (list(names), len(set(backends))) == (ids, 1)
+        assert value(db, "SELECT pg_terminate_backend(%s, 10000)", backends[0])
+    refused = finished(db, enqueue(db, handler="side_by_side", args=-3, transactional=True))
+    assert "the ORM cannot join the transaction" in refused.error
+    assert rows(db, "SELECT * FROM shop_order WHERE cents = -3") == []
 
 
 def in_shell(project, code):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from agents import PgBouncer
+from agents import PgBouncer, enqueue, finished
 from apps.django_project import OWNER, Project
 from pg_recurring.install.scripts import Scripts
-from support import rows, value
+from support import rows, value, wait_for
 
 
 def test_migrate_reports_an_upgrade_and_makes_it(cluster, tmp_path):
@@ -69,3 +69,74 @@ app.enqueue(connection, "in_tasks_py")"""
         assert 'the jobs live in DATABASES["jobs"], and this connection is to DATABASES["default"]' in refusal
         counts = [cluster.psql("SELECT count(*) FROM recurring.runs", each).strip() for each in (jobs, project.dbname)]
         assert counts == ["3", "0"]
+
+
+def change_password(project, password):
+    project.cluster.psql(f"ALTER ROLE passing PASSWORD '{password}'")
+    (project.folder / "password").write_text(password)
+
+
+@pytest.fixture(scope="module")
+def wrapped(cluster, tmp_path_factory):
+    """A project whose agent works through more/wrapped/base.py, as a role that needs a password."""
+    with Project.empty(cluster, tmp_path_factory.mktemp("wrapped")) as project, project.connect() as db:
+        cluster.psql(f"CREATE ROLE passing LOGIN NOINHERIT IN ROLE {OWNER}")
+        change_password(project, "first")
+        rules = cluster.data / "pg_hba.conf"
+        rules.write_text(f"local all passing scram-sha-256\n{rules.read_text()}")
+        cluster.pg_ctl("reload")
+        options = {"assume_role": OWNER, "server_side_binding": True, "prepare_threshold": 0}
+        project.add_settings(f"DATABASES['default'].update(ENGINE='more.wrapped', USER='passing', OPTIONS={options})")
+        project.manage("migrate", "shop")
+        (project.folder / "psql.yml").write_text("handlers: {psql: {command: [psql, -Xc, ''], database: true}}")
+        with project.agent("--config=psql.yml", "--poll=100ms"):
+            yield project, db
+
+
+def test_each_attempt_has_the_session_that_the_back_end_sets_up(wrapped):
+    _, db = wrapped
+    runs = [finished(db, enqueue(db, handler="set_up", transactional=each)) for each in (False, True) * 3]
+    assert [run.error for run in runs] == [None] * 6
+    assert {tuple(run.result) for run in runs} == {("tenant, public", OWNER, runs[0].result[2])}
+
+
+def test_the_password_is_asked_anew_for_each_connection(wrapped):
+    project, db = wrapped
+    for password in ("second", "third"):
+        change_password(project, password)
+        project.cluster.psql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'passing'")
+        assert finished(db, enqueue(db, "SELECT 1")).state == "succeeded"
+        assert finished(db, enqueue(db, handler="every_connection")).result == [OWNER] * 3
+        assert finished(db, enqueue(db, handler="psql")).state == "succeeded"
+
+
+@pytest.mark.parametrize("handler", ["set_up", "side_by_side"])
+def test_a_run_waits_while_the_orm_cannot_connect(wrapped, handler):
+    project, db = wrapped
+    db.execute("INSERT INTO shop_order (cents, placed_at) VALUES (0, now()), (0, now())")
+    backend = finished(db, enqueue(db, handler=handler, args=0)).result[-1]
+    project.cluster.psql(f"ALTER ROLE passing CONNECTION LIMIT 0; SELECT pg_terminate_backend({backend}, 10000)")
+    refusals = project.cluster.log.read_text().count("too many connections")
+    run_id = enqueue(db, handler=handler, args=0)
+    wait_for(lambda: project.cluster.log.read_text().count("too many connections") > refusals)
+    project.cluster.psql("ALTER ROLE passing CONNECTION LIMIT -1")
+    assert finished(db, run_id).state == "succeeded"
+
+
+def test_another_connection_string_does_not_get_the_projects_password(wrapped):
+    project, _ = wrapped
+    other = f"--dsn={project.cluster.dsn(project.dbname, 'passing')}"
+    assert "no password supplied" in project.manage("recurring", "jobs", other, status=1)
+
+
+def test_without_django_a_password_file_is_read_anew(wrapped, cluster, dbname, db, agents, tmp_path):
+    passwords = tmp_path / "pgpass"
+    passwords.touch(0o600)
+    cluster.psql("GRANT app TO passing")
+    for password in ("with:colon", "another"):
+        change_password(wrapped[0], password)
+        passwords.write_text("*:*:*:passing:" + password.replace(":", "\\:"))
+        ending = f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{dbname}'"
+        if not cluster.psql(f"{ending} AND usename = 'passing'").strip():
+            agents.start("--role=app", dsn=f"{cluster.dsn(dbname, 'passing')} passfile={passwords}")
+        assert finished(db, enqueue(db, "SELECT 1")).state == "succeeded"

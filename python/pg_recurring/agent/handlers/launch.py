@@ -12,6 +12,8 @@ from psycopg.pq import Conninfo
 
 from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.db.target import Target
+from pg_recurring.agent.threads import in_thread
+from pg_recurring.base import framework
 from pg_recurring.base.connection import DSN_VARIABLE, parse_dsn
 from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.model import PLACEHOLDERS, Handler
@@ -49,9 +51,19 @@ class Environments:
         if not handler.database:
             return {**(self._python_env if handler.python else self._plain_env), **handler.env}
         # After a failover the target leads to another server.
-        parameters = parse_dsn(self._target.dsn)
+        return self._with_database(handler, self._target.dsn, self._target.given)
+
+    async def for_command(self, handler: Handler) -> dict[str, str]:
+        """`environment`, with the password of this moment. Raises ConnectionFailed."""
+        if not handler.database:
+            return self.environment(handler)
+        dsns = self._target.dsn, self._target.given
+        return await in_thread(lambda: self._with_database(handler, *map(framework.current.renewed, dsns)))
+
+    def _with_database(self, handler: Handler, dsn: str, given: str) -> dict[str, str]:
+        parameters = parse_dsn(dsn)
         libpq = {variable: parameters[key] for key, variable in _LIBPQ_VARIABLES.items() if key in parameters}
-        return {**self._python_env, **libpq, DSN_VARIABLE: self._target.given, **handler.env}
+        return {**self._python_env, **libpq, DSN_VARIABLE: given, **handler.env}
 
 
 def attempt_variables(handler: Handler, attempt: Attempt) -> dict[str, str]:

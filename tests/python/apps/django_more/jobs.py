@@ -4,6 +4,7 @@ import asyncio
 import os
 
 from django.db import connection, transaction
+from django.db.models.expressions import RawSQL
 from shop.models import Order
 
 from pg_recurring import App, Fail
@@ -53,3 +54,27 @@ def backend(run):
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         return [os.getpid(), cursor.fetchone()[0]]
+
+
+@other.handler(transactional=False)
+def every_connection(run):
+    with connection.cursor() as cursor, run.connect() as own:
+        query = "SELECT current_user::text"
+        return [each.execute(query).fetchone()[0] for each in (cursor, run.connection, own)]
+
+
+@other.handler()
+def set_up(run):
+    with connection.cursor() as cursor:
+        cursor.execute("PREPARE own AS SELECT 1")
+        cursor.execute("SELECT current_setting(%s), current_user::text, pg_backend_pid()", ["search_path"])
+        return cursor.fetchone()
+
+
+@other.handler(concurrency=5, transactional=False)
+async def side_by_side(run):
+    order = await Order.objects.acreate(cents=run.args)
+    while await Order.objects.filter(cents=run.args).acount() < 3:
+        await asyncio.sleep(0.02)
+    named = Order.objects.annotate(run=RawSQL("recurring.run_id()", ()), backend=RawSQL("pg_backend_pid()", ()))
+    return await named.values_list("run", "backend").aget(pk=order.pk)

@@ -1,9 +1,13 @@
 import time
 
+from django.db import transaction
 from shop.models import Order
 from shop.tasks import task
 
+from pg_recurring import Fail
 from pg_recurring.django import app
+
+heard = []
 
 
 class Refusal(Exception):
@@ -60,6 +64,16 @@ def order_and_fail(cents):
 @app.handler()
 def in_tasks_py(run):
     return "found"
+
+
+@app.handler()
+def after_commit(run):
+    with transaction.atomic():
+        Order.objects.create(cents=1)
+        transaction.on_commit(lambda: heard.append("committed"))
+    heard.append("end")
+    if run.args:
+        raise Fail("undone")
 
 
 def undeclared():

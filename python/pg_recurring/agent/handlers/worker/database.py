@@ -208,10 +208,11 @@ class Database:
             if is_hopeless(error):
                 raise
             raise Unavailable(short_of(error.message)) from error
-        if _setting(conn.pgconn, "default_transaction_read_only") == b"on":
-            conn.close()
-            raise Unavailable(read_only())
+        refuse_read_only(conn.pgconn, conn.close)
         return conn
+
+    def share(self, claim: Claim, session: AttemptConnections) -> None:
+        """A shared worker calls this in each attempt's task, and never `attempt`. It is for a framework's sake."""
 
     def wait_for_statements(self) -> None:
         """Called as soon as the function has ended, for a framework whose queries can outlast it."""
@@ -278,6 +279,12 @@ def commit(pgconn: PGconn) -> None:
         if pgconn.status != _OK:
             raise ConnectionLost(f"its connection broke during the commit: {error}") from error
         raise
+
+
+def refuse_read_only(pgconn: PGconn, close: Callable[[], object]) -> None:
+    if _setting(pgconn, "default_transaction_read_only") == b"on":
+        close()
+        raise Unavailable(read_only())
 
 
 def refuse_open_transaction(pgconn: PGconn) -> None:

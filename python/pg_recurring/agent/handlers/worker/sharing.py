@@ -59,6 +59,7 @@ class SharedWorker(Worker):
     async def _serve_task(self, target: str, claim: Claim, scope: Scope) -> None:
         scope.enter()
         session = PooledConnections(claim, self._setup["dsn"], self._pool)
+        self._database.share(claim, session)
         try:
             outcome = await self._attempt_in_task(target, claim, scope, session)
         except BaseException as error:

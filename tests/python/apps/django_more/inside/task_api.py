@@ -61,7 +61,8 @@ class Results(WithAgent):
         refused, unfit = tasks.refuse.enqueue(), tasks.not_json.enqueue()
         self.work(refused, unfit)
         assert (refused.status, unfit.status) == ("FAILED", "FAILED")
-        assert unfit.errors[0].exception_class is TypeError
+        assert [each.errors[0].exception_class for each in (refused, unfit)] == [tasks.Refusal, TypeError]
+        assert 'raise Refusal("no: never")' in refused.errors[0].traceback
         with raises(ValueError, match="Task failed"):
             _ = refused.return_value
 
