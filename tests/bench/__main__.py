@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import psycopg
 
-from tests.bench import agent_costs, bulk, bursts, growth, lookups, python_jobs, scan, statements
+from tests.bench import agent_costs, bulk, bursts, growth, lookups, python_jobs, scan, statements, upkeep
 from tests.bench.figures import HEADINGS, Figure
 from tests.bench.harness import Bench, Broken, private_server
 from tests.bench.results import Results
@@ -24,6 +24,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "work": bursts.work,
     "storage": bursts.storage,
     "python": python_jobs.burst,
+    "async": python_jobs.async_burst,
     "commands": agent_costs.commands,
     "tick": bulk.tick,
     "pending": scan.pending,
@@ -34,6 +35,8 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "slow-disk": bursts.slow_disk,
     "slow-network": bursts.slow_network,
     "memory": agent_costs.memory,
+    "running-costs": upkeep.running_costs,
+    "all-databases": upkeep.all_databases,
     "large-burst": bursts.large_burst,
     "growth": growth.growth,
     "history": bursts.history,

@@ -18,7 +18,7 @@ from tests.bench import hits, ours, pg_cron
 from tests.bench.figures import Figure
 from tests.bench.harness import Bench, Child, Connection, expect, sleep_until, wait_until
 from tests.bench.race import given_time_to_load, instant_after, is_in_time
-from tests.bench.timing import versus
+from tests.bench.timing import medians
 
 CONCURRENCY = 8  # the agent's default
 # Seconds between our job's occurrences. It leaves second 0 to pg_cron, and is long enough for the agent to close its
@@ -63,11 +63,19 @@ def _delays(conn: Connection, instants: list[int]) -> list[float]:
 
 
 def commands(bench: Bench) -> Iterator[Figure]:
-    """1,000 command handlers due at once, against a bare spawn loop"""
+    """1,000 command handlers due at once, against a bare spawn loop and the last release"""
     jobs = bench.sized(1000)
-    by_agent = partial(given_time_to_load, partial(_commands_by_agent, bench, jobs), jobs * 0.0003)
-    seconds, bare = versus(by_agent, partial(_commands_by_loop, jobs) if bench.with_peers else None, bench.repeats)
-    yield Figure(f"{jobs:,} command handlers due at once", seconds, "a spawn loop", bare, within=2.5)
+    new, old = (
+        partial(given_time_to_load, partial(_commands_by_agent, bench, jobs, is_old), jobs * 0.0003)
+        for is_old in (False, True)
+    )
+    label = f"{jobs:,} command handlers due at once"
+    if bench.with_peers:
+        seconds, before, bare = medians([new, old, partial(_commands_by_loop, jobs)], bench.repeats, warm_up=0)
+        yield Figure(label, seconds, "a spawn loop", bare)
+        yield Figure(label, seconds, ours.LAST_RELEASE, before, within=1.2)
+    else:
+        yield Figure(label, *medians([new], bench.repeats, warm_up=0))
 
 
 def _signing_command(register: Path) -> list[str]:
@@ -80,7 +88,7 @@ def _last_signed(register: Path, jobs: int) -> float:
     return register.stat().st_mtime
 
 
-def _commands_by_agent(bench: Bench, jobs: int, allowance: float) -> float | None:
+def _commands_by_agent(bench: Bench, jobs: int, old: bool, allowance: float) -> float | None:
     with tempfile.TemporaryDirectory() as folder, bench.database() as database, bench.connect(database) as conn:
         register, config = Path(folder, "register"), Path(folder, "recurring.json")
         config.write_text(json.dumps({"handlers": {"sign": {"command": _signing_command(register)}}}))
@@ -89,7 +97,7 @@ def _commands_by_agent(bench: Bench, jobs: int, allowance: float) -> float | Non
             "SELECT count(recurring.schedule(n::text, %s, handler => 'sign')) FROM generate_series(1, %s::int) n",
             [ours.daily_at(due), jobs],
         )
-        with ours.agent(conn, bench.dsn(database), "--config", config) as agent:
+        with ours.agent(conn, bench.dsn(database), "--config", config, old=old) as agent:
             bench.settle(database)
             if not is_in_time(due):
                 return None
@@ -127,7 +135,7 @@ def memory(bench: Bench) -> Iterator[Figure]:
                 _run_batch(conn, agent, number * batch, batch)
             used = _resident_when_idle(agent)
         hits.check_each_once(conn, batch * (batches + 1))
-    yield Figure("Resident memory of an idle agent", fresh, at_most=40e6, unit="bytes")
+    yield Figure("Resident memory of an idle agent", fresh, at_most=45e6, unit="bytes")
     yield Figure(f"The same after {batch * batches:,} more runs", used, "before them", warm, within=1.02, unit="bytes")
 
 

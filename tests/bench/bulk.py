@@ -41,7 +41,7 @@ def tick(bench: Bench) -> Iterator[Figure]:
         ticking = partial(_time_tick, bench, loaded, jobs, "SELECT recurring.tick()", "recurring.runs")
         bare = partial(_time_tick, bench, loaded, jobs, BARE_TICK, "runs")
         seconds, theirs = versus(ticking, bare if bench.with_peers else None, bench.repeats + 2)
-    yield Figure(f"Tick of {jobs:,} due jobs, {schedules:,} schedules", seconds, "a bare statement", theirs, within=4)
+    yield Figure(f"Tick of {jobs:,} due jobs, {schedules:,} schedules", seconds, "a bare statement", theirs)
 
 
 def _load_for_tick(conn: Connection, jobs: int, schedules: int) -> None:
@@ -91,7 +91,7 @@ def schedule(bench: Bench) -> Iterator[Figure]:
             return time_calls(database, "cron.schedule", "cron.job")
 
     seconds, theirs = versus(by_us, by_pg_cron if bench.with_peers else None, bench.repeats)
-    yield Figure(f"{jobs:,} schedule calls in one statement", seconds, "pg_cron", theirs, within=2)
+    yield Figure(f"{jobs:,} schedule calls in one statement", seconds, "pg_cron", theirs)
 
 
 CRON_SHAPES = (

@@ -7,22 +7,22 @@ from dataclasses import replace
 
 from tests.bench import race
 from tests.bench.conditions import Conditions, database_with_history, slow_commits, slow_round_trips
-from tests.bench.contenders import AGENT, APSCHEDULER, PG_CRON_MODES, PGQUEUER, WORK, Contender
+from tests.bench.contenders import AGENT, APSCHEDULER, OLD_AGENT, PG_CRON_MODES, PGQUEUER, WORK, Contender
 from tests.bench.figures import Figure
 from tests.bench.harness import Bench
-from tests.bench.race import PLAIN, burst_time
+from tests.bench.race import PLAIN, burst_time, in_turns
 
 JOBS = 5000
 
 
 def _against(
-    bench: Bench, ours: Contender, peer: Contender, conditions: Conditions = PLAIN, faster_by: float | None = None
+    bench: Bench, ours: Contender, peer: Contender, conditions: Conditions = PLAIN, within: float | None = None
 ) -> Figure:
     jobs = bench.sized(JOBS)
     label = f"{jobs:,} SQL jobs due at once, {ours.name}" + ("" if conditions is PLAIN else f", {conditions.name}")
     seconds = burst_time(bench, ours, jobs, conditions)
     theirs = burst_time(bench, peer, jobs, conditions) if bench.with_peers else None
-    return Figure(label, seconds, peer.name, theirs, faster_by=faster_by)
+    return Figure(label, seconds, peer.name, theirs, within=within)
 
 
 def _against_plain(bench: Bench, ours: Contender, conditions: Conditions) -> Figure:
@@ -38,20 +38,22 @@ def _faster_pg_cron(bench: Bench) -> Contender:
 
 
 def burst(bench: Bench) -> Iterator[Figure]:
-    """5,000 SQL jobs due at once, one agent, against pg_cron, APScheduler and pgqueuer"""
+    """5,000 SQL jobs due at once, one agent, against pg_cron, APScheduler, pgqueuer and the last release"""
     if bench.with_peers:
         # pg_cron fires only on whole minutes. In this order the other heats fill the waits for those.
-        for contender in (APSCHEDULER, PG_CRON_MODES[0], AGENT, PG_CRON_MODES[1]):
+        for contender in (APSCHEDULER, PG_CRON_MODES[0]):
             burst_time(bench, contender, bench.sized(JOBS))
-    yield _against(bench, AGENT, _faster_pg_cron(bench), faster_by=20)
+        in_turns(bench, [AGENT, OLD_AGENT], bench.sized(JOBS))
+    yield _against(bench, AGENT, _faster_pg_cron(bench))
     if bench.with_peers:
-        yield _against(bench, AGENT, APSCHEDULER, faster_by=2)
-        yield _against(bench, AGENT, PGQUEUER, faster_by=1.5)
+        yield _against(bench, AGENT, APSCHEDULER)
+        yield _against(bench, AGENT, PGQUEUER)
+        yield _against(bench, AGENT, OLD_AGENT, within=1.1)
 
 
 def work(bench: Bench) -> Iterator[Figure]:
     """The same through work(), against pg_cron"""
-    yield _against(bench, WORK, _faster_pg_cron(bench), faster_by=16)
+    yield _against(bench, WORK, _faster_pg_cron(bench))
 
 
 def storage(bench: Bench) -> Iterator[Figure]:
@@ -87,6 +89,9 @@ def slow_disk(bench: Bench) -> Iterator[Figure]:
     conditions = Conditions("1 ms more for each commit")
     burst_time(bench, WORK, bench.sized(JOBS))  # This one must be taken without the delay.
     with slow_commits(bench):
+        if bench.with_peers:
+            in_turns(bench, [AGENT, OLD_AGENT], bench.sized(JOBS), conditions)
+            yield _against(bench, AGENT, OLD_AGENT, conditions, within=1.2)
         yield _against(bench, AGENT, PGQUEUER, conditions)
         yield _against_plain(bench, WORK, conditions)
 

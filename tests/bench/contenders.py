@@ -47,9 +47,9 @@ def _check_ours(heat: Heat) -> None:
     ours.check_history(heat.conn, heat.jobs, since=heat.due)
 
 
-def _start_agent(heat: Heat) -> AbstractContextManager[Child]:
+def _start_agent(heat: Heat, old: bool = False) -> AbstractContextManager[Child]:
     _schedule_ours(heat)
-    return ours.agent(heat.conn, heat.dsn)
+    return ours.agent(heat.conn, heat.dsn, old=old)
 
 
 def _start_work(heat: Heat) -> AbstractContextManager[Child]:
@@ -85,6 +85,7 @@ def _pg_cron(name: str, *, background_workers: bool) -> Contender:
 
 
 AGENT = Contender("one agent", _start_agent, 0.0003, _check_ours, history_table="recurring._history")
+OLD_AGENT = Contender(ours.LAST_RELEASE, partial(_start_agent, old=True), 0.0003, _check_ours)
 WORK = Contender("work()", _start_work, 0.0003, _check_ours)
 PG_CRON_MODES = (
     _pg_cron("pg_cron with connections", background_workers=False),

@@ -17,7 +17,7 @@ class Figure:
     faster_by: float | None = None
     within: float | None = None
     at_most: float | None = None
-    unit: Literal["seconds", "bytes", "buffers", "rows"] = "seconds"
+    unit: Literal["seconds", "bytes", "buffers", "rows", "statements", "connections"] = "seconds"
 
     @property
     def met(self) -> bool | None:
@@ -39,6 +39,8 @@ class Figure:
     def _amount(self, amount: float) -> str:
         if self.unit == "seconds":
             return duration(amount)
+        if self.unit == "bytes" and amount >= 1e9:
+            return f"{amount / 1e9:.1f} GB"
         if self.unit == "bytes" and amount >= 1e6:
             return f"{amount / 1e6:.1f} MB"
         return f"{amount:,.0f} {self.unit}"
@@ -46,7 +48,7 @@ class Figure:
     def _ratio(self) -> str:
         if self.theirs is None:
             return ""
-        if self.faster_by is not None or self.ours * 10 < self.theirs:
+        if self.unit == "seconds" and self.ours * 1.25 < self.theirs:
             return f"{rounded(self.theirs / self.ours)}x as fast"
         return f"{rounded(self.ours / self.theirs)}x the cost"
 

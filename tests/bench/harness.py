@@ -149,13 +149,20 @@ def private_server(settings: Mapping[str, str]) -> Iterator[Cluster]:
     cluster = Cluster({**for_pg_cron, **settings})
     cluster.settings["cron.host"] = cluster.host
     with cluster:
-        cluster.psql(f"CREATE ROLE {ROLE} LOGIN")
-        cluster.psql(f"CREATE DATABASE {INSTALLED} OWNER {ROLE}")
-        cluster.psql("CREATE EXTENSION pg_recurring", INSTALLED, ROLE)
+        install(cluster)
         cluster.psql(f"CREATE DATABASE {CRON_DATABASE} OWNER {ROLE}")
         cluster.psql(f"CREATE EXTENSION pg_cron; GRANT USAGE ON SCHEMA cron TO {ROLE}", CRON_DATABASE)
         restart(cluster)  # pg_cron's launcher found no database the first time
         yield cluster
+
+
+def install(cluster: Cluster) -> None:
+    """The role that is measured was let in. Row-level security would not apply to the installer."""
+    cluster.psql(f"CREATE ROLE {ROLE} LOGIN; CREATE ROLE installer LOGIN")
+    cluster.psql(f"CREATE DATABASE {INSTALLED} OWNER {ROLE}")
+    cluster.psql(f"GRANT CREATE ON DATABASE {INSTALLED} TO installer")
+    cluster.psql("CREATE EXTENSION pg_recurring", INSTALLED, "installer")
+    cluster.psql(f"SELECT recurring.grant_access('{ROLE}')", INSTALLED, "installer")
 
 
 def restart(cluster: Cluster) -> None:

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import atexit
+import compileall
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from tests.bench.harness import Child, Connection, child, expect, value
+from tools import last_release
 
 COMMAND = Path(sys.executable).with_name("pg-recurring")
+LAST_RELEASE = f"{last_release.VERSION}'s agent"
+
+
+@cache
+def _last_release() -> list[object]:
+    folder = Path(tempfile.mkdtemp(prefix="pg_recurring."))
+    atexit.register(shutil.rmtree, folder)
+    package = last_release.unpack(folder)
+    compileall.compile_dir(package, quiet=1)
+    return ["env", f"PYTHONPATH={package}", COMMAND]
 
 
 @contextmanager
-def agent(conn: Connection, dsn: str, *options: object) -> Iterator[Child]:
-    """An agent with default settings, from when it has registered."""
-    with child([COMMAND, "agent", "--dsn", dsn, *options]) as running:
+def agent(conn: Connection, dsn: str, *options: object, old: bool = False) -> Iterator[Child]:
+    """An agent with default settings, from when it has registered. With `old`, it is the last release's."""
+    with child([*(_last_release() if old else [COMMAND]), "agent", "--dsn", dsn, *options]) as running:
         running.wait_until("the agent", lambda: value(conn, "SELECT count(*) FROM recurring.agents WHERE alive"))
         yield running
 

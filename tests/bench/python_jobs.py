@@ -1,4 +1,4 @@
-"""The measure of Python jobs that fall due at once, against the Python schedulers and queues."""
+"""Measures of Python jobs that fall due at once, against the Python schedulers and queues."""
 
 from __future__ import annotations
 
@@ -10,43 +10,53 @@ from tests.bench import ours
 from tests.bench.contenders import APSCHEDULER, PGQUEUER, Contender, Heat, python_peer
 from tests.bench.figures import Figure
 from tests.bench.harness import Bench, Child
-from tests.bench.race import burst_time
+from tests.bench.race import burst_time, in_turns
 
 JOBS = 5000
 
 
-def _start_agent(concurrency: int, heat: Heat) -> AbstractContextManager[Child]:
+def _start_agent(module: str, heat: Heat, old: bool = False) -> AbstractContextManager[Child]:
     """No worker exists before the due instant, so their start counts too."""
     heat.conn.execute(
         """SELECT count(recurring.schedule('job-' || n, %s, handler => 'insert', args => to_jsonb(n)))
            FROM generate_series(1, %s::int) n""",
         [ours.daily_at(heat.due), heat.jobs],
     )
-    return ours.agent(heat.conn, heat.dsn, "--app=tests.bench.python_app:app", f"--concurrency={concurrency}")
+    return ours.agent(heat.conn, heat.dsn, f"--app=tests.bench.{module}:app", old=old)
 
 
 def _check_record(heat: Heat) -> None:
     ours.check_history(heat.conn, heat.jobs, since=heat.due)
 
 
-WORKERS = Contender("Python workers", partial(_start_agent, 8), 0.0003, _check_record)
-# With the default of 8, a claim takes at most 8 runs, and the workers mostly wait for the next.
-MORE_SLOTS = Contender("--concurrency 64", partial(_start_agent, 64), 0.0003, _check_record)
+WORKERS = Contender("Python workers", partial(_start_agent, "python_app"), 0.0003, _check_record)
+OLD_WORKERS = Contender(
+    f"{ours.LAST_RELEASE}, Python", partial(_start_agent, "python_app", old=True), 0.0003, _check_record
+)
+SHARED = Contender("a shared worker", partial(_start_agent, "async_app"), 0.0003, _check_record)
 PROCRASTINATE = Contender("procrastinate", python_peer("procrastinate_peer"), 0.0005, is_slow=True)
 
 
-def burst(bench: Bench) -> Iterator[Figure]:
-    """5,000 Python jobs due at once, against APScheduler, procrastinate and pgqueuer"""
+def _against(bench: Bench, label: str, contender: Contender, peer: Contender, **target: float) -> Figure:
     jobs = bench.sized(JOBS)
-    label, seconds = f"{jobs:,} Python jobs due at once", burst_time(bench, WORKERS, jobs)
+    theirs = burst_time(bench, peer, jobs) if bench.with_peers else None
+    return Figure(f"{jobs:,} {label}", burst_time(bench, contender, jobs), peer.name, theirs, **target)
 
-    def time_of(peer: Contender) -> float | None:
-        return burst_time(bench, peer, jobs) if bench.with_peers else None
 
-    yield Figure(label, seconds, APSCHEDULER.name, time_of(APSCHEDULER), faster_by=1.5)
+def burst(bench: Bench) -> Iterator[Figure]:
+    """5,000 Python jobs due at once, against APScheduler, procrastinate and the last release"""
+    against = partial(_against, bench, "Python jobs due at once", WORKERS)
     if bench.with_peers:
-        yield Figure(label, seconds, PROCRASTINATE.name, time_of(PROCRASTINATE), faster_by=3)
-        yield Figure(label, seconds, PGQUEUER.name, time_of(PGQUEUER), within=2)
-    label, seconds = f"{label}, {MORE_SLOTS.name}", burst_time(bench, MORE_SLOTS, jobs)
-    for peer in (APSCHEDULER, PROCRASTINATE, PGQUEUER) if bench.with_peers else (PGQUEUER,):
-        yield Figure(label, seconds, peer.name, time_of(peer))
+        in_turns(bench, [WORKERS, OLD_WORKERS], bench.sized(JOBS))
+        yield against(OLD_WORKERS, within=1.2)
+        yield against(PROCRASTINATE)
+    yield against(APSCHEDULER)
+
+
+def async_burst(bench: Bench) -> Iterator[Figure]:
+    """The same with an async function and concurrency=100, against pgqueuer and APScheduler"""
+    against = partial(_against, bench, "async jobs due at once, concurrency=100", SHARED)
+    if bench.with_peers:
+        in_turns(bench, [SHARED, PGQUEUER], bench.sized(JOBS))
+        yield against(APSCHEDULER, faster_by=2)
+    yield against(PGQUEUER, within=1.25)

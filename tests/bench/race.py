@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import median_high
 from typing import TypeVar
 
 from tests.bench import hits
@@ -54,6 +55,17 @@ def burst(bench: Bench, contender: Contender, jobs: int, conditions: Conditions 
         return sorted(given_time_to_load(attempt, guess) for _ in range(heats))[heats // 2]
 
     return bench.once((contender.name, jobs, conditions.name), measure)
+
+
+def in_turns(bench: Bench, contenders: Sequence[Contender], jobs: int, conditions: Conditions = PLAIN) -> None:
+    """Measure close rivals with their heats in turn, so that a slow spell of the machine falls on all of them."""
+    attempts = {each: partial(_heat, bench, each, jobs, conditions) for each in contenders}
+    heats: dict[Contender, list[Burst]] = {each: [] for each in contenders}
+    for _ in range(bench.repeats):
+        for each in contenders:
+            heats[each].append(given_time_to_load(attempts[each], jobs * each.seconds_to_load_a_job))
+    for each in contenders:
+        bench.once((each.name, jobs, conditions.name), partial(median_high, heats[each]))
 
 
 def burst_time(bench: Bench, contender: Contender, jobs: int, conditions: Conditions = PLAIN) -> float:

@@ -16,6 +16,7 @@ import psutil
 from tests.bench import chart
 from tests.bench.figures import HEADINGS, Figure
 from tests.bench.harness import CRON_DATABASE, INSTALLED, Bench, value
+from tests.bench.ours import LAST_RELEASE
 from tools.cluster import SUPERUSER, run
 
 MARKED = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- /figures -->)", re.DOTALL)
@@ -68,8 +69,9 @@ class Results:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")
 
     def markdown(self) -> str:
-        figures = [figure for measure in self.figures.values() for figure in measure]
-        rows = [HEADINGS, ["---"] * len(HEADINGS), *(figure.cells() for figure in figures)]
+        # Targets and the last release are for those who change the code.
+        figures = [each for measure in self.figures.values() for each in measure if LAST_RELEASE not in each.against]
+        rows = [row[:4] for row in [HEADINGS, ["---"] * len(HEADINGS), *(figure.cells() for figure in figures)]]
         return "\n".join(
             [
                 "![A chart of the times for 5,000 jobs due at once](performance.svg)",

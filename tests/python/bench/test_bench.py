@@ -73,7 +73,7 @@ def test_saved_results_replace_only_the_marked_part(tmp_path):
     Results.load(tmp_path / "bench.json").publish(page)
 
     assert page.read_text() == PAGE.replace("stale\n", RESULTS.markdown())
-    assert "| A burst | 500 ms | a peer: 6.00 s | 12.0x as fast | at least 10x | met |" in page.read_text()
+    assert "| A burst | 500 ms | a peer: 6.00 s | 12.0x as fast |\n" in page.read_text()
     bars = ElementTree.parse(tmp_path / "performance.svg").findall(".//{*}rect")
     ours, theirs = (float(bar.get("width")) for bar in bars)
     assert theirs / ours == pytest.approx(12, rel=0.01)
