@@ -25,6 +25,7 @@ def make_run(
     queue: str = "default",
     timeout: timedelta | None = None,
     previous_scheduled_for: datetime | None = None,
+    last_succeeded_for: datetime | None = None,
     last_result: Any = None,
     upstream_results: dict[str, Any] | None = None,
 ) -> Run:
@@ -58,7 +59,10 @@ def make_run(
     )
     # These are cached properties, which would otherwise ask the database.
     vars(run).update(
-        previous_scheduled_for=previous_scheduled_for, last_result=last_result, upstream_results=upstream_results or {}
+        previous_scheduled_for=previous_scheduled_for,
+        last_succeeded_for=last_succeeded_for,
+        last_result=last_result,
+        upstream_results=upstream_results or {},
     )
     return run
 

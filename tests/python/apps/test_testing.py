@@ -123,3 +123,9 @@ def test_the_reset_needs_the_test_clock_and_spares_other_roles(db, admin):
         admin.execute("SELECT recurring.reset_test_data()")
     reset(admin)
     assert rows(admin, "SELECT owner FROM recurring.jobs") == [("app",)]
+
+
+def test_a_made_run_has_the_last_success_that_it_is_given():
+    yesterday = make_run().scheduled_for - 24 * HOUR
+    assert make_run().last_succeeded_for is None
+    assert make_run(last_succeeded_for=yesterday).last_succeeded_for == yesterday
