@@ -11,7 +11,7 @@
 -- A ready run then starts when a worker claims it (35_pick), which needs all of these:
 --   * pause_all is off, and its queue is neither paused, full nor at its rate;
 --   * its deadline has not passed: see _when_ready. If it has, the run is skipped or fails.
--- SQL that was claimed ahead is checked once more for a cancel or a pause, just before it begins: see 65_batch.
+-- SQL is checked once more for a cancel or a pause, just before it begins: see 65_batch.
 
 -- Sets a timer for a run that is not due yet. The wake-up that is being processed may have been its only one.
 CREATE FUNCTION recurring._wake_when_due(run recurring._runs) RETURNS void

@@ -28,7 +28,7 @@ SELECT is((t.starts('00:30:20'), recurring.next_wake())::text, '(0,00:00:04)', '
 SELECT recurring.set_queue('api', max_rate => 5, max_running => 4);
 SELECT is(t.starts('00:31:00'), 1, 'both limits hold');
 CALL t.complete();
-SELECT is(t.starts('00:32:00', 1, spare => 100), 1, 'nothing is claimed ahead');
+SELECT is(t.starts('00:32:00', 1, spare => 100), 1, 'no batch is claimed');
 SELECT recurring.set_queue('api', 9, false);
 SELECT is(t.starts('00:32:00'), 4, 'a call that knows no rate leaves it');
 SELECT is(t.starts('00:20:00', 2), 2, 'starts under a wrong clock hold nothing back');

@@ -26,7 +26,7 @@ SELECT is((SELECT DISTINCT waiting_for FROM recurring.runs WHERE state = 'queued
 SELECT results_eq('SELECT name COLLATE "default", max_running, paused, running, ready FROM recurring.queues ORDER BY 1',
                   $$VALUES ('heavy', 2, false, 2::bigint, 2::bigint), ('light', NULL, false, 1, 0)$$, 'queues shows it');
 SELECT recurring.complete(min(id), t.token(min(id))) FROM t.running() id;
-SELECT is((SELECT count(*) FROM recurring.claim('tester', 1, spare => 100)), 1::bigint, 'claiming ahead keeps to it');
+SELECT is((SELECT count(*) FROM recurring.claim('tester', 1, spare => 100)), 1::bigint, 'a batch keeps to it');
 CALL t.complete();
 SELECT recurring.set_queue('heavy', paused => true);
 SELECT is((SELECT max_running FROM recurring.queues WHERE name = 'heavy'), 2, 'pausing a queue keeps its limit');

@@ -1,4 +1,4 @@
-"""Among many quick SQL jobs, which are claimed ahead and sent in series, each run still gets what is its own."""
+"""Among many quick SQL jobs, which are sent in batches, each run still gets what is its own."""
 
 from agents import finished, gone, outcomes, run_row, sleeping_backend
 from pg_recurring import Client
@@ -46,7 +46,7 @@ def test_a_slow_job_holds_up_no_other_and_is_cancelled_alone(db, agents, effects
     ]
 
 
-def test_what_was_claimed_ahead_goes_back_when_the_jobs_turn_slow(db, agents, effects):
+def test_the_rest_of_a_batch_goes_back_when_the_jobs_turn_slow(db, agents, effects):
     burst(db, 1000)
     burst(db, 300, "SELECT pg_sleep(600)")
     agents.start("--concurrency=2", "--stop-timeout=0s")
@@ -72,7 +72,7 @@ def test_each_attempt_has_its_own_times(db, agents, effects):
     assert rows(db, f"SELECT count(*), min(gap) >= '0' FROM ({gaps}) gaps") == [(1000, True)]
 
 
-def test_a_series_leaves_each_job_its_statement_timeout(db):
+def test_a_batch_leaves_each_job_its_statement_timeout(db):
     burst(db, 2, "SELECT pg_sleep(0.03)")
     claimed = rows(db, "SELECT array_agg(run_id), array_agg(token) FROM recurring.claim('a', 2)")[0]
     db.execute("SET statement_timeout = '2s'")
@@ -80,7 +80,7 @@ def test_a_series_leaves_each_job_its_statement_timeout(db):
     assert [run_row(db, run_id).state for run_id in claimed[0]] == ["succeeded", "running"]
 
 
-def test_only_runs_that_a_loss_cannot_harm_are_claimed_ahead(db):
+def test_only_runs_that_a_loss_cannot_harm_are_batched(db):
     patient = burst(db, 3)
     (fragile,) = burst(db, 1, options=", rerun_lost => false")
     (timed,) = burst(db, 1, options=", timeout => '1 hour'")
@@ -88,7 +88,7 @@ def test_only_runs_that_a_loss_cannot_harm_are_claimed_ahead(db):
     assert [value(db, claim, count) for count in (1, 0, 1, 1)] == [patient, None, [fragile], [timed]]
 
 
-def test_a_series_of_the_clients_own(db, effects):
+def test_a_batch_of_the_clients_own(db, effects):
     burst(db, 1)
     client = Client(db)
     (claim,) = client.claim("a", 0, spare=5)
