@@ -29,7 +29,7 @@ def test_signing_in_and_every_action(scene, page):
     press(page, "Pause")
     expect(heading).to_have_text("report paused")
     press(page, "Resume", confirm="Skip them")
-    expect(page.locator("#skips")).to_contain_text("10 Mar 2027, 21:00:00 to Wed 10 Mar 2027, 23:00:00")  # in Tokyo
+    expect(page.locator("#skips li").first).to_have_text("Wed 10 Mar 2027, 23:00:00 paused")  # in Tokyo
 
     press(page, "Run now")
     expect(heading).to_have_text("Run #1 queued")
