@@ -48,14 +48,21 @@ class ProjectApp(App):
         self._adding_task = threading.Lock()
 
     def job(
-        self, schedule: Schedule | None = None, *, name: str | None = None, **options: Unpack[JobOptions]
+        self,
+        schedule: Schedule | None = None,
+        *,
+        name: str | None = None,
+        concurrency: int = 1,
+        **options: Unpack[JobOptions],
     ) -> Callable[[Function], Function]:
         """As in any App. It also takes a Django task, which gets the job's `args` as its keyword arguments."""
-        declare_function = super().job(schedule, name=name, **options)
+        declare_function = super().job(schedule, name=name, concurrency=concurrency, **options)
 
         def declare(function: Any) -> Any:
             if not declared.is_task(function):
                 return declare_function(function)
+            if concurrency != 1:
+                raise RecurringError("a Django task takes no concurrency", "Declare the function with @app.task.")
             own = {**declared.options_of(function), **options} | ({} if schedule is None else {"schedule": schedule})
             self._add_job(name or function.name, self._name_of(function), own)
             return function

@@ -134,7 +134,7 @@ class ViewAdmin(ModelAdmin):
         operation = next((each for each in self.operations if each.name == name), None)
         if not (operation and self.may(request, operation.permission) and self.has_view_permission(request)):
             raise PermissionDenied
-        self._carry_out(request, operation, self.get_queryset(request).filter(pk=key))
+        self.carry_out(request, operation, self.get_queryset(request).filter(pk=key))
         return HttpResponseRedirect(self.address(f"{self.opts.model_name}_change", key))
 
     def _as_action(self, operation: Operation) -> Any:
@@ -142,12 +142,12 @@ class ViewAdmin(ModelAdmin):
 
         @admin.action(description=operation.label, permissions=[operation.permission])
         def action(_: ViewAdmin, request: HttpRequest, rows: QuerySet[Any]) -> None:
-            self._carry_out(request, operation, rows)
+            self.carry_out(request, operation, rows)
 
         action.__name__ = operation.name
         return action
 
-    def _carry_out(self, request: HttpRequest, operation: Operation, rows: QuerySet[Any]) -> None:
+    def carry_out(self, request: HttpRequest, operation: Operation, rows: QuerySet[Any]) -> None:
         """Each row stands alone: one that is refused does not hold back the others."""
         done, refused = [], []
         for row in rows:

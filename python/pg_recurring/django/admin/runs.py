@@ -59,6 +59,10 @@ class RunAdmin(ViewAdmin):
         is_list = request.path == self.address("run_changelist")
         return runs.defer("sql", "args", "result") if is_list else runs
 
+    def carry_out(self, request: HttpRequest, operation: operations.Operation, rows: QuerySet[Any]) -> None:
+        """The link that selects all runs means those that the list has counted."""
+        super().carry_out(request, operation, rows[:_MOST_LISTED])
+
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """The lines that say nothing about this run are left out."""
         lines = {
