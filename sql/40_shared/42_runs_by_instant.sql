@@ -1,4 +1,7 @@
 -- Finding a job's runs by their scheduled_for. No answer costs more beside a long history or a backlog.
+--
+-- Even one instant is asked for as a range, and in order. The planner then prefers the index that has that order, also
+-- on an empty table, where the others cost the same.
 
 CREATE FUNCTION recurring._unfinished_runs_for(who name, job_name text, instant timestamptz)
 RETURNS SETOF recurring._runs

@@ -28,7 +28,8 @@ CREATE TYPE recurring._finding AS (
 CREATE FUNCTION recurring._problem_names() RETURNS text[]
 LANGUAGE sql IMMUTABLE
 RETURN '{no_access, orphaned, no_agent, paused_all, tick_error, not_applied, unserved, paused_by_failure, failed,
-         replaced, stuck_join, missed, overdue, no_success, blocked, paused_queue, late_agent, clock, large_history}'::text[];
+         replaced, stuck_join, missed, overdue, no_success, blocked, paused_queue, late_agent, clock,
+         large_history}'::text[];
 
 -- A finding about an owner as a whole.
 CREATE FUNCTION recurring._owner_finding(problem text, severity text, detail text, hint text)

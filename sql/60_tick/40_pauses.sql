@@ -1,4 +1,4 @@
--- Pausing and resuming one job, or all of an owner's. A caller asks for that, and a tick does when paused_until has come.
+-- Pausing and resuming one job, or all of an owner's: when a caller asks, or when a tick finds paused_until has come.
 
 -- Records the occurrences of a locked job that a tick would skip now, and enqueues none. A pause that begins after a
 -- time with no agent is then not blamed for them.
@@ -96,8 +96,9 @@ BEGIN
 END $$;
 
 -- Switches pause_all for an owner whose settings are locked, or gives it another end.
-CREATE FUNCTION recurring._set_all_paused(settings recurring._owners, pausing boolean, until timestamptz, at timestamptz)
-RETURNS void
+CREATE FUNCTION recurring._set_all_paused(
+    settings recurring._owners, pausing boolean, until timestamptz, at timestamptz
+) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF settings.paused = pausing AND settings.paused_until IS NOT DISTINCT FROM until THEN
