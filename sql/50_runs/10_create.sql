@@ -157,6 +157,7 @@ BEGIN
     WITH revived AS (
         DELETE FROM recurring._history h
         WHERE h.run_id = ANY (run_ids) AND h.owner = who AND h.state = 'cancelled' AND h.token IS NULL
+          AND NOT recurring._cancel_requested(who, h.run_id)
         RETURNING h.*
     )
     INSERT INTO recurring._runs (

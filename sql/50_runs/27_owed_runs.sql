@@ -39,16 +39,15 @@ DECLARE
     version record;
     wanted bigint := step.definition_id;
 BEGIN
-    LOOP
+    WHILE wanted IS NOT NULL LOOP
         SELECT d.after, d.after_all, d.changed_at, d.previous_id INTO version FROM recurring._definitions d
         WHERE d.definition_id = wanted AND d.owner = step.owner;
         IF FOUND AND (version.after, version.after_all) IS DISTINCT FROM (step.after, step.after_all) THEN
             RETURN true;
-        ELSIF version.previous_id IS NULL OR version.changed_at < instant THEN
-            RETURN false;
         END IF;
-        wanted := version.previous_id;
+        wanted := CASE WHEN version.changed_at >= instant THEN version.previous_id END;
     END LOOP;
+    RETURN false;
 END $$;
 
 -- Notes that a step is owed a run for an instant, and has the next tick look at that.

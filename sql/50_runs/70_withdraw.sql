@@ -31,7 +31,8 @@ BEGIN
     RETURN place;
 END $$;
 
--- Cancels the waiting runs of a job that is gone. Returns the ids of all its unfinished runs.
+-- Cancels the waiting runs of a job that is gone. Returns the ids of its unfinished runs that may come back with it:
+-- all but those that someone had asked to cancel.
 CREATE FUNCTION recurring._cancel_waiting(who name, job_name text, gone_id bigint, at timestamptz) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -39,7 +40,7 @@ DECLARE
         SELECT r.run_id FROM recurring._runs r WHERE r.job = job_name AND r.owner = who AND r.job_id = gone_id);
 BEGIN
     PERFORM recurring._finish(who, id, NULL, 'cancelled', NULL, 'the job was unscheduled', at) FROM unnest(run_ids) id;
-    RETURN run_ids;
+    RETURN ARRAY(SELECT id FROM unnest(run_ids) id WHERE NOT recurring._cancel_requested(who, id));
 END $$;
 
 -- Locks a run that is not running. All NULL if it is running or has finished. A running run is not locked, because the

@@ -61,6 +61,11 @@ SELECT t.chain('new', 'a', 'z') \gset
 SELECT is((t.drain(), t.skips())::text, ('z 01:00', '01:00..01:00 changed')::text,
           'an occurrence is under way once it is due, also before a tick has enqueued it');
 
+CALL t.afresh();
+SELECT t.chain('a'), t.tick('01:00'), t.claim(), recurring.cancel(t.last_run()) \gset
+SELECT recurring.release(t.last_run(), t.token(t.last_run()), started => false), t.chain('b'), t.tick('01:10'), t.chain('a') \gset
+SELECT is(t.runs(), '01:00 cancelled', 'a run that someone has cancelled does not come back with its job');
+
 \set j '{"j": {"schedule": "@hourly", "sql": "SELECT 1", "missed": "all"}}'
 CREATE FUNCTION t.move(first text, second text, together boolean) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE

@@ -22,7 +22,7 @@ from pg_recurring.config.database import apply_configs
 NAMES = ["a", "b", "c", "d", "e"]
 SOURCES = ["one", "two"]
 # For a longer search: DEPLOY_SEEDS=500 pytest ...
-SEEDS = int(os.environ.get("DEPLOY_SEEDS", "15"))
+SEEDS = int(os.environ.get("DEPLOY_SEEDS", "20"))
 STEPS = 45
 ACCOUNTED = """
     SELECT 1 FROM recurring.runs WHERE scheduled_for = %s AND (job = %s OR job = ANY (%s) AND state = 'failed')
@@ -169,7 +169,7 @@ class Model:
     def play(self):
         while not self.releases:
             self.deploy()
-        weights = {"deploy": 3, "roll_back": 5, "name_from_outside": 1, "pause_or_resume": 1, "wait": 8, "work": 10}
+        weights = {"deploy": 3, "roll_back": 5, "name_from_outside": 1, "pause_or_resume": 3, "wait": 8, "work": 10}
         for step in self.rng.choices(list(weights), list(weights.values()), k=STEPS):
             getattr(self, step)()
             self.log.append(f"{self.scene.now:%H:%M} {step} {self.release if step in ('deploy', 'roll_back') else ''}")
