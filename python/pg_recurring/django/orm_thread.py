@@ -60,7 +60,8 @@ class OrmThread(ThreadPoolExecutor):
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         if not (attempt := _sharing.get()):
             return super().submit(function, *args, **kwargs)
-        return super().submit(self._take_turn, *attempt, lambda: function(*args, **kwargs))
+        claim, naming = attempt
+        return super().submit(self._take_turn, claim, naming, lambda: function(*args, **kwargs))
 
     def _take_turn(self, claim: Claim, naming: str, call: Callable[[], T]) -> T:
         if claim["transactional"]:

@@ -17,8 +17,8 @@ from django.utils.text import Truncator
 
 from pg_recurring.base.times import duration
 from pg_recurring.client.rows import Origin, RunState
-from pg_recurring.django.admin import operations
 from pg_recurring.django.admin.base import ViewAdmin, badge, choice_filter, preformatted
+from pg_recurring.django.admin.operations import FOR_RUNS, Operation
 from pg_recurring.django.database import client
 from pg_recurring.django.models import Job, Problem, Run
 
@@ -40,7 +40,7 @@ def _queues() -> list[str]:
 
 
 class RunAdmin(ViewAdmin):
-    operations = operations.FOR_RUNS
+    operations = FOR_RUNS
     paginator = _NewestRuns
     ordering = ("-run_id",)
     sortable_by = ("run_id", "scheduled_for")
@@ -59,7 +59,7 @@ class RunAdmin(ViewAdmin):
         is_list = request.path == self.address("run_changelist")
         return runs.defer("sql", "args", "result") if is_list else runs
 
-    def carry_out(self, request: HttpRequest, operation: operations.Operation, rows: QuerySet[Any]) -> None:
+    def carry_out(self, request: HttpRequest, operation: Operation, rows: QuerySet[Any]) -> None:
         """The link that selects all runs means those that the list has counted."""
         super().carry_out(request, operation, rows[:_MOST_LISTED])
 
