@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from pg_recurring.agent.settings import POLL, POLL_OF_ALL_DATABASES, Settings
+from pg_recurring.cli import reloading
 from pg_recurring.cli.apps import app_config
 from pg_recurring.cli.options import seconds
 
@@ -129,11 +130,13 @@ Examples:
 )
 @agent_options
 @click.option("--once", is_flag=True, help="Work until nothing is left, then exit.")
+@click.option("--reload", is_flag=True, help="For development: start again when a file of code or of jobs changes.")
 def agent(
     dsns: tuple[str, ...],
     configs: tuple[Path, ...],
     apps: tuple[str, ...],
     no_apply: bool,
+    reload: bool,
     log_format: str,
     log_level: str,
     liveness_file: Path | None,
@@ -148,6 +151,12 @@ def agent(
     from pg_recurring.agent.log import Log, StandardError
     from pg_recurring.base.connection import resolve_dsn
     from pg_recurring.config import load_configs
+
+    if reload and not reloading.is_child():
+        if given["once"]:
+            raise click.UsageError("Give --once or --reload, not both.")
+        reloading.run_and_follow_changes(configs, given["stop_timeout"])
+        return
 
     def load() -> Definitions:
         return Definitions([*load_configs(configs, os.environ), *map(app_config, apps)])
