@@ -23,7 +23,7 @@ from pg_recurring.base.errors import (
     Refused,
     WrongState,
 )
-from pg_recurring.outcomes import Fail, Interrupted, Retry
+from pg_recurring.outcomes import Fail, Interrupted, Postpone, Retry
 
 __all__ = [
     "App",
@@ -38,6 +38,7 @@ __all__ = [
     "NotAllowed",
     "NotFound",
     "NotInstalled",
+    "Postpone",
     "RecurringError",
     "Refused",
     "Retry",

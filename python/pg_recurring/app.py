@@ -29,11 +29,12 @@ if TYPE_CHECKING:
 
     from pg_recurring.agent.host.embedded import EmbeddedAgent
     from pg_recurring.base.connection import Url
-    from pg_recurring.config.model import Config
+    from pg_recurring.config.model import Config, Handler
 
 HandlerFunction = Callable[[run.Run], object]
 Function = TypeVar("Function", bound=HandlerFunction)
 JobFunction = TypeVar("JobFunction", bound=HandlerFunction | Callable[[], object] | Task[Any, Any])
+Hook = TypeVar("Hook", bound=Callable[[run.Run], object])
 P = ParamSpec("P")
 R = TypeVar("R")
 ClientMethod = Literal["enqueue", "schedule"]
@@ -64,6 +65,7 @@ class App:
         self._jobs: dict[str, tuple[str, Mapping[str, Any]]] = {}
         """Each job's handler, and the options that it has besides the handler's."""
         self._queues: dict[str, dict[str, Any]] = {}
+        self._around: Callable[..., object] | None = None
         self._agent: EmbeddedAgent | None = None
 
     def job(
@@ -103,6 +105,8 @@ class App:
     ) -> Callable[[Function], Function]:
         """Offer the decorated function as a handler with no job. `options` are for the runs of `app.enqueue`.
 
+        `transactional` and `timeout` hold for all of its runs that set none, whoever made them.
+
         Up to `concurrency` attempts of an `async def` function share one worker.
         """
         if callable(name):
@@ -136,6 +140,15 @@ class App:
             return task
 
         return declare if function is None else declare(function)
+
+    def around(self, hook: Hook) -> Hook:
+        """Surround each attempt of this App's functions. The hook takes the Run, and yields once or returns a context
+        manager. It may be async if the functions are.
+        """
+        if self._around:
+            raise RecurringError(f"App({self.source!r}) has a hook already", "Enter both contexts in one function.")
+        self._around = hook
+        return hook
 
     def queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
         """Limit a queue, over all agents. A limit that is left out is removed, but a pause stays."""
@@ -205,15 +218,10 @@ class App:
 
     def config(self) -> Config:
         """The jobs, handlers and queues, as a file would give them."""
-        from pg_recurring.config.model import Config, Handler
+        from pg_recurring.config.model import Config
 
-        for function in self._functions.values():
-            _check_importable(function)
         return Config(
-            handlers={
-                name: Handler(python=targets.name_of(function), reuse=self._reuse, concurrency=self._concurrency[name])
-                for name, function in self._functions.items()
-            },
+            handlers={name: self._handler(name) for name in self._functions},
             source=self.source,
             jobs={name: self._arguments(name) for name in self._jobs},
             queues=dict(self._queues),
@@ -270,6 +278,18 @@ class App:
         if self._agent:
             self._agent.stop()
             atexit.unregister(self.stop)
+
+    def _handler(self, name: str) -> Handler:
+        from pg_recurring.config.model import Handler
+
+        given = self.run_options(name)
+        return Handler(
+            python=_importable_name(self._functions[name]),
+            reuse=self._reuse,
+            concurrency=self._concurrency[name],
+            around=_importable_name(self._around) if self._around else None,
+            options=as_arguments({key: given[key] for key in ("transactional", "timeout") if given.get(key)}),
+        )
 
     def _arguments(self, name: str) -> dict[str, Any]:
         """The arguments for `recurring.apply` of a job that the code declares."""
@@ -333,7 +353,7 @@ def _check_concurrency(function: Callable[..., object], concurrency: int, *, reu
     targets.check_can_share(function, target)
 
 
-def _check_importable(function: Callable[..., object]) -> None:
+def _importable_name(function: Callable[..., object]) -> str:
     """A worker must find this function under its name, and not a later one of the same name."""
     found: Any = sys.modules.get(function.__module__)
     has_file = hasattr(found, "__file__")
@@ -341,6 +361,7 @@ def _check_importable(function: Callable[..., object]) -> None:
         found = getattr(found, part, None)
     if not has_file or inspect.unwrap(found) is not inspect.unwrap(function):
         raise RecurringError(f"{targets.name_of(function)} does not lead to the decorated function", _WORKER_HINT)
+    return targets.name_of(function)
 
 
 def _seconds(duration: float | timedelta) -> float:

@@ -20,7 +20,7 @@ def current_run() -> Run:
     if (run := running.get()) is None:
         raise RecurringError(
             "current_run() was called outside a run",
-            "In a test, write `with working_for(make_run()):`. Start a thread with contextvars.copy_context().run.",
+            "In a test, use pg_recurring.testing.working_for. Start a thread with contextvars.copy_context().run.",
         )
     return run
 

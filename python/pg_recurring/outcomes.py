@@ -14,12 +14,19 @@ class Retry(Exception):
     """
 
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
-        self.after = after.total_seconds() if isinstance(after, timedelta) else after
-        if self.after is not None:
-            if not 0 <= self.after <= _CENTURY:
-                raise ValueError(f"after must be from 0 seconds to 100 years, not {after!r}")
-            self.after = float(self.after)
+        self.after = None if after is None else _seconds(after)
         super().__init__(message or ("" if self.after is None else f"after {self.after:g} s"))
+
+
+class Postpone(Exception):
+    """End this attempt, and start the run again `after` so many seconds. It does not count towards `max_attempts`.
+
+    As with any exception, a transactional attempt is rolled back.
+    """
+
+    def __init__(self, message: str = "", *, after: float | timedelta) -> None:
+        self.after = _seconds(after)
+        super().__init__(message or f"for {self.after:g} s")
 
 
 class Fail(Exception):
@@ -35,3 +42,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+def _seconds(after: float | timedelta) -> float:
+    seconds = after.total_seconds() if isinstance(after, timedelta) else after
+    if not 0 <= seconds <= _CENTURY:
+        raise ValueError(f"after must be from 0 seconds to 100 years, not {after!r}")
+    return float(seconds)

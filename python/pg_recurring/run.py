@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -10,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
+from pg_recurring.base import jsontext
 from pg_recurring.base.errors import RecurringError
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Run:
             **{name: row[name] for name in ("run_id", "attempt", "job_id", "handler", "time_zone", "owner", "queue")},
             token=UUID(row["token"]),
             job=row["job"] or None,
-            args=json.loads(row["args"] or "null"),
+            args=jsontext.loads_for_programs(row["args"] or "null"),
             scheduled_for=datetime.fromisoformat(row["scheduled_for"]).replace(tzinfo=timezone.utc),
             scheduled_local=datetime.fromisoformat(row["scheduled_local"]),
             timeout=None if row["timeout"] is None else timedelta(seconds=row["timeout"]),

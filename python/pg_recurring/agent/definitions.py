@@ -54,6 +54,9 @@ class Definitions:
                 raise ConfigError([config.problem(("source",), message, "Each would remove the other's jobs.")])
         self.handler_names = None if ANY_HANDLER in self._handlers else sorted(self._handlers)
         """None: any."""
+        options = {name: handler.options for name, handler in self._handlers.items() if handler.options}
+        self.handler_options = jsontext.dumps(options) if options else None
+        """The argument of that name of `recurring.claim`."""
 
     def handler(self, name: str) -> Handler:
         return self._handlers.get(name) or self._handlers[ANY_HANDLER]

@@ -291,8 +291,9 @@ class Dispatcher:
     async def _exchange(
         self, control: Control, outcomes: list[Entry], claims: Sequence[Claim] = (), *, tick: bool = False
     ) -> Answer:
+        options = self._applier.in_use.handler_options
         try:
-            answer = await control.exchange(self._outbox.calls(outcomes), claims, tick=tick)
+            answer = await control.exchange(self._outbox.calls(outcomes), claims, options, tick=tick)
         except (QueryError, Disconnected) as error:
             self._outbox.failed(outcomes, error)
             if claims:

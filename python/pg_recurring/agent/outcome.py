@@ -22,6 +22,7 @@ class Ending(enum.Enum):
     """The work has recorded its own success, in the transaction that made its changes."""
     SUCCEEDED = enum.auto()
     FAILED = enum.auto()
+    POSTPONED = enum.auto()
     REVOKED = enum.auto()
     """The work was stopped because a heartbeat said so. The database knows whether that was for a cancel."""
     LOST = enum.auto()
@@ -40,6 +41,8 @@ class Outcome:
     """What a successful handler returned, as JSON text."""
     retry_after: float | None = None
     """Seconds until the next attempt, in place of the job's retry delay."""
+    retry: bool = False
+    """The handler has asked for another attempt."""
     final: bool = False
     """The run fails for good, even if it has attempts left."""
     shortage: bool = False

@@ -16,6 +16,7 @@ _REPORTS = {
     Ending.EXECUTED: (logging.INFO, "succeeded", "succeeded"),
     Ending.SUCCEEDED: (logging.INFO, "succeeded", "succeeded"),
     Ending.FAILED: (logging.WARNING, "failed", "failed"),
+    Ending.POSTPONED: (logging.INFO, "was postponed", "postponed"),
     Ending.REVOKED: (logging.WARNING, "failed", "failed"),
     Ending.LOST: (logging.WARNING, "was interrupted", "interrupted"),
     Ending.UNSTARTED: (logging.WARNING, "was not started", "not started"),

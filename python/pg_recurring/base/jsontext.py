@@ -23,29 +23,29 @@ def loads(text: str | bytes) -> Any:
     return json.loads(text, parse_float=Decimal, parse_int=integer, parse_constant=_refuse_constant)
 
 
-def loads_for_programs(text: str | bytes) -> Any:
-    """As json.loads, except that a number with more digits than a float holds is a Decimal."""
-    return json.loads(text, parse_float=_float_unless_rounded, parse_int=integer)
-
-
 def _float_unless_rounded(digits: str) -> float | Decimal:
     number, exact = float(digits), Decimal(digits)
     return number if Decimal(repr(number)) == exact else exact
 
 
+loads_for_programs: Callable[[str], Any] = json.JSONDecoder(parse_float=_float_unless_rounded, parse_int=integer).decode
+"""As json.loads, except that a number with more digits than a float holds is a Decimal."""
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
 def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
     """One line of JSON. `default` turns a value of any other type into one that JSON has."""
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
     def text(item: object) -> str:
         if item is None or isinstance(item, str | int | float):
-            return encode(item)
+            return _encode(item)
         if isinstance(item, Decimal):
             if not item.is_finite():
                 raise ValueError(f"JSON has no {item}")
             return str(item)
         if isinstance(item, Mapping):
-            return "{" + ", ".join(f"{encode(str(key))}: {text(member)}" for key, member in item.items()) + "}"
+            pairs = ((key if isinstance(key, str) else str(key), member) for key, member in item.items())
+            return "{" + ", ".join(f"{_encode(key)}: {text(member)}" for key, member in pairs) + "}"
         if isinstance(item, list | tuple):
             return "[" + ", ".join(map(text, item)) + "]"
         if default is None:

@@ -41,7 +41,12 @@ def _load_script(path: str) -> object:
     return module
 
 
+def is_async(function: Callable[..., object]) -> bool:
+    """A decorator may have wrapped it in a plain function."""
+    return inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction))
+
+
 def check_can_share(function: Callable[..., object], target: str) -> None:
-    """For a function with a concurrency. A decorator may have wrapped it in a plain one."""
-    if not inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction)):
+    """For a function with a concurrency."""
+    if not is_async(function):
         raise RecurringError(f"{target} has a concurrency, and only an `async def` function can share a worker")

@@ -91,6 +91,9 @@ def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
         ("queue", name, *_set_queue({**queue, "paused": None} if config.source else queue))
         for name, queue in sorted(config.queues.items())
     ]
+    # Each claim sends these, and one that could not be read would fail it.
+    timeouts = {each.options["timeout"]: name for name, each in config.handlers.items() if "timeout" in each.options}
+    calls += [("handler", name, "SELECT %s::text, %s::interval", [str(timeout)]) for timeout, name in timeouts.items()]
     problems = []
     for noun, name, query, arguments in calls:
         try:

@@ -30,6 +30,10 @@ class Handler:
     """False: each attempt of a `python` handler gets a new process."""
     concurrency: int = 1
     """How many attempts of an async `python` handler may share one worker."""
+    around: str | None = None
+    """The "module:function" of the hook that surrounds each attempt of a `python` handler."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The `transactional` and `timeout` of those of its runs that set none, as JSON values."""
 
     @property
     def may_reuse(self) -> bool:

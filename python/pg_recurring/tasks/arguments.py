@@ -104,7 +104,9 @@ class Arguments:
         names = getattr(inspect.unwrap(function), "__globals__", {})
         try:
             hint = get_type_hints(SimpleNamespace(__annotations__={"it": written}), names, include_extras=True)["it"]
-            return TypeAdapter(GenericAlias(tuple, (hint, ...)) if parameter.kind is Parameter.VAR_POSITIONAL else hint)
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                hint = GenericAlias(tuple, (hint, ...))
+            return TypeAdapter(hint)
         except Exception as error:
             reason = str(error) if isinstance(error, NameError) else f"JSON cannot be converted to {written}"
             raise RecurringError(

@@ -9,9 +9,9 @@ from datetime import datetime
 from functools import cached_property, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar
 
+from pg_recurring.base import targets
 from pg_recurring.base.errors import InvalidValue, RecurringError
 from pg_recurring.base.options import JobOptions, RunOptions, Schedule, check_names
-from pg_recurring.current import working_for
 from pg_recurring.outcomes import Fail
 from pg_recurring.run import Run
 
@@ -89,19 +89,17 @@ class Task(Generic[P, R]):
         return Arguments(self.function, self.name)
 
     def _as_handler(self) -> Callable[[Run], object]:
-        def plain(run: Run) -> object:
-            with working_for(run):
-                returned = self._call_for(run)
-                return finish(run, returned) if inspect.iscoroutine(returned) else self.arguments.result(returned)
+        async def finish(coroutine: Any) -> object:
+            return self.arguments.result(await coroutine)
 
-        async def finish(run: Run, coroutine: Any) -> object:
-            with working_for(run):
-                return self.arguments.result(await coroutine)
+        def plain(run: Run) -> object:
+            returned = self._call_for(run)
+            return finish(returned) if inspect.iscoroutine(returned) else self.arguments.result(returned)
 
         async def awaiting(run: Run) -> object:
-            return await finish(run, self._call_for(run))
+            return await finish(self._call_for(run))
 
-        handler = awaiting if inspect.iscoroutinefunction(self.function) else plain
+        handler = awaiting if targets.is_async(self.function) else plain
         # A worker imports it by this name.
         handler.__module__, handler.__qualname__ = self.function.__module__, f"{self.function.__qualname__}.handler"
         return handler

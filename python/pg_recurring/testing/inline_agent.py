@@ -6,22 +6,26 @@ import io
 import traceback
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any
 
 import psycopg
 
+from pg_recurring.agent.handlers.worker import functions
 from pg_recurring.agent.handlers.worker.calling import Caller, refuse_generator
 from pg_recurring.agent.handlers.worker.database import AttemptConnections
+from pg_recurring.agent.handlers.worker.observers import observed
 from pg_recurring.agent.handlers.worker.reporting import failure, result_text
+from pg_recurring.agent.outcome import Ending, Outcome
 from pg_recurring.agent.output import storable
 from pg_recurring.app import App, HandlerFunction
-from pg_recurring.base import jsontext, targets
+from pg_recurring.base import jsontext
 from pg_recurring.base.errors import RecurringError, WrongState
 from pg_recurring.client.rows import Claim, RunRecord
 from pg_recurring.config import apply_config
+from pg_recurring.config.model import Handler
 from pg_recurring.outcomes import Fail, Retry
 from pg_recurring.run import Run
 from pg_recurring.testing.database import Sandbox
@@ -44,8 +48,8 @@ class InlineAgent:
     """Applies the apps' jobs at `start`, by default now. As a context manager, it calls `reset` at the end.
 
     `connection` is a psycopg connection, django.db.connection, or a connection string or URL. If the test has a
-    transaction open on it, everything happens inside that transaction. An exception other than Retry and Fail is
-    recorded and then raised into the test, unless `raise_errors` is false. Timeouts are not enforced.
+    transaction open on it, everything happens inside that transaction. An exception other than Retry, Postpone and
+    Fail is recorded and then raised into the test, unless `raise_errors` is false. Timeouts are not enforced.
     """
 
     def __init__(self, connection: Any, *apps: App, start: datetime | None = None, raise_errors: bool = True) -> None:
@@ -54,13 +58,13 @@ class InlineAgent:
         self._raise_errors = raise_errors
         self._caller = Caller()
         self._now: datetime | None = None
-        self._targets: dict[str, str] = {}
+        self._handlers: dict[str, Handler] = {}
         self._client.configure("test_clock", "on")
         if start:
             self._move_clock(aware("start", start))
         for config in (app.config() for app in apps):
             apply_config(self._database.conn, config)
-            self._targets |= {name: handler.python or "" for name, handler in config.handlers.items()}
+            self._handlers |= config.handlers
 
     def __enter__(self) -> InlineAgent:
         return self
@@ -111,9 +115,10 @@ class InlineAgent:
             raise RecurringError(f"{at} is before the jobs were applied", "Give the InlineAgent an earlier start=.")
         if at:
             self._move_clock(aware("at", at))
+        options = {name: handler.options for name, handler in self._handlers.items()}
         while True:
             enqueued = self._client.tick(_AGENT)
-            for claim in (claims := self._client.claim(_AGENT, handlers=self._targets)):
+            for claim in (claims := self._client.claim(_AGENT, handlers=self._handlers, handler_options=options)):
                 ran[claim.run_id] = None
                 if claim.handler is None:
                     self._run_sql(claim)
@@ -126,12 +131,13 @@ class InlineAgent:
     def _attempt(self, claim: Claim) -> Iterator[_Call]:
         """Surrounds the call of a handler, and records its outcome."""
         assert claim.handler
-        target, output = self._targets[claim.handler], io.StringIO()
-        with self._working_for(claim, output) as session:
-            call = _Call(targets.resolve(target), _run(claim, session), target)
+        handler, output = self._handlers[claim.handler], io.StringIO()
+        assert handler.python
+        with self._working_for(claim, output) as session, observed(asdict(claim)):
+            call = _Call(functions.load(handler.python, handler.around), _run(claim, session), handler.python)
             with redirect_stdout(output), redirect_stderr(output):
                 yield call
-            result = jsontext.loads(result_text(call.returned) or "null")
+                result = jsontext.loads(result_text(call.returned) or "null")
             # A handler may have recorded its own success.
             if self._client.run(claim.run_id).state == "running":
                 self._client.complete(claim.run_id, claim.token, _kept(output), result=result)
@@ -159,23 +165,22 @@ class InlineAgent:
         except Exception as error:
             output.writelines(traceback.format_exception(error))
             outcome = failure(error)
-            retry_after = None if outcome.retry_after is None else timedelta(seconds=outcome.retry_after)
             with suppress(WrongState):
-                self._client.fail(
-                    claim.run_id,
-                    claim.token,
-                    outcome.error,
-                    _kept(output),
-                    outcome.sqlstate,
-                    retry_after=retry_after,
-                    final=outcome.final,
-                )
-            if self._raise_errors and not isinstance(error, Retry | Fail):
+                self._record(claim, outcome, _kept(output))
+            if self._raise_errors and outcome.ending is Ending.FAILED and not isinstance(error, Retry | Fail):
                 raise
         finally:
             for conn in session.opened:
                 conn.close()
             database.set("application_name", name_before)
+
+    def _record(self, claim: Claim, outcome: Outcome, output: str | None) -> None:
+        delay = None if outcome.retry_after is None else timedelta(seconds=outcome.retry_after)
+        if outcome.ending is Ending.POSTPONED:
+            self._client.postpone(claim.run_id, claim.token, delay or timedelta(0), output)
+        else:
+            given = (claim.run_id, claim.token, outcome.error, output, outcome.sqlstate)
+            self._client.fail(*given, retry_after=delay, final=outcome.final, retry=outcome.retry)
 
 
 def _call_as_django_does(function: HandlerFunction, run: Run) -> object:

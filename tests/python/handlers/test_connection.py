@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents import enqueue, finished, outcomes, run_row, shell
+from agents import Proxy, enqueue, finished, outcomes, run_row, shell
 from support import value, wait_for
 
 TRANSACTIONAL = {"transactional": True}
@@ -129,3 +129,17 @@ def test_handlers_follow_the_agents_role(agents, admin, cluster, dbname, db, pyt
     agents.once("--role=app", "--concurrency=1", dsn=cluster.dsn(dbname, login), handlers=handlers)
     assert [finished(db, run).result for run in runs] == [["app", "app"]] * 3
     assert finished(db, command).output == "app\n"
+
+
+class Renaming(Proxy):
+    """As Supavisor does, it replaces the application_name that is given at connection."""
+
+    def _requests(self, client, server, doomed):
+        server.sendall(client.recv(65536).replace(b"pg_recurring run", b"Supavisor pooler"))
+        super()._requests(client, server, doomed)
+
+
+def test_a_new_connection_belongs_to_its_attempt_behind_a_pooler_that_renames(cluster, dsn, in_turn):
+    with Renaming(cluster) as pooler:
+        [run] = in_turn("asks_for_run_id", dsn=pooler.dsn(dsn))
+    assert run.result == run.run_id

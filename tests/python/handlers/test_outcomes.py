@@ -9,13 +9,13 @@ from pg_recurring import Retry
 from support import rows
 
 
-def test_a_json_value_is_kept_and_any_other_is_ignored(in_turn):
+def test_a_json_value_is_kept_and_any_other_leaves_a_line(in_turn):
     names = ("plain", "escape", "object", "nan", "nul", "surrogate", "huge")
     plain, escape, *others = in_turn(*(("returns", {"args": name}) for name in names))
     assert plain.result == {"é": [1, 2.5, None, True], "quote": "it's \\"}
     assert escape.result == "\\u0000"
     assert [(run.state, run.result) for run in others] == [("succeeded", None)] * len(others)
-    assert "The result was not kept" in others[-1].output
+    assert [run.output.startswith("The result was not kept: ") for run in others] == [True] * len(others)
 
 
 def test_a_result_that_the_database_refuses_does_not_fail_a_transactional_run(in_turn):
@@ -29,7 +29,8 @@ def test_retry_sets_the_delay_and_fail_is_final(in_turn):
     retried, exhausted, failed = in_turn(("retries", three), "retries", ("fails", three))
     assert retried.state == "retrying"
     assert timedelta(hours=2) <= retried.next_attempt_at - retried.started_at < timedelta(hours=2, minutes=1)
-    assert (exhausted.state, exhausted.error) == ("failed", "Retry: after 7200 s")
+    assert exhausted.state == "failed"
+    assert exhausted.error.startswith("Retry: after 7200 s\nNot tried again: max_attempts is 1")
     assert (failed.state, failed.attempt, failed.error) == ("failed", 1, "Fail: no such account")
 
 

@@ -36,16 +36,17 @@ class Refusal:
 
 def outcome_call(attempt: Attempt, outcome: Outcome) -> Call:
     call: Call = {"run_id": attempt.run_id, "token": attempt.token, "output": outcome.output}
+    delay = None if outcome.retry_after is None else f"{outcome.retry_after:f} seconds"
     match outcome.ending:
         case Ending.SUCCEEDED:
             call.update(call="complete", result=outcome.result)
         case Ending.EXECUTED:
             call.update(call="add_output")
         case Ending.FAILED:
-            delay = None if outcome.retry_after is None else f"{outcome.retry_after:f} seconds"
-            call.update(
-                call="fail", error=outcome.error, error_code=outcome.sqlstate, retry_after=delay, final=outcome.final
-            )
+            call.update(call="fail", error=outcome.error, error_code=outcome.sqlstate, retry_after=delay)
+            call.update(final=outcome.final, retry=outcome.retry)
+        case Ending.POSTPONED:
+            call.update(call="postpone", retry_after=delay)
         case Ending.REVOKED:
             call.update(call="stopped", error=outcome.error)
         case Ending.LOST | Ending.UNSTARTED:

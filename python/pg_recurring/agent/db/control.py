@@ -30,7 +30,8 @@ _CLAIMED = f"""json_build_array(number, run_id, attempt, token, job, extract(epo
 CASE WHEN handler IS NOT NULL OR stepwise THEN json_build_object(
     'job_id', job_id, 'handler', handler, 'args', args::text, 'owner', owner, 'priority', priority,
     'queue', queue, 'time_zone', time_zone, 'scheduled_for', to_char(scheduled_for AT TIME ZONE 'UTC', {_ISO}),
-    'scheduled_local', to_char(scheduled_local, {_ISO}), 'transactional', transactional) END)"""
+    'scheduled_local', to_char(scheduled_local, {_ISO}), 'transactional', transactional,
+    'traceparent', traceparent) END)"""
 # With --once, how soon a timer is expected to start the next agent: a minute, and as much again.
 _NEXT_START_WITHIN = 120
 
@@ -107,12 +108,14 @@ class Control:
         back_within = _interval(_NEXT_START_WITHIN if self._settings.once else 0)
         await self.call(f"SELECT recurring.unregister({self._agent}, {back_within})")
 
-    async def exchange(self, calls: list[Call], claims: Sequence[Claim], *, tick: bool) -> Answer:
+    async def exchange(
+        self, calls: list[Call], claims: Sequence[Claim], handler_options: str | None, *, tick: bool
+    ) -> Answer:
         """Record outcomes, tick and claim, as far as each is asked for, in one round trip with one commit."""
         statements = (
             (self._recording(calls) if calls else "")
             + (f"SELECT recurring.tick({self._agent});" if tick else "")
-            + (self._claiming(claims) if claims else "")
+            + (self._claiming(claims, handler_options) if claims else "")
         )
         work_until = time.monotonic() + self._settings.working_time
         results = await self.call(statements)
@@ -172,7 +175,7 @@ class Control:
         """Text with an escape for each character that the database's encoding lacks."""
         return value.encode(self._codec, "backslashreplace").decode(self._codec) if isinstance(value, str) else value
 
-    def _claiming(self, claims: Sequence[Claim]) -> str:
+    def _claiming(self, claims: Sequence[Claim], handler_options: str | None) -> str:
         """Commit first, then send the rows, which wait in a setting meanwhile.
 
         Large rows fill the socket, and if this agent were frozen the server would wait for ever, holding the tick's
@@ -181,7 +184,8 @@ class Control:
         """
         rows = " UNION ALL ".join(
             f"SELECT {number} AS number, * FROM recurring.claim({self._agent}, {claim.count}, {self._queues}, "
-            f"{_array(claim.handlers)}, true, {self._lease}, {claim.spare}, spare_for => {literal(claim.spare_for)})"
+            f"{_array(claim.handlers)}, true, {self._lease}, {claim.spare}, {literal(handler_options)}, "
+            f"spare_for => {literal(claim.spare_for)})"
             for number, claim in enumerate(claims)
         )
         return (

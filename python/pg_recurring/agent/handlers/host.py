@@ -52,7 +52,7 @@ class HandlerHost:
         a function whose subprocess gets it raises one. So a failure that comes just then counts as lost.
         """
         just_then = time.monotonic() < self.signalled_at + _DIES_OF_SIGNAL_WITHIN
-        deliberate = attempt.stopped or outcome.final or outcome.retry_after is not None
+        deliberate = attempt.stopped or outcome.final or outcome.retry
         is_lost = just_then and outcome.ending is Ending.FAILED and not deliberate
         return replace(outcome, ending=Ending.LOST) if is_lost else outcome
 

@@ -70,7 +70,7 @@ class PythonWorker:
         self._feed = Feed(self._socket.fileno())
         self._loop.add_reader(self._socket.fileno(), self._receive)
         self._received = b""
-        self._loads: dict[str | None, asyncio.Task[Reply | None]] = {}
+        self._loads: dict[tuple[str | None, str | None], asyncio.Task[Reply | None]] = {}
         self._loaded: asyncio.Future[Reply] = self._loop.create_future()
         self._calls: dict[str, _Call] = {}
         self._ending: asyncio.Task[int | None] | None = None
@@ -121,13 +121,13 @@ class PythonWorker:
         return self._child.output.text()
 
     def has_loaded(self, handler: Handler) -> bool:
-        return (task := self._loads.get(handler.python)) is not None and task.done() and task.result() is None
+        return (task := self._loads.get(_function(handler))) is not None and task.done() and task.result() is None
 
     def load(self, handler: Handler, variables: Mapping[str, str]) -> asyncio.Task[Reply | None]:
         """Import the function. The task gives None, or else the failure."""
-        if handler.python not in self._loads:
-            self._loads[handler.python] = asyncio.create_task(self._load(handler, variables))
-        return self._loads[handler.python]
+        if (function := _function(handler)) not in self._loads:
+            self._loads[function] = asyncio.create_task(self._load(handler, variables))
+        return self._loads[function]
 
     def call(
         self, attempt: Attempt, handler: Handler, variables: Mapping[str, str], on_shortage: Callable[[Outcome], None]
@@ -138,7 +138,7 @@ class PythonWorker:
         self._attempts_left -= 1
         columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
         claim = {**attempt.details, **columns, "timeout": attempt.timeout}
-        self._send({"call": handler.python, "run": claim, "variables": None if self.shared else variables})
+        self._send({"call": _function(handler), "run": claim, "variables": None if self.shared else variables})
         return call.answer
 
     def interrupt(self, attempt: Attempt) -> None:
@@ -165,7 +165,7 @@ class PythonWorker:
             if self.spent:
                 return {}
             self._loaded = self._loop.create_future()
-            self._send({"load": handler.python, "variables": {} if self.shared else variables})
+            self._send({"load": _function(handler), "variables": {} if self.shared else variables})
             await asyncio.wait([self._loaded], timeout=self._settings.worker_start_timeout)
         if not self._loaded.done():
             self.kill()
@@ -239,3 +239,7 @@ class PythonWorker:
             self._loaded.set_result({})
         for token in list(self._calls):
             self._answer(token, {})
+
+
+def _function(handler: Handler) -> tuple[str | None, str | None]:
+    return handler.python, handler.around

@@ -4,7 +4,7 @@ It serves one at a time (`serving`), or as a *shared* worker many of one async f
 is a socket to the agent, and each message on it is one line of JSON:
 
     agent     {"path", "dsn", "database", "shared", ...}           once, first
-    agent     {"load", "variables"}                                import this function
+    agent     {"load", "variables"}                                import this [function, hook]
     worker    {"ending", "outcome"}                                how that went
     agent     {"call", "run", "variables"}                         an attempt
     agent     {"stop", "reason"}                                   stop the attempt of this token

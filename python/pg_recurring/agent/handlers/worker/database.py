@@ -84,8 +84,12 @@ class AttemptConnections:
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
         from pg_recurring.base.connection import connect
 
-        self.opened.append(connect(self._dsn, **({"autocommit": False, "application_name": self.name} | options)))
-        return self.opened[-1]
+        conn = connect(self._dsn, **({"autocommit": False, "application_name": self.name} | options))
+        self.opened.append(conn)
+        if "application_name" not in options:
+            # Supavisor replaces the name that is given at connection.
+            execute(conn.pgconn, self._renaming)
+        return conn
 
     def may_end_transaction(self) -> bool:
         """Asked when the handler calls commit or rollback."""
@@ -99,10 +103,14 @@ class AttemptConnections:
     @property
     def naming(self) -> str:
         """The statements that make a connection this attempt's. In a transactional attempt, they follow its BEGIN."""
-        # Each SET with another value would get an entry of its own in pg_stat_statements.
-        naming = f"SELECT pg_catalog.set_config('application_name', '{self.name}', false)"
+        naming = self._renaming
         # The handler's transaction starts without a snapshot, so that it can still choose its isolation level.
         return f"{naming}; COMMIT AND CHAIN; SET LOCAL {_MARK} = on" if self._claim["transactional"] else naming
+
+    @property
+    def _renaming(self) -> str:
+        # Each SET with another value would get an entry of its own in pg_stat_statements.
+        return f"SELECT pg_catalog.set_config('application_name', '{self.name}', false)"
 
     @property
     def is_broken(self) -> bool:

@@ -148,7 +148,8 @@ def _beside(call: Callable[[], T]) -> Awaitable[T]:
 
 def _would_block() -> NoReturn:
     raise RecurringError(
-        "run.connection would hold up the other attempts of a function with a concurrency: use run.async_connection"
+        "run.connection would hold up the other attempts of a function with a concurrency: "
+        "use run.async_connection, and a task's enqueue_async"
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
 import traceback
@@ -11,49 +10,64 @@ from contextlib import suppress
 from typing import Any
 
 from pg_recurring.agent.handlers.worker.database import ConnectionLost
+from pg_recurring.agent.handlers.worker.observers import mark_span_failed
 from pg_recurring.agent.outcome import Ending, Outcome, Stop
 from pg_recurring.agent.output import storable
-from pg_recurring.outcomes import Fail, Interrupted, Retry
+from pg_recurring.base import jsontext
+from pg_recurring.outcomes import Fail, Interrupted, Postpone, Retry
 
 _LARGEST_RESULT = 1 << 20
 _LONGEST_ERROR = 8000
-_OUTCOME_FIELDS = ("error", "sqlstate", "result", "retry_after", "final", "shortage")
+_OUTCOME_FIELDS = ("error", "sqlstate", "result", "retry_after", "retry", "final", "shortage")
 # The escape of NUL, which jsonb refuses. An even number of backslashes before it are text.
 _NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
-_OUR_FRAMES = ("pg_recurring.agent.", "pg_recurring.base.targets", "asyncio.", "importlib", "contextlib")
+_OUR_FRAMES = (
+    "pg_recurring.agent.",
+    "pg_recurring.base.targets",
+    "pg_recurring.tasks.",
+    "asyncio.",
+    "importlib",
+    "contextlib",
+)
 
 
 def result_text(returned: object) -> str | None:
-    """The returned value as JSON. A value that the database could not keep is ignored, and never fails the run."""
+    """The returned value as JSON, in the form that `args` take. One that cannot be kept never fails the run."""
     if returned is None:
         return None
     try:
-        text = json.dumps(returned, ensure_ascii=False, allow_nan=False)
-        size = len(text.encode())
-    except (TypeError, ValueError, RecursionError):
-        return None
-    if size > _LARGEST_RESULT or _NUL.search(text):
-        print("The result was not kept: it has more than 1 MiB of JSON, or a NUL character.", file=sys.stderr)
+        text = jsontext.dumps(returned, jsontext.plain)
+        if len(text.encode()) > _LARGEST_RESULT or _NUL.search(text):
+            raise ValueError("it has more than 1 MiB of JSON, or a NUL character")
+    except Exception as error:
+        _say(f"The result was not kept: {error}.")
         return None
     return text
 
 
 def failure(error: BaseException) -> Outcome:
     members = list(_members(error))
+    if len(delays := [member.after for member in members if isinstance(member, Postpone)]) == len(members):
+        return Outcome(Ending.POSTPONED, retry_after=max(delays))
     lines = [_headline(error), *(_headline(member) for member in members if member is not error)]
     outcome = Outcome(Ending.FAILED, error=storable("\n".join(lines)[:_LONGEST_ERROR]))
     for member in members:
         outcome.sqlstate = outcome.sqlstate or _sqlstate(member)
         outcome.final |= isinstance(member, Fail)
         if isinstance(member, Retry):
-            outcome.retry_after = member.after
+            outcome.retry, outcome.retry_after = True, member.after
     return outcome
 
 
 def outcome_of(error: BaseException) -> Outcome:
     """For an attempt that has raised this. It also prints the traceback."""
-    print_error(error)
-    return Outcome(Ending.LOST, error=str(error)) if isinstance(error, ConnectionLost) else failure(error)
+    outcome = Outcome(Ending.LOST, error=str(error)) if isinstance(error, ConnectionLost) else failure(error)
+    if outcome.ending is Ending.POSTPONED:
+        _say(*map(_headline, _members(error)))
+    else:
+        print_error(error)
+        mark_span_failed(error)
+    return outcome
 
 
 def as_message(outcome: Outcome) -> dict[str, Any]:
@@ -75,6 +89,12 @@ def print_error(error: BaseException) -> None:
             return
     with suppress(Exception):
         traceback.print_exception(error)
+
+
+def _say(*lines: str) -> None:
+    """The handler may have closed the stream."""
+    with suppress(Exception):
+        print(*lines, sep="\n", file=sys.stderr)
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:

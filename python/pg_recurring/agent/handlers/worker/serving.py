@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
+from pg_recurring.agent.handlers.worker import functions, logs
 from pg_recurring.agent.handlers.worker.calling import Caller
 from pg_recurring.agent.handlers.worker.channel import Channel, Message
 from pg_recurring.agent.handlers.worker.database import Claim, Database, Unavailable
+from pg_recurring.agent.handlers.worker.functions import Function
+from pg_recurring.agent.handlers.worker.observers import observed
 from pg_recurring.agent.handlers.worker.process_state import ProcessState, left_running, megabytes_in_use, threads_now
 from pg_recurring.agent.handlers.worker.reporting import as_message, failure, outcome_of, print_error, result_text
 from pg_recurring.agent.outcome import Ending, Outcome, short_of
@@ -26,7 +28,8 @@ class Worker:
         self._setup = setup
         self._pid = os.getpid()
         self._caller = Caller()
-        self._functions: dict[str, Callable[[Run], object]] = {}
+        self._functions: dict[tuple[str, str | None], Function] = {}
+        """By the names of the function and of its hook."""
         self._at_work = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
@@ -42,30 +45,31 @@ class Worker:
 
     def _load(self, message: Message) -> bool:
         """False if that failed. Modules that were imported in part must not meet another attempt."""
-        target, outcome = message["load"], Outcome(Ending.SUCCEEDED)
+        (target, around), outcome = message["load"], Outcome(Ending.SUCCEEDED)
+        logs.count_as_own(target)
         self._state.set_variables(message["variables"])
         try:
             with self._state.importing(target):
                 if not self._functions:
                     self._database = targets.resolve(self._setup["database"])(self._setup["dsn"])
                     self._database.on_wait = self._tell_of_wait
-                self._functions[target] = self._import(target)
+                self._functions[target, around] = self._import(target, around)
         except Exception as error:
             outcome = outcome_of(error)
         self._channel.send(as_message(outcome))
         return outcome.ending is Ending.SUCCEEDED
 
-    def _import(self, target: str) -> Callable[[Run], object]:
-        function: Callable[[Run], object] = targets.resolve(target)
-        return function
+    def _import(self, target: str, around: str | None) -> Function:
+        return functions.load(target, around)
 
     def _serve(self, message: Message) -> bool:
         """False if the process must exit now."""
-        target, claim = message["call"], message["run"]
+        (target, around), claim = message["call"], message["run"]
         self._state.set_variables(message["variables"])
         self._state.enter_folder(target)
         threads, self._at_work = threads_now(), True
-        outcome = self._attempt(target, claim)
+        with observed(claim):
+            outcome = self._attempt(self._functions[target, around], target, claim)
         self._at_work = False
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
@@ -79,7 +83,7 @@ class Worker:
         self._report(target, claim, outcome, leftover, stopped=bool(self._caller.stopped), exits=exits)
         return not exits
 
-    def _attempt(self, target: str, claim: Claim) -> Outcome:
+    def _attempt(self, function: Function, target: str, claim: Claim) -> Outcome:
         session = None
         self._look_for_stop()
         if self._caller.stopped:
@@ -87,7 +91,7 @@ class Worker:
         try:
             with self._database.attempt(claim) as session:
                 try:
-                    returned = self._caller.call(self._functions[target], Run.from_claim(claim, session), target)
+                    returned = self._caller.call(function, Run.from_claim(claim, session), target)
                 finally:
                     self._end_if_forked(sys.exc_info()[1])
                     self._database.wait_for_statements()

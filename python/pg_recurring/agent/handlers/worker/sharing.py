@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any, cast
 
 from pg_recurring.agent.handlers.worker.channel import Channel, Message
 from pg_recurring.agent.handlers.worker.database import Claim
 from pg_recurring.agent.handlers.worker.event_loop import HandlerLoop
+from pg_recurring.agent.handlers.worker.functions import Function
+from pg_recurring.agent.handlers.worker.observers import observed
 from pg_recurring.agent.handlers.worker.pooled import ConnectionPool, PooledConnections
 from pg_recurring.agent.handlers.worker.reporting import outcome_of, result_text
 from pg_recurring.agent.handlers.worker.scope import Scope, install_scopes
@@ -30,7 +30,7 @@ class SharedWorker(Worker):
     def serve(self) -> None:
         if (message := self._channel.receive()) and self._load(message):
             self._pool = ConnectionPool(self._database, self._setup["connections"])
-            self._loop.target = message["load"]
+            self._loop.target = message["load"][0]
             asyncio.set_event_loop(self._loop)
             self._loop.add_reader(self._channel.socket, self._read)
             self._loop.run_forever()
@@ -39,16 +39,17 @@ class SharedWorker(Worker):
         self._loop.remove_reader(self._channel.socket)
         self._loop.finish()
 
-    def _import(self, target: str) -> Callable[[Run], object]:
-        function = super()._import(target)
+    def _import(self, target: str, around: str | None) -> Function:
+        function = super()._import(target, around)
         targets.check_can_share(function, target)
         return function
 
     def _read(self) -> None:
         while message := self._channel.receive(wait=False):
             if "call" in message:
-                scope = self._scopes[message["run"]["token"]] = Scope(message["run"]["token"], message["call"])
-                task = self._loop.create_task(self._serve_task(message["call"], message["run"], scope))
+                (target, around), claim = message["call"], message["run"]
+                scope = self._scopes[claim["token"]] = Scope(claim["token"], target)
+                task = self._loop.create_task(self._serve_task(self._functions[target, around], claim, scope))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             elif stopping := self._scopes.get(message["stop"]):
@@ -56,27 +57,29 @@ class SharedWorker(Worker):
         if self._channel.ended:
             self._loop.stop()
 
-    async def _serve_task(self, target: str, claim: Claim, scope: Scope) -> None:
+    async def _serve_task(self, function: Function, claim: Claim, scope: Scope) -> None:
         scope.enter()
         session = PooledConnections(claim, self._setup["dsn"], self._pool)
         self._database.share(claim, session)
-        try:
-            outcome = await self._attempt_in_task(target, claim, scope, session)
-        except BaseException as error:
-            if self._channel.ended:
-                raise
-            outcome = outcome_of(error)
-        finally:
-            await session.give_back()
+        with observed(claim):
+            try:
+                outcome = await self._attempt_in_task(function, claim, scope, session)
+            except BaseException as error:
+                if self._channel.ended:
+                    raise
+                outcome = outcome_of(error)
+            finally:
+                await session.give_back()
         # An attempt that was stopped is not over before its threads and processes are. The agent keeps the time.
         leftover = await scope.left_running(within=None if scope.stopped else self._setup["kill_delay"])
         del self._scopes[claim["token"]]
-        self._report(target, claim, outcome, leftover, stopped=bool(scope.stopped), exits=bool(leftover))
+        self._report(scope.target, claim, outcome, leftover, stopped=bool(scope.stopped), exits=bool(leftover))
 
-    async def _attempt_in_task(self, target: str, claim: Claim, scope: Scope, session: PooledConnections) -> Outcome:
+    async def _attempt_in_task(
+        self, function: Function, claim: Claim, scope: Scope, session: PooledConnections
+    ) -> Outcome:
         if scope.stopped:
             return Outcome(Ending.UNSTARTED)
-        function = cast("Callable[[Run], Coroutine[Any, Any, object]]", self._functions[target])
         with session.attempt():
             try:
                 returned = await scope.call(function, Run.from_claim(claim, session))

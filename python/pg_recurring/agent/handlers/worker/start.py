@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import signal
 import sys
 
 from pg_recurring import run
 from pg_recurring.agent.handlers.worker.channel import Channel
+from pg_recurring.agent.handlers.worker.logs import log_to_output
 from pg_recurring.agent.handlers.worker.process_state import adopt_orphans
 from pg_recurring.agent.handlers.worker.serving import Worker
 
@@ -21,7 +21,7 @@ def main() -> None:
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     adopt_orphans()
-    _log_to_output()
+    log_to_output()
     run.in_worker = True
     if not (setup := channel.receive()):
         return
@@ -38,11 +38,3 @@ def main() -> None:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_EXIT_WITHIN)
         worker.close()
-
-
-def _log_to_output() -> None:
-    """Through the handler of last resort, so that the application's own set-up, even `basicConfig`, still wins."""
-    logging.getLogger().setLevel(logging.INFO)
-    if handler := logging.lastResort:
-        handler.setLevel(logging.NOTSET)
-        handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
