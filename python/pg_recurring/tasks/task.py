@@ -60,6 +60,10 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<task {self.name}>"
 
+    def __reduce__(self) -> str:
+        """It is pickled by its name, as a function is."""
+        return self.function.__qualname__
+
     def using(self, conn: Any = None, /, **options: Unpack[Options]) -> BoundTask[P]:
         """The task with a connection, and with options that take the place of the decorator's and the App's."""
         check_names(options, Options)

@@ -24,8 +24,7 @@ from pg_recurring.app import App, HandlerFunction
 from pg_recurring.base import jsontext
 from pg_recurring.base.errors import RecurringError, WrongState
 from pg_recurring.client.rows import Claim, RunRecord
-from pg_recurring.config import apply_config
-from pg_recurring.config.model import Handler
+from pg_recurring.config.database import apply_configs
 from pg_recurring.outcomes import Fail, Retry
 from pg_recurring.run import Run
 from pg_recurring.testing.database import Sandbox
@@ -58,13 +57,12 @@ class InlineAgent:
         self._raise_errors = raise_errors
         self._caller = Caller()
         self._now: datetime | None = None
-        self._handlers: dict[str, Handler] = {}
         self._client.configure("test_clock", "on")
         if start:
             self._move_clock(aware("start", start))
-        for config in (app.config() for app in apps):
-            apply_config(self._database.conn, config)
-            self._handlers |= config.handlers
+        configs = [app.config() for app in apps]
+        apply_configs(self._database.conn, configs)
+        self._handlers = {name: handler for config in configs for name, handler in config.handlers.items()}
 
     def __enter__(self) -> InlineAgent:
         return self

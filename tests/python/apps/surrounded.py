@@ -10,11 +10,6 @@ from datetime import datetime, timezone
 from decimal import Decimal
 
 import flask
-import httpx2
-import sentry_sdk
-from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 
 from pg_recurring import App, Postpone, Retry, current_run
 
@@ -29,17 +24,21 @@ def keep(kind, record):
         file.write(json.dumps(record, default=str) + "\n")
 
 
-class ToFile(sentry_sdk.Transport, SpanExporter):
-    def capture_envelope(self, envelope):
-        if event := envelope.get_event():
-            keep("events", event)
-
-    def export(self, spans):
-        for span in spans:
-            keep("spans", json.loads(span.to_json()))
-
-
 if os.environ.get("OBSERVED"):
+    import sentry_sdk
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
+
+    class ToFile(sentry_sdk.Transport, SpanExporter):
+        def capture_envelope(self, envelope):
+            if event := envelope.get_event():
+                keep("events", event)
+
+        def export(self, spans):
+            for span in spans:
+                keep("spans", json.loads(span.to_json()))
+
     sentry_sdk.init("http://key@sentry.invalid/1", transport=ToFile, auto_enabling_integrations=False)
     sentry_sdk.set_tag("site", "shop")
     trace.set_tracer_provider(provider := TracerProvider())
@@ -124,6 +123,8 @@ async def returns(run):
 
 @app.task(**SHARING)
 async def calls_a_library(set_up: str = ""):
+    import httpx2
+
     if set_up == "handler":
         logging.basicConfig(format="%(message)s")
     elif set_up == "level":

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ def agent(db):
 def test_a_task_is_still_a_function():
     assert refund(ORDER, amount=AMOUNT) == Receipt(ORDER, AMOUNT)
     assert refund.__name__ == "refund"
+    assert pickle.loads(pickle.dumps(refund)) is refund
     with pytest.raises(RecurringError, match="outside a run"):
         current_run()
     with pytest.raises(RecurringError, match="needs a connection"):
@@ -94,6 +96,14 @@ def test_arguments_are_plain_json_and_come_back_equal(agent, db):
     assert run.args == {"order": str(ORDER), "amount": str(AMOUNT), "reason": 1}
     assert run.result == {"order": str(ORDER), "amount": str(AMOUNT), "at": "2020-01-01T00:00:00Z"}
     assert (run.key, run.queue, run.priority) == ("r-42", "money", 7)
+
+
+def test_sql_can_enqueue_a_task_with_exact_numbers(agent, db):
+    db.execute(
+        "SELECT recurring.enqueue(handler => 'refund', args => %s)", [f'{{"order": "{ORDER}", "amount": {AMOUNT}}}']
+    )
+    agent.run_due()
+    assert calls == [(ORDER, AMOUNT, None)]
 
 
 def test_every_kind_of_parameter(agent, db):

@@ -13,10 +13,10 @@ import click
 import jsonschema
 import pytest
 
-from pg_recurring.base.options import OPTIONS, RunOptions
+from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS, RunOptions
 from pg_recurring.cli import COMMANDS
 from pg_recurring.cli import cli as root
-from pg_recurring.config.fields import HANDLER_KEYS, QUEUE_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
+from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS
 from pg_recurring.config.yaml_reader import parse_yaml
 from support import rows, value
 
@@ -57,7 +57,7 @@ def test_the_reference_the_schema_the_reader_and_sql_have_the_same_keys(db):
     parts = {name: part["properties"] for name, part in SCHEMA["definitions"].items()}
     assert set(table_rows("file.md", "Jobs", "###")) <= set(OPTIONS) == set(parts["settings"])
     assert tuple(parts["handler"]) == HANDLER_KEYS
-    assert tuple(table_rows("file.md", "Queues")) == QUEUE_KEYS == tuple(parts["queue"])
+    assert tuple(table_rows("file.md", "Queues")) == tuple(QUEUE_OPTIONS) == tuple(parts["queue"])
     assert tuple(table_rows("file.md", "Top-level keys")) == TOP_KEYS == tuple(SCHEMA["properties"])[1:]
     assert (tuple(parts["window"]), tuple(parts["window"]["repeat"]["properties"])) == (WINDOW_KEYS, REPEAT_KEYS)
 

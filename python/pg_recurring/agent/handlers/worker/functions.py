@@ -56,7 +56,7 @@ def _takes_run(function: Callable[..., object]) -> bool:
     """A decorator that passes any arguments on leaves the answer to the function inside it."""
     try:
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    except ValueError:
+    except (ValueError, NameError):  # From Python 3.14 on, a signature evaluates its annotations.
         return True
     first = next(iter(parameters), None)
     if first and first.kind is first.VAR_POSITIONAL and hasattr(function, "__wrapped__"):
