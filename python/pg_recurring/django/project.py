@@ -104,12 +104,12 @@ class ProjectApp(App):
     def django_task(self, name: str) -> Any:
         """The Django task with this `module_path`, or None."""
         if name not in self.django_tasks:
-            self._find_everything()
+            self.discover()
         return self.django_tasks.get(name)
 
     def config(self) -> Config:
         # Without this, an agent would take the jobs of modules that nobody has imported yet for removed.
-        self._find_everything()
+        self.discover()
         for name, (command, *_) in self.commands.items():
             if command not in get_commands():
                 hint = "manage.py help lists them. Give each argument of a command as a string of its own."
@@ -125,7 +125,8 @@ class ProjectApp(App):
     def start(self, dsn: str | Url | None = None, **options: Any) -> None:
         super().start(dsn or settings.dsn(), **options)
 
-    def _find_everything(self) -> None:
+    def discover(self) -> None:
+        """Import the modules that declare work, and take in the Django tasks."""
         find_apps()
         if declared.backend_aliases():
             # Django lets a task stand in any module. The views lead to most of those that are not in a tasks.py.
@@ -149,7 +150,7 @@ class ProjectApp(App):
         if declared.is_task(function):
             return self._add_django_task(declared.as_declared(function))
         if isinstance(function, str) and function not in self._functions:
-            self._find_everything()
+            self.discover()
         return super()._name_of(function)
 
 

@@ -15,6 +15,7 @@ from pg_recurring.agent.handlers.worker.database import RESET, AttemptConnection
 from pg_recurring.agent.handlers.worker.reporting import print_error
 from pg_recurring.django import settings
 from pg_recurring.django.orm_thread import OrmThread, close_broken_connections, connect
+from pg_recurring.django.tasks.declared import backend_aliases
 
 # With a prepare_threshold, psycopg has prepared statements of its own, and before 3.3.6 it does not notice their end.
 _RESET = RESET.replace(
@@ -36,6 +37,11 @@ class DjangoDatabase(Database):
     def __init__(self, dsn: str) -> None:
         super().__init__(dsn)
         django.setup()
+        if backend_aliases():
+            from pg_recurring.django.project import app
+
+            # Or these imports would count towards the first task's timeout.
+            app.discover()
         self._orm = connections[settings.alias()]
         self._naming: str | None = None
         connection_created.connect(self._name_connection)

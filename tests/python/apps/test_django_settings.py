@@ -71,6 +71,12 @@ app.enqueue(connection, "in_tasks_py")"""
         assert counts == ["3", "0"]
 
 
+def ask_for_a_password(cluster, role):
+    rules = cluster.data / "pg_hba.conf"
+    rules.write_text(f"local all {role} scram-sha-256\n{rules.read_text()}")
+    cluster.pg_ctl("reload")
+
+
 def change_password(project, password):
     project.cluster.psql(f"ALTER ROLE passing PASSWORD '{password}'")
     (project.folder / "password").write_text(password)
@@ -82,9 +88,7 @@ def wrapped(cluster, tmp_path_factory):
     with Project.empty(cluster, tmp_path_factory.mktemp("wrapped")) as project, project.connect() as db:
         cluster.psql(f"CREATE ROLE passing LOGIN NOINHERIT IN ROLE {OWNER}")
         change_password(project, "first")
-        rules = cluster.data / "pg_hba.conf"
-        rules.write_text(f"local all passing scram-sha-256\n{rules.read_text()}")
-        cluster.pg_ctl("reload")
+        ask_for_a_password(cluster, "passing")
         options = {"assume_role": OWNER, "server_side_binding": True, "prepare_threshold": 0}
         project.add_settings(f"DATABASES['default'].update(ENGINE='more.wrapped', USER='passing', OPTIONS={options})")
         project.manage("migrate", "shop")
@@ -129,14 +133,18 @@ def test_another_connection_string_does_not_get_the_projects_password(wrapped):
     assert "no password supplied" in project.manage("recurring", "jobs", other, status=1)
 
 
-def test_without_django_a_password_file_is_read_anew(wrapped, cluster, dbname, db, agents, tmp_path):
+def test_without_django_a_password_file_is_read_anew(cluster, db, dbname, agents, tmp_path):
+    cluster.psql("CREATE ROLE from_a_file LOGIN IN ROLE app")
+    ask_for_a_password(cluster, "from_a_file")
     passwords = tmp_path / "pgpass"
     passwords.touch(0o600)
-    cluster.psql("GRANT app TO passing")
-    for password in ("with:colon", "another"):
-        change_password(wrapped[0], password)
-        passwords.write_text("*:*:*:passing:" + password.replace(":", "\\:"))
-        ending = f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{dbname}'"
-        if not cluster.psql(f"{ending} AND usename = 'passing'").strip():
-            agents.start("--role=app", dsn=f"{cluster.dsn(dbname, 'passing')} passfile={passwords}")
-        assert finished(db, enqueue(db, "SELECT 1")).state == "succeeded"
+
+    def change_to(password):
+        cluster.psql(f"ALTER ROLE from_a_file PASSWORD '{password}'")
+        passwords.write_text("*:*:*:from_a_file:" + password.replace(":", r"\:"))
+
+    change_to("first")
+    agents.start("--role=app", dsn=f"{cluster.dsn(dbname, 'from_a_file')} passfile={passwords}")
+    change_to("with:colon")
+    cluster.psql("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'from_a_file'")
+    assert finished(db, enqueue(db, "SELECT 1")).state == "succeeded"

@@ -12,7 +12,7 @@ from django.utils import timezone
 from pg_recurring.base.errors import InvalidValue
 from pg_recurring.django.tasks import api, declared
 from pg_recurring.django.tasks.results import changed, stored_result
-from pg_recurring.outcomes import Fail, Interrupted
+from pg_recurring.outcomes import Fail, Interrupted, Postpone
 from pg_recurring.run import Run
 
 # The package logs each failure. With no handler, that would put the traceback into the run's output a second time.
@@ -57,6 +57,8 @@ def _call(run: Run, result: Any) -> Any:
 
 
 def _finish(result: Any, value: object = None, error: BaseException | None = None) -> None:
+    if isinstance(error, Postpone):
+        return
     status, errors = api.base.TaskResultStatus.SUCCESSFUL, result.errors
     if error:
         path = f"{type(error).__module__}.{type(error).__qualname__}"

@@ -4,7 +4,7 @@ from django.db import transaction
 from shop.models import Order
 from shop.tasks import task
 
-from pg_recurring import Fail
+from pg_recurring import Fail, Postpone, current_run
 from pg_recurring.django import app
 
 heard = []
@@ -47,6 +47,12 @@ def second_time(context):
     if context.attempt < 2:
         raise KeyError("not yet")
     return [context.attempt, context.task_result.id, context.task_result.status, len(context.task_result.errors)]
+
+
+@task(max_attempts=1)
+def patient():
+    if current_run().attempt == 1:
+        raise Postpone(after=60)
 
 
 @task(max_attempts=1)

@@ -24,6 +24,7 @@ _NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _OUR_FRAMES = (
     "pg_recurring.agent.",
     "pg_recurring.base.targets",
+    "pg_recurring.django.tasks.",
     "pg_recurring.tasks.",
     "asyncio.",
     "importlib",

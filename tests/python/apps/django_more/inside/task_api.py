@@ -74,6 +74,19 @@ class Results(WithAgent):
         assert result.return_value == [2, result.id, "RUNNING", 1]
         assert (result.started_at, result.last_attempted_at) == (START, START + MINUTE)
 
+    def test_postponing_is_no_failure(self):
+        heard = []
+
+        def hear(task_result, **_):
+            heard.append(task_result.status)
+
+        signals.task_finished.connect(hear)
+        result = tasks.patient.enqueue()
+        self.work(result)
+        assert (result.status, result.errors) == ("READY", [])
+        self.work(result, at=START + MINUTE)
+        assert heard == [result.status] == ["SUCCESSFUL"]
+
     def test_a_cancelled_run_has_failed(self):
         result = tasks.add.enqueue(1)
         self.db.cancel(int(result.id))
