@@ -345,10 +345,8 @@ def _attempt_for(method: ClientMethod) -> run.Run:
 
 
 def _check_concurrency(function: Callable[..., object], concurrency: int, *, reuse: bool) -> None:
-    from pg_recurring.config.model import Handler
-
     target = targets.name_of(function)
-    if problem := Handler(python=target, reuse=reuse, concurrency=concurrency).concurrency_problem():
+    if problem := targets.concurrency_problem(concurrency, in_kept_worker=reuse):
         raise RecurringError(f"{target}: {problem}")
     targets.check_can_share(function, target)
 

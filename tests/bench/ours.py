@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import compileall
+import json
 import shutil
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from psycopg.conninfo import conninfo_to_dict
+
 from tests.bench.harness import Child, Connection, child, expect, value
 from tools import last_release
 
@@ -21,18 +24,21 @@ LAST_RELEASE = f"{last_release.VERSION}'s agent"
 
 
 @cache
-def _last_release() -> list[object]:
+def _last_release() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="pg_recurring."))
     atexit.register(shutil.rmtree, folder)
     package = last_release.unpack(folder)
     compileall.compile_dir(package, quiet=1)
-    return ["env", f"PYTHONPATH={package}", COMMAND]
+    return package
 
 
 @contextmanager
 def agent(conn: Connection, dsn: str, *options: object, old: bool = False) -> Iterator[Child]:
     """An agent with default settings, from when it has registered. With `old`, it is the last release's."""
-    with child([*(_last_release() if old else [COMMAND]), "agent", "--dsn", dsn, *options]) as running:
+    given = conninfo_to_dict(dsn)
+    for_asyncpg = {"host": given["host"], "port": given["port"], "user": given["user"], "database": given["dbname"]}
+    environment = [f"BENCH_DATABASE={json.dumps(for_asyncpg)}", *([f"PYTHONPATH={_last_release()}"] if old else [])]
+    with child(["env", *environment, COMMAND, "agent", "--dsn", dsn, *options]) as running:
         running.wait_until("the agent", lambda: value(conn, "SELECT count(*) FROM recurring.agents WHERE alive"))
         yield running
 

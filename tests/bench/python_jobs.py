@@ -34,6 +34,7 @@ OLD_WORKERS = Contender(
     f"{ours.LAST_RELEASE}, Python", partial(_start_agent, "python_app", old=True), 0.0003, _check_record
 )
 SHARED = Contender("a shared worker", partial(_start_agent, "async_app"), 0.0003, _check_record)
+OWN_POOL = Contender("a shared worker, asyncpg", partial(_start_agent, "asyncpg_app"), 0.0003, _check_record)
 PROCRASTINATE = Contender("procrastinate", python_peer("procrastinate_peer"), 0.0005, is_slow=True)
 
 
@@ -55,8 +56,10 @@ def burst(bench: Bench) -> Iterator[Figure]:
 
 def async_burst(bench: Bench) -> Iterator[Figure]:
     """The same with an async function and concurrency=100, against pgqueuer and APScheduler"""
-    against = partial(_against, bench, "async jobs due at once, concurrency=100", SHARED)
+    label = "async jobs due at once, concurrency=100"
+    against = partial(_against, bench, f"{label}, asyncpg", OWN_POOL)
     if bench.with_peers:
-        in_turns(bench, [SHARED, PGQUEUER], bench.sized(JOBS))
+        in_turns(bench, [OWN_POOL, SHARED, PGQUEUER], bench.sized(JOBS))
         yield against(APSCHEDULER, faster_by=2)
     yield against(PGQUEUER, within=1.25)
+    yield _against(bench, f"{label}, run.async_connection", SHARED, PGQUEUER)

@@ -63,7 +63,7 @@ class Dispatcher:
         self.burst = Burst()
         self.stopping = False
         self.next_call_at = 0.0
-        """As of the last `make_call` that found none due."""
+        """It is 0 while the database's loop is making calls, or has been woken to."""
 
     # What the database's loop calls.
 
@@ -120,6 +120,7 @@ class Dispatcher:
 
     async def make_call(self, control: Control) -> bool:
         """Make the most urgent call, and one for a slot. Returns False if none is due."""
+        self.next_call_at = 0
         if served := bool(self.requests) and not self._outbox.hands_back:
             await self.requests.serve_one(control)
         now, claim_at = time.monotonic(), self._claim_at()
@@ -145,7 +146,7 @@ class Dispatcher:
             self.hold_back(outcome)
         self.active.end(attempt, outcome)
         self._timer.expect_work()
-        if self._outbox.new:
+        if self._outbox.new == 1:
             self._wake_if_sooner()
 
     def hand_back(self, attempt: Attempt) -> None:
@@ -185,6 +186,8 @@ class Dispatcher:
 
     def _wake_if_sooner(self) -> None:
         """A wake-up costs as much as a small job."""
+        if not self.next_call_at:
+            return
         claim_at = self._claim_at()
         if not self._slots or min(claim_at, self._record_at(claim_at)) < self.next_call_at:
             self.next_call_at = 0

@@ -14,6 +14,7 @@ from typing import Any
 from pg_recurring.base.errors import RecurringError
 
 _SCRIPT_MODULE = "__pg_recurring_main__"
+_MOST_SHARING = 1000
 
 
 def name_of(function: Callable[..., object]) -> str:
@@ -50,3 +51,11 @@ def check_can_share(function: Callable[..., object], target: str) -> None:
     """For a function with a concurrency."""
     if not is_async(function):
         raise RecurringError(f"{target} has a concurrency, and only an `async def` function can share a worker")
+
+
+def concurrency_problem(concurrency: int, *, in_kept_worker: bool) -> str | None:
+    if not 1 <= concurrency <= _MOST_SHARING:
+        return f"concurrency must be from 1 to {_MOST_SHARING}, not {concurrency}"
+    if concurrency > 1 and not in_kept_worker:
+        return "concurrency needs a Python worker that is kept, so it rules out command, database and reuse: false"
+    return None

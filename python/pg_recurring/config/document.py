@@ -10,6 +10,7 @@ from typing import Any
 
 from pg_recurring.base.errors import Problem
 from pg_recurring.base.options import OPTIONS, QUEUE_OPTIONS
+from pg_recurring.base.targets import concurrency_problem
 from pg_recurring.config.fields import HANDLER_KEYS, REPEAT_KEYS, TOP_KEYS, WINDOW_KEYS, nearest
 from pg_recurring.config.model import Config, Handler
 from pg_recurring.config.tree import Map, Seq
@@ -198,7 +199,9 @@ class DocumentReader:
         if "python" in settings:
             settings["import_path"] = tuple(dict.fromkeys((settings["cwd"], str(self.folder), os.getcwd())))
         self.config.handlers[name] = handler = Handler(**settings)
-        if problem := handler.concurrency_problem():
+        if problem := concurrency_problem(
+            handler.concurrency, in_kept_worker=bool(handler.python) and handler.may_reuse
+        ):
             self.note(entry.lines["concurrency"], f"{where}{problem}")
 
     def handler_setting(self, entry: Map, key: str, where: str) -> Any:

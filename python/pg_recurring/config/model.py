@@ -9,7 +9,6 @@ from typing import Any
 from pg_recurring.base.errors import Problem
 
 ANY_HANDLER = "*"
-MOST_SHARING = 1000
 PLACEHOLDERS = ("job_id", "run_id", "scheduled_for")
 
 
@@ -39,13 +38,6 @@ class Handler:
     def may_reuse(self) -> bool:
         """With `database`, connections are named for the attempt, and one that a module keeps would keep that name."""
         return self.reuse and not self.database
-
-    def concurrency_problem(self) -> str | None:
-        if not 1 <= self.concurrency <= MOST_SHARING:
-            return f"concurrency must be from 1 to {MOST_SHARING}, not {self.concurrency}"
-        if self.concurrency > 1 and not (self.python and self.may_reuse):
-            return "concurrency needs a Python worker that is kept, so it rules out command, database and reuse: false"
-        return None
 
 
 Place = tuple[str, int | None]

@@ -28,6 +28,7 @@ class Keeper:
         self._log = log
         self._sessions: dict[str, int] = {}
         self._lines: dict[str, str] = {}
+        self._unwritten: list[str] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._exit: asyncio.Future[int | None] | None = None
         self._pipe = -1
@@ -42,6 +43,7 @@ class Keeper:
         """Call before starting a handler that will have these pipes. Raises OSError if the keeper cannot start."""
         self._start()
         self._tell(attempt, " ".join(["0", *(str(os.fstat(pipe).st_ino) for pipe in pipes)]))
+        self._flush()
 
     def watch(self, attempt: Attempt, session: int) -> None:
         """Have the session killed if the attempt's lease is about to end. Raises OSError like `expect`."""
@@ -70,13 +72,20 @@ class Keeper:
         self._write(line)
 
     def _write(self, line: str) -> None:
-        if self._process and self._process.returncode is None:
-            try:
-                os.write(self._pipe, line.encode())
-            except OSError:
-                # It is dead, or so stuck that its pipe is full. The keeper that replaces it is told everything.
-                with suppress(ProcessLookupError):
-                    os.kill(self._process.pid, signal.SIGKILL)
+        """The lines of one turn of the loop go together, and ahead of the requests that workers get in that turn."""
+        if not self._unwritten:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unwritten.append(line)
+
+    def _flush(self) -> None:
+        lines, self._unwritten = "".join(self._unwritten).encode(), []
+        if lines and self._process and self._process.returncode is None:
+            with suppress(OSError):
+                if os.write(self._pipe, lines) == len(lines):
+                    return
+            # It is dead, or so stuck that its pipe is full. The keeper that replaces it is told everything.
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)
 
     def _start(self) -> None:
         """Does nothing if it is running. Raises OSError."""

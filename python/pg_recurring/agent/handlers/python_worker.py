@@ -70,6 +70,7 @@ class PythonWorker:
         self._feed = Feed(self._socket.fileno())
         self._loop.add_reader(self._socket.fileno(), self._receive)
         self._received = b""
+        self._unsent: list[str] = []
         self._loads: dict[tuple[str | None, str | None], asyncio.Task[Reply | None]] = {}
         self._loaded: asyncio.Future[Reply] = self._loop.create_future()
         self._calls: dict[str, _Call] = {}
@@ -147,6 +148,7 @@ class PythonWorker:
         self._send({"stop": attempt.token, "reason": attempt.stopped.value})
         self._loop.call_later(self._settings.kill_delay, self._kill_if_at_work_on, attempt)
         if not self.shared:
+            self._flush()
             self._child.terminate()
 
     async def end(self) -> int | None:
@@ -188,8 +190,15 @@ class PythonWorker:
             self.kill()
 
     def _send(self, message: Mapping[str, Any]) -> None:
+        """The messages of one turn of the loop go together."""
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent.append(json.dumps(message) + "\n")
+
+    def _flush(self) -> None:
+        lines, self._unsent = "".join(self._unsent).encode(), []
         if self._socket.fileno() >= 0:
-            self._feed.send(json.dumps(message).encode() + b"\n")
+            self._feed.send(lines)
 
     def _receive(self) -> bool:
         """False if there was nothing to read."""
@@ -231,7 +240,7 @@ class PythonWorker:
         self.spent = True
         while self._receive():
             pass
-        self.left_request_unread |= self._feed.broken
+        self.left_request_unread |= self._feed.broken or bool(self._unsent)
         self._feed.cancel()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()

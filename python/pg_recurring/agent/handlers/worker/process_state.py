@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from itertools import takewhile
 from types import ModuleType
 
@@ -104,10 +105,14 @@ def _fixed_state() -> list[object]:
 def megabytes_in_use() -> float:
     """Resident memory. It is 0 where there is no /proc."""
     try:
-        with open("/proc/self/statm", "rb", buffering=0) as pages:
-            return int(pages.read(100).split()[1]) * resource.getpagesize() / 1e6
+        return int(os.pread(_statm(), 100, 0).split()[1]) * resource.getpagesize() / 1e6
     except OSError:
         return 0
+
+
+@cache
+def _statm() -> int:
+    return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 def adopt_orphans() -> None:
