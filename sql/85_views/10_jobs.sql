@@ -51,7 +51,9 @@ SELECT j.job_id, j.name, d.schedule, d.sql, d.handler, d.args, (d.rule).zone AS 
        (recurring._last_run(j.owner, j.name, j.job_id)).ran_at AS last_run_at,
        (recurring._last_run(j.owner, j.name, j.job_id)).state AS last_state,
        d.start_within, j.after_all, d.pause_on_failure, j.keep_history, j.paused_until, j.paused_by_run,
-       recurring._follower_names(j.owner, j.name) AS followers, d.succeed_within
+       recurring._follower_names(j.owner, j.name) AS followers, d.succeed_within,
+       j.name IS NOT DISTINCT FROM (SELECT o.on_problem FROM recurring._owners o WHERE o.owner = j.owner)
+           AS reports_problems
 FROM recurring._jobs j
 LEFT JOIN recurring._definitions d ON d.definition_id = j.definition_id AND d.owner = j.owner;
 COMMENT ON VIEW recurring.jobs IS

@@ -20,7 +20,7 @@ CREATE FUNCTION recurring._update_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     fixed CONSTANT text[] := '{job_id, name, owner, state, description, next_run_at, run_count, last_run_at, last_state,
-                               paused_until, paused_by_run, followers}'::text[];
+                               paused_until, paused_by_run, followers, reports_problems}'::text[];
     at CONSTANT timestamptz := recurring._enter(OLD.owner);
     edits jsonb := recurring._differing(to_jsonb(NEW) - 'args', to_jsonb(OLD));
     refused text := (SELECT min(field) FROM unnest(fixed) field WHERE edits ? field);

@@ -108,9 +108,9 @@ class JobCalls:
         return function("drop_calendar", name=name, owner=owner).value(bool)
 
     @call
-    def configure(self, setting: str, value: str, *, owner: str | None = None) -> Statement[None]:
-        """Set "keep_history" or "test_clock"."""
-        return function("configure", setting=setting, value=value, owner=owner).nothing()
+    def configure(self, setting: str, value: str | None, *, owner: str | None = None) -> Statement[None]:
+        """Set "keep_history", "test_clock" or "on_problem". None turns the last one off."""
+        return function("configure", setting=setting, value=NULL if value is None else value, owner=owner).nothing()
 
     @call
     def grant_access(self, role: str, read_only: bool | None = None) -> Statement[None]:

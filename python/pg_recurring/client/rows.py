@@ -61,6 +61,7 @@ class Job:
     paused_by_run: int | None
     followers: list[str] | None
     succeed_within: timedelta | None
+    reports_problems: bool
 
 
 @dataclass(frozen=True, slots=True)

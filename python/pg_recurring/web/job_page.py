@@ -19,11 +19,6 @@ SETTINGS = (*(name for name in OPTIONS if name not in SHOWN_APART), "owner", "so
 STATE = ("job_id", "name", "state", "description", "next_run_at", "paused_until", "paused_by_run")
 COLUMNS = ", ".join(readable(name) if name == "args" else name for name in (*STATE, *SHOWN_APART, *SETTINGS))
 REMOVAL = f"job_id, job, owner, changed_at, changed_by, {PRESENT_JOB}, {MAY_ACT}"
-# No view has an owner's settings, but each change of them is on record.
-REPORTS_PROBLEMS = """(
-    SELECT c.new_value ->> 'on_problem' = r.name FROM recurring.changes c
-    WHERE c.job IS NULL AND c.owner = r.owner AND c.new_value ? 'on_problem' ORDER BY c.change_id DESC LIMIT 1
-) AS reports_problems"""
 
 RELATIONS = {"If it fails": "name = %(on_failure)s", "Handles failures of": "on_failure = %(name)s"}
 OURS = "job = %(name)s AND owner = %(owner)s"
@@ -55,7 +50,7 @@ JOINS = f"""
 def job_page(request: Request, db: Session) -> Response:
     if removal := listings.removed_job(request, db, REMOVAL):
         return render(request, "removed_job", removal=removal)
-    job = listings.job(request, db, f"{COLUMNS}, followers[:{LISTED}] AS followers, {REPORTS_PROBLEMS}, {MAY_ACT}")
+    job = listings.job(request, db, f"{COLUMNS}, followers[:{LISTED}] AS followers, reports_problems, {MAY_ACT}")
     last_changes = db.rows(CHANGES, **job)
     changes.add_differences(db, last_changes)
     finished = db.rows(FINISHED, **job)

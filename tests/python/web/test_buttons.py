@@ -96,10 +96,11 @@ def test_a_disabled_button_says_why(scene, actor, reader):
     first, alarm, pager = (scene.schedule(name, "@manual", "SELECT 1") for name in ("first", "alarm", "pager"))
     scene.schedule("then", after="first", sql="SELECT 1", on_failure="alarm")
     scene.configure("on_problem", "pager")
+    scene.conn.execute("DELETE FROM recurring._changes")  # the setting counts, and not the record of it
     for job_id, reason in {first: "then depends on it", alarm: "then depends on it", pager: "on_problem names"}.items():
         page = actor.get(f"/jobs/{job_id}")
         assert (reason in words(page), "Unschedule" in buttons(page)) == (True, False)
-    scene.conn.execute("SELECT recurring.configure('on_problem', NULL)")
+    scene.configure("on_problem", None)
     assert "Unschedule" in buttons(actor.get(f"/jobs/{pager}"))
 
     for path in (f"/jobs/{pager}", f"/runs/{scene.run_now('pager')}"):
