@@ -74,7 +74,8 @@ CREATE TABLE recurring._definitions (
     pause_on_failure boolean,
     keep_history     interval,
     reruns           boolean NOT NULL,    -- derived: the rerun_lost that is in force
-    succeed_within   interval
+    succeed_within   interval,
+    in_cron          boolean              -- no option: the job was created through cron.job, or imported from pg_cron
 );
 CREATE UNIQUE INDEX _definitions_key ON recurring._definitions (definition_id, owner COLLATE "POSIX");
 ALTER TABLE recurring._definitions REPLICA IDENTITY USING INDEX _definitions_key;

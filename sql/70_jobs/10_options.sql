@@ -86,6 +86,7 @@ BEGIN
     d.changed_by := stored.changed_by;
     d.rule_hash := stored.rule_hash;
     d.route := stored.route;
+    d.in_cron := stored.in_cron;
     -- These two count by the values in force, rule.zone and in_transaction, whether those were given or derived.
     -- The rest of the rule repeats other options.
     d.time_zone := stored.time_zone;

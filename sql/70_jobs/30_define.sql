@@ -146,6 +146,7 @@ BEGIN
     job.pause_declared := CASE WHEN paused AND source IS NOT NULL THEN true END;
     job.blocked := false;
     job.run_count := 0;
+    d.in_cron := d.in_cron OR source = 'pg_cron';
     d := recurring._as_version(d, job, at);
     job := recurring._set_cursor(recurring._point_at_version(job, d), d.rule, d.start_at, true,
                                  recurring._lock_calendar(d.owner, d.except_calendar), at);
@@ -203,6 +204,7 @@ BEGIN
             job, d.rule, d.start_at, d.start_at IS NOT NULL AND d.start_at IS DISTINCT FROM old.start_at, holidays, at);
     END IF;
     job.due_at := job.next_run_at + (d.rule).shift;
+    d.in_cron := old.in_cron;
     d := recurring._as_version(d, job, at);
     job := recurring._point_at_version(job, d);
 

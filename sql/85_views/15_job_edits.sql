@@ -81,17 +81,22 @@ RETURN coalesce(nullif(current_setting('recurring.removed', true), ''), '{}')::j
 
 -- One statement may remove a whole chain, in any order, so links are checked when it ends. A setting holds the time
 -- of each owner's first removal until then.
+CREATE FUNCTION recurring._remove_job_in_statement(who name, removed_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    at CONSTANT timestamptz := recurring._enter(who);
+BEGIN
+    IF NOT recurring._remove_job(who, removed_id, false, at) THEN
+        RETURN false;
+    END IF;
+    PERFORM set_config('recurring.removed', (jsonb_build_object(who, at) || recurring._first_removals())::text, true);
+    RETURN true;
+END $$;
+
 CREATE FUNCTION recurring._delete_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    at CONSTANT timestamptz := recurring._enter(OLD.owner);
 BEGIN
-    IF NOT recurring._remove_job(OLD.owner, OLD.job_id, false, at) THEN
-        RETURN NULL;
-    END IF;
-    PERFORM set_config('recurring.removed', (jsonb_build_object(OLD.owner, at) || recurring._first_removals())::text,
-        true);
-    RETURN OLD;
+    RETURN CASE WHEN recurring._remove_job_in_statement(OLD.owner, OLD.job_id) THEN OLD END;
 END $$;
 CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring.jobs FOR EACH ROW EXECUTE FUNCTION recurring._delete_job();
 

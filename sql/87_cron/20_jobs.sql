@@ -7,7 +7,13 @@ LANGUAGE sql STABLE
 RETURN (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
     OR NOT has_table_privilege('recurring._jobs'::regclass, 'INSERT');
 
--- Every job that has SQL and a schedule, however it was made. One without a name is stored as pg_cron-<jobid>.
+-- Whether a version of a job belongs in the schema "cron". Jobs that were made in other ways stay out, because scripts
+-- for pg_cron often begin by removing all that cron.job shows. So does one that has since lost its SQL or schedule.
+CREATE FUNCTION recurring._is_in_cron(d recurring._definitions) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN (d).in_cron IS TRUE AND (d).sql IS NOT NULL AND (d).schedule IS NOT NULL;
+
+-- A job without a name is stored as pg_cron-<jobid>.
 CREATE VIEW recurring._cron_jobs WITH (security_invoker) AS
 SELECT j.job_id AS jobid, d.schedule, d.sql AS command, 'localhost'::text AS nodename,
        current_setting('port')::integer AS nodeport, current_database()::text COLLATE "default" AS database,
@@ -15,7 +21,7 @@ SELECT j.job_id AS jobid, d.schedule, d.sql AS command, 'localhost'::text AS nod
        CASE WHEN j.name !~ '^pg_cron-[0-9]+$' THEN j.name END COLLATE "default" AS jobname
 FROM recurring._jobs j
 JOIN recurring._definitions d ON d.definition_id = j.definition_id AND d.owner = j.owner
-WHERE d.sql IS NOT NULL AND d.schedule IS NOT NULL
+WHERE recurring._is_in_cron(d)
   AND (j.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all()));
 
 -- Refuses a row whose job would run anywhere but here, or as a role that the caller may not choose.
@@ -69,7 +75,7 @@ BEGIN
         RETURN NULL;
     END IF;
     d := recurring._definition(job);
-    IF d.sql IS NULL OR d.schedule IS NULL THEN
+    IF NOT recurring._is_in_cron(d) THEN
         PERFORM recurring._refuse('job_name', job_name, 'a job that is not in cron.job has this name',
             'Use another name, or remove that job with recurring.unschedule.', '23505');
     END IF;
@@ -110,6 +116,7 @@ BEGIN
     SELECT * INTO d.sql, d.transactional FROM recurring._as_one_query(NEW.command);
     d.time_zone := TG_ARGV[0];
     d.missed := 'skip';
+    d.in_cron := true;
     LOOP
         -- pg_cron too uses up an id for a name that is taken, so a series of migrations gets the same ids.
         d.job_id := nextval('recurring._job_ids');
@@ -178,9 +185,5 @@ END $$;
 CREATE FUNCTION recurring._delete_cron_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM recurring.jobs j WHERE j.job_id = OLD.jobid AND j.owner = OLD.username::name;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
-    RETURN OLD;
+    RETURN CASE WHEN recurring._remove_job_in_statement(OLD.username::name, OLD.jobid) THEN OLD END;
 END $$;

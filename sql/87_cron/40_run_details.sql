@@ -25,7 +25,7 @@ FROM (
     FROM recurring._history h WHERE (h.attempt > 0 OR h.state = 'failed') AND NOT h.deleted_in_cron
 ) r
 JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner
-WHERE d.sql IS NOT NULL AND d.schedule IS NOT NULL
+WHERE recurring._is_in_cron(d)
   AND (r.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all()));
 
 -- DELETE takes a finished run out of the view at once, and leaves the rest to the end of the statement. To prune the

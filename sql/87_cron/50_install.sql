@@ -32,6 +32,8 @@ BEGIN
     CREATE VIEW cron.job WITH (security_invoker) AS TABLE recurring._cron_jobs;
     CREATE TRIGGER delete_job INSTEAD OF DELETE ON cron.job
     FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_job();
+    CREATE TRIGGER check_deleted_jobs AFTER DELETE ON cron.job
+    FOR EACH STATEMENT EXECUTE FUNCTION recurring._check_deleted_jobs();
     CREATE VIEW cron.job_run_details WITH (security_invoker) AS TABLE recurring._cron_runs;
     CREATE TRIGGER delete_run INSTEAD OF DELETE ON cron.job_run_details
     FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_run();

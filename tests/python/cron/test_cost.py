@@ -23,7 +23,7 @@ def read(db, what, query):
 def test_calls(db, admin):
     admin.execute("ALTER TABLE recurring._jobs FORCE ROW LEVEL SECURITY")  # as for any role but the installer
     db.execute("SELECT cron.schedule('@daily', 'SELECT 1')")
-    db.execute("SELECT count(recurring.schedule('job ' || n, '@daily', 'SELECT 1')) FROM generate_series(1, 1000) n")
+    db.execute("SELECT count(cron.schedule('job ' || n, '@daily', 'SELECT 1')) FROM generate_series(1, 1000) n")
     assert [call for call in CALLS if read(db, "tuples_returned", call) > 200] == []
 
 

@@ -82,18 +82,40 @@ def test_each_new_command_gets_its_own_meaning(db):
         assert rows(db, "SELECT sql, transactional FROM recurring.jobs") == [(command, transactional)]
 
 
-def test_jobs_that_pg_cron_could_not_have_are_out_of_its_reach(db):
+@pytest.mark.parametrize("reset", ["DELETE FROM cron.job", "SELECT cron.unschedule(jobid) FROM cron.job"])
+def test_jobs_made_in_other_ways_are_out_of_its_reach(db, at, reset):
     db.execute("""
-        SELECT recurring.schedule('handler', '@daily', handler => 'h'), recurring.schedule('own', '1 hour', 'SELECT 1'),
-               recurring.schedule('once', sql => 'SELECT 1', start_at => '2999-01-01')""")
-    with pytest.raises(errors.UniqueViolation, match=r"not in cron\.job"):
-        db.execute("SELECT cron.schedule('handler', '@daily', 'SELECT 1')")
-    assert rows(db, "DELETE FROM cron.job RETURNING jobname") == [("own",)]
-    assert value(db, "SELECT count(*) FROM recurring.jobs") == 2
+        SELECT recurring.schedule('own', '@hourly', 'SELECT 1'),
+               recurring.apply('app', '{"declared": {"schedule": "@hourly", "sql": "SELECT 1"}}'),
+               recurring.apply('pg_cron', '{"imported": {"schedule": "@hourly", "sql": "SELECT 1"}}'),
+               cron.schedule('made', '@hourly', 'SELECT 1'), recurring.schedule('made', '@hourly', 'SELECT 2')""")
+    for instant in "01 01:00", "01 02:00":
+        at(instant)
+    for name in "own", "declared":
+        with pytest.raises(errors.UniqueViolation, match=r"not in cron\.job"):
+            db.execute("SELECT cron.schedule(%s, '@daily', 'SELECT 3')", [name])
+        with pytest.raises(errors.InternalError, match="could not find valid entry"):
+            db.execute("SELECT cron.unschedule(%s::text)", [name])
+    assert rows(db, "SELECT jobname FROM cron.job ORDER BY 1") == [("imported",), ("made",)]
+
+    db.execute(f"UPDATE cron.job SET active = false; {reset}")
+    assert rows(db, "SELECT name, state FROM recurring.jobs ORDER BY 1") == [("declared", "active"), ("own", "active")]
+    assert db.execute("DELETE FROM cron.job_run_details").rowcount == 4
+    assert rows(db, "SELECT job, count(*) FROM recurring.runs GROUP BY 1 ORDER BY 1") == [("declared", 2), ("own", 2)]
+
+
+def test_one_delete_removes_jobs_that_name_each_other(db):
+    db.execute("""
+        SELECT cron.schedule(name, '@daily', 'SELECT 1') FROM unnest('{a,b,c}'::text[]) name;
+        UPDATE recurring.jobs SET on_failure = 'b' WHERE name <> 'b'""")
+    with pytest.raises(errors.DependentObjectsStillExist):
+        db.execute("DELETE FROM cron.job WHERE jobname <> 'c'")
+    assert db.execute("DELETE FROM cron.job").rowcount == 3
 
 
 def test_an_unnamed_job_replaces_no_imported_one(db):
-    db.execute("SELECT recurring.schedule('pg_cron-2', '@daily', 'SELECT 1'), cron.schedule('@daily', 'SELECT 2')")
+    db.execute("""SELECT recurring.apply('pg_cron', '{"pg_cron-2": {"schedule": "@daily", "sql": "SELECT 1"}}')""")
+    db.execute("SELECT cron.schedule('@daily', 'SELECT 2')")
     assert rows(db, "SELECT jobid, jobname, command FROM cron.job ORDER BY 1") == [
         (1, None, "SELECT 1"),
         (3, None, "SELECT 2"),
@@ -136,8 +158,8 @@ def test_two_migrations_at_once_make_one_job(db, dsn, admin):
 def test_a_clean_up_clears_no_alarm_and_no_history_that_a_job_keeps(db, at):
     db.execute("""
         SELECT cron.schedule('fine', '@hourly', 'SELECT 1'), cron.schedule('failing', '0 1 1 * *', 'SELECT 1 / 0'),
-               recurring.schedule('audited', '@hourly', 'SELECT 1', keep_history => '1 year'),
-               recurring.enqueue('SELECT 1')""")
+               cron.schedule('audited', '@hourly', 'SELECT 1'), recurring.enqueue('SELECT 1');
+        UPDATE recurring.jobs SET keep_history = '1 year' WHERE name = 'audited';""")
     for instant in "01 01:00", "01 02:00", "01 03:00":
         at(instant)
     kept = "SELECT job, count(*) FROM recurring.runs GROUP BY job ORDER BY job"

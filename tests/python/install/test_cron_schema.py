@@ -79,6 +79,16 @@ def test_it_survives_upgrades(tmp_path, plain):
             assert rows(app, "TABLE mine") == []
 
 
+def test_what_was_imported_before_the_upgrade_is_in_it(empty):
+    app = empty().connect()
+    database.install(app, Released("0.2.0"))
+    app.execute("""SELECT recurring.apply('pg_cron', '{"imported": {"schedule": "@daily", "sql": "SELECT 1"}}'),
+                          recurring.schedule('own', '@daily', 'SELECT 1')""")
+    database.upgrade(app, Scripts())
+    app.execute("SELECT recurring.install_cron()")
+    assert rows(app, JOBS) == [("imported", "app")]
+
+
 def test_it_survives_dump_and_restore(empty, tmp_path, plain):
     source, target, archive = empty(), empty(), tmp_path / "archive"
     app = source.connect()
