@@ -24,6 +24,7 @@ _OWNERS = """
     UNION SELECT owner FROM recurring.runs WHERE state IN ('queued', 'retrying', 'running')
     UNION SELECT owner FROM recurring.health WHERE problem = 'paused_all'
 """
+_PAUSED_OWNERS = "SELECT owner FROM recurring.problems('paused_all') ORDER BY owner"
 _WILL_BE_UNDONE = "01RU0"
 
 _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=job_names)
@@ -48,6 +49,13 @@ def _owners(client: Client, owner: str | None, all_owners: bool) -> tuple[list[s
 
 def _listed(owners: Sequence[str]) -> str:
     return ", ".join(f'"{owner}"' for owner in owners)
+
+
+def _note_left_out(verb: str, owners: Sequence[str], client: Client, databases: Databases) -> None:
+    if owners:
+        place = f" in {client.conn.info.dbname}" if databases.several else ""
+        hint = f"To {verb} them too, use --all-owners."
+        complain(f"this did not {verb} the jobs of {_listed(owners)}{place}", hint, "note")
 
 
 @click.command(
@@ -93,10 +101,7 @@ def pause(
                 zone = client.job(name, owner=owner).time_zone
                 client.pause(name, owner=owner, until=None if until is None else client.instant(until, zone))
             lines = [_paused(client.job(name, owner=owner)) for name in names]
-            if others:
-                place = f" in {client.conn.info.dbname}" if databases.several else ""
-                hint = "To pause them too, use --all-owners."
-                complain(f"this did not pause the jobs of {_listed(others)}{place}", hint, "note")
+            _note_left_out("pause", others, client, databases)
         if owners:
             lines = [f"Paused everything of {_listed(owners)}{_until(end, 'UTC')}. What is running goes on."]
         if owners and not databases.several:
@@ -147,6 +152,7 @@ def resume(
     _check_choice(names, everything, all_owners, owner, several=all_databases or len(dsns) > 1)
     if not names and catch_up is not None:
         raise click.UsageError("After resume --all each job's own missed setting applies: leave out --catch-up.")
+    databases = Databases(dsns, all_databases)
 
     def work(dsn: str) -> Done:
         with connected(dsn, notices=False) as client, client.conn.transaction():
@@ -154,6 +160,8 @@ def resume(
             owners = [] if names else _owners(client, owner, all_owners)[0]
             for one in owners:
                 client.resume_all(owner=one)
+            if owners:
+                _note_left_out("resume", [name for (name,) in client.conn.execute(_PAUSED_OWNERS)], client, databases)
             skipped = {
                 name: client.resume(client.job(name, owner=owner).name, catch_up=catch_up, owner=owner)
                 for name in dict.fromkeys(names)
@@ -167,7 +175,7 @@ def resume(
         passed_over = {name: one for name, one in skipped.items() if one}
         return Done(lines, {"resumed": names, "all": not names, "owners": owners, "skipped": passed_over})
 
-    Databases(dsns, all_databases).run(work, as_json=as_json)
+    databases.run(work, as_json=as_json)
 
 
 def _show_if_undone(notice: Diagnostic) -> None:

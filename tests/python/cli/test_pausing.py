@@ -17,7 +17,8 @@ def test_pause_all_says_whose_and_all_owners_leaves_out_none(cli, cluster, dbnam
 
     assert cli.json("pause", "--all-owners", *as_superuser)["owners"] == ["app", me]
     assert rows(admin, paused) == [("app",), (me,)]
-    cli("resume", "--all", "--all-owners", *as_superuser)
+    assert 'did not resume the jobs of "app"' in cli("resume", "--all", *as_superuser).stderr
+    assert cli("resume", "--all", "--all-owners", *as_superuser).stderr == ""
     assert rows(admin, paused) == []
     assert "not both" in cli("pause", "--all-owners", "--owner", "app", code=2).stderr
 
