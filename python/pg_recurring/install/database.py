@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.errors import NotAllowed, RecurringError
 from pg_recurring.install import check_version, is_older, not_installed
 from pg_recurring.install.scripts import Scripts
 from pg_recurring.install.statements import CRON_SCHEMA, PLAIN_VERSION, install_sql, uninstall_sql, upgrade_sql
@@ -57,13 +57,25 @@ def install(conn: Connection, scripts: Scripts, *, plain: bool = False, cron: bo
     with _exclusively(conn):
         if found := find(conn):
             check_version(found.version, scripts)
-        elif not plain and _server_has_files(conn, scripts.version):
-            conn.execute(sql.SQL("CREATE EXTENSION pg_recurring VERSION {}").format(scripts.version))
         else:
-            conn.execute(install_sql(scripts))
+            _create(conn, scripts, plain)
         if cron:
             _install_cron(conn)
         return found is None
+
+
+def _create(conn: Connection, scripts: Scripts, plain: bool) -> None:
+    try:
+        if not plain and _server_has_files(conn, scripts.version):
+            conn.execute(sql.SQL("CREATE EXTENSION pg_recurring VERSION {}").format(scripts.version))
+        else:
+            conn.execute(install_sql(scripts))
+    except psycopg.errors.InsufficientPrivilege as error:
+        if error.diag.message_hint:
+            raise
+        # It would otherwise get the hint to call grant_access, which is not there yet.
+        hint = "Install as the database's owner, or as a role with CREATE on the database."
+        raise NotAllowed(error.diag.message_primary or str(error), hint) from error
 
 
 def _install_cron(conn: Connection) -> None:

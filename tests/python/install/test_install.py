@@ -128,6 +128,7 @@ def test_a_role_that_may_not_install_is_told_so(empty, managed):
     done = empty(managed, owner="postgres").command("install")
     assert done.returncode == 1
     assert "permission denied for database" in done.stderr
+    assert "Install as the database's owner" in done.stderr
     assert "Traceback" not in done.stderr
 
 
