@@ -105,6 +105,18 @@ def test_each_counts_link_lists_just_those(scene, reader):
     assert ("here alive" in words(reader.get(agents)), "gone" in words(reader.get(agents))) == (True, False)
 
 
+def test_a_count_of_no_failures_is_no_alarm(scene, reader):
+    scene.go(days=-2)
+    scene.schedule("report", sql="SELECT 1")
+    scene.finish(error="no", days=-2)
+    alarm = 'finished_within=24+hours" class="failed"'
+    assert alarm not in reader.get("/").text
+    scene.go()
+    scene.run_now("report")
+    scene.finish(error="no")
+    assert alarm in reader.get("/").text
+
+
 def test_each_problems_link_lists_its_own_failures(scene, reader):
     scene.schedule("report", "@manual", handler="mail", missed="all")
     starts = (lambda: scene.run_now("report"), lambda: scene.enqueue(handler="mail"), lambda: scene.enqueue("SELECT 1"))
