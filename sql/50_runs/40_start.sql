@@ -69,3 +69,12 @@ BEGIN
     SELECT array_agg(s.token ORDER BY s.priority, s.is_backfill, s.due_at, s.run_id) INTO tokens FROM started s;
     RETURN tokens;
 END $$;
+
+-- For an attempt whose work has not begun, so that this update cannot get in the way of its transaction.
+CREATE FUNCTION recurring._restart_clock(who name, claimed_run bigint, at timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE recurring._runs r SET started_at = at
+    WHERE r.ctid = ANY (ARRAY(SELECT l.ctid FROM recurring._runs l WHERE l.running_id = claimed_run AND l.owner = who
+                              FOR NO KEY UPDATE SKIP LOCKED));
+END $$;

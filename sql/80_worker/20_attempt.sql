@@ -8,11 +8,7 @@ BEGIN
     IF (SELECT s.may_begin FROM recurring._sql_to_run(current_user, run_id, token) s) IS NOT TRUE THEN
         RETURN false;
     END IF;
-    -- The work has not begun, so this update cannot get in the way of its transaction.
-    UPDATE recurring._runs r SET started_at = at
-    WHERE r.ctid = ANY (ARRAY(
-        SELECT l.ctid FROM recurring._runs l WHERE l.running_id = begin_attempt.run_id AND l.owner = current_user
-        FOR NO KEY UPDATE SKIP LOCKED));
+    PERFORM recurring._restart_clock(current_user, run_id, at);
     RETURN true;
 END $$;
 COMMENT ON FUNCTION recurring.begin_attempt IS

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pg_recurring.base import jsontext
 from pg_recurring.base.options import JobOptions, Schedule, Zone, check_names, normalized
 from pg_recurring.client.calls import call
-from pg_recurring.client.rows import Applied, JobError, Skipped
+from pg_recurring.client.rows import Applied, JobError, Skipped, SourceApplied, SourceError
 from pg_recurring.client.statements import NULL, Source, Statement, function
 from pg_recurring.client.values import as_text
 
@@ -24,6 +24,10 @@ def _document(source: str | None, jobs: Jobs) -> dict[str, object]:
     if isinstance(jobs, Mapping):
         jobs = {name: normalized(job) if isinstance(job, Mapping) else job for name, job in jobs.items()}
     return {"source": NULL if source is None else source, "jobs": jobs}
+
+
+def _sources(sources: Mapping[str, Jobs]) -> dict[str, object]:
+    return {source: _document(source, jobs)["jobs"] for source, jobs in sources.items()}
 
 
 class JobCalls:
@@ -91,6 +95,26 @@ class JobCalls:
     def check_jobs(self, source: str | None, jobs: Jobs) -> Statement[list[JobError]]:
         """Every error that apply would meet. Changes nothing."""
         return function("check_jobs", **_document(source, jobs)).rows(JobError)
+
+    @call
+    def apply_sources(self, sources: Mapping[str, Jobs], *, dry_run: bool = False) -> Statement[list[SourceApplied]]:
+        """`apply` for {source: jobs} as one change, so that jobs may move between the sources."""
+        return function("apply_sources", sources=_sources(sources), dry_run=bool(dry_run)).rows(SourceApplied)
+
+    @call
+    def check_sources(self, sources: Mapping[str, Jobs]) -> Statement[list[SourceError]]:
+        """Every error that apply_sources would meet. Changes nothing."""
+        return function("check_sources", sources=_sources(sources)).rows(SourceError)
+
+    @call
+    def apply_queue_pauses(self, source: str, pauses: Mapping[str, bool]) -> Statement[None]:
+        """Pause and resume queues as a source declares. Its pause ends when the queue is no longer listed."""
+        return function("apply_queue_pauses", source=source, pauses=pauses).nothing()
+
+    @call
+    def install_cron(self, time_zone: Zone | None = None, *, match_dom_and_dow: bool | None = None) -> Statement[bool]:
+        """Add the schema "cron", with pg_cron's functions and views. False if it was there already."""
+        return function("install_cron", time_zone=time_zone, match_dom_and_dow=match_dom_and_dow).value(bool)
 
     @call
     def export(self, source: str | None = None) -> Statement[dict[str, dict[str, Any]]]:

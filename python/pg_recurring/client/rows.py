@@ -252,6 +252,16 @@ class JobError:
 
 
 @dataclass(frozen=True, slots=True)
+class SourceApplied(Applied):
+    source: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceError(JobError):
+    source: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Claim:
     run_id: int
     token: UUID

@@ -38,7 +38,7 @@ _NAMES = {
     "date[]": "dates",
     "integer": "keep_rows max_count max_jobs next_size pid spare",
     "interval": "alive_for back_within duration lease longest older_than retry_after start_for within",
-    "jsonb": "handler_options jobs outcomes result sources",
+    "jsonb": "handler_options jobs outcomes pauses result sources",
     "text[]": "handlers prune.jobs queues settings",
     "timestamptz": "as_of run_at since until",
     "uuid": "token",

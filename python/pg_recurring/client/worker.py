@@ -197,6 +197,11 @@ class WorkerCalls:
         return function("offer", agent=agent, sources=sources).rows(SourceToApply)
 
     @call
+    def offer_failed(self, agent: str, error: str, *, taking_over: bool = False) -> Statement[None]:
+        """Have health report that the jobs of an agent's last offer were refused."""
+        return function("offer_failed", agent=agent, error=error, taking_over=taking_over).nothing()
+
+    @call
     def next_wake(self, longest: Interval | None = None) -> Statement[timedelta]:
         """How long until tick next has something to do."""
         return function("next_wake", longest=longest).value(timedelta)

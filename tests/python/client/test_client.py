@@ -71,6 +71,17 @@ def test_each_argument_is_sent_as_its_type(db):
         assert sent == ("text" if kind == "name" else kind), (function, name)
 
 
+def test_several_sources_are_applied_as_one_change(client):
+    job = {"report": {"schedule": timedelta(hours=1), "sql": "SELECT"}}
+    client.apply("old", job)
+    assert [(error.source, error.name) for error in client.check_sources({"new": {"bad": {}}})] == [("new", "bad")]
+    client.apply_sources({"old": {}, "new": job})
+    client.apply_queue_pauses("new", {"mail": True})
+    assert rows(client.conn, "SELECT job_id, source FROM recurring.jobs") == [(1, "new")]
+    assert rows(client.conn, "SELECT name FROM recurring.queues WHERE paused") == [("mail",)]
+    assert [client.install_cron("UTC"), client.install_cron()] == [True, False]
+
+
 def test_each_row_class_has_the_columns_of_its_view(db):
     for view, row in VIEWS.items():
         columns = db.execute(f"SELECT * FROM recurring.{view} LIMIT 0").description
