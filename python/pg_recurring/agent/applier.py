@@ -119,6 +119,8 @@ class Applier:
         check_in = control.registration(definitions.handler_names)
         applied = await in_thread(lambda: definitions.offer(dsn, self._agent, check_in, taking_over=taking_over))
         self._last_problem = ""
+        for warning in applied.warnings:
+            self._log.warning(warning)
         return applied
 
     def _try_later(self, error: Exception) -> None:

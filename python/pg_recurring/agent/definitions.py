@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psycopg import Connection, IsolationLevel
+from psycopg.errors import Diagnostic
 
 from pg_recurring.base import jsontext
 from pg_recurring.base.connection import connect
@@ -31,6 +32,13 @@ class Applied:
     """How many jobs were created, updated, removed and so on."""
     passed_over: list[str] = field(default_factory=list)
     """The sources that were not applied, because a live agent has a newer version."""
+    warnings: list[str] = field(default_factory=list)
+    """What the database said of jobs that it accepted, such as a join whose schedules never meet."""
+
+    def note(self, notice: Diagnostic) -> None:
+        warning = f"{notice.message_primary}" + (f" (hint: {notice.message_hint})" if notice.message_hint else "")
+        if notice.severity_nonlocalized == "WARNING" and warning not in self.warnings:
+            self.warnings.append(warning)
 
     @property
     def summary(self) -> str:
@@ -92,6 +100,7 @@ class Definitions:
             if not taking_over:
                 granted[None] = [[], []]  # A file without a source has no versions.
             applied = Applied(passed_over=sorted(source for source in sources if source not in granted))
+            conn.add_notice_handler(applied.note)
             to_apply = [_keeping_pauses(one, *granted[one.source]) for one in self.configs if one.source in granted]
             applied.changes.update(action for actions in apply_configs(conn, to_apply) for _, action in actions)
             conn.execute(check_in)

@@ -34,6 +34,12 @@ def two_more_check_ins(db):
         wait_for(lambda since=value(db, "SELECT clock_timestamp()"): value(db, query, since))  # noqa: B008
 
 
+def test_the_log_warns_of_a_join_whose_schedules_never_meet(start):
+    agent = start(V2 | {"join": {"after_all": ["report", "new"], "sql": "SELECT 3"}})
+    agent.wait_for_log("applied the jobs")
+    assert agent.log.count('warning the job "join" may never run: "new" and "report" have no occurrence in common') == 1
+
+
 def test_an_old_agent_that_restarts_does_not_undo_the_deploy(start, db):
     start(V1).stop()
     start(V2, *QUICK)
