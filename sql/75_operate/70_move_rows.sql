@@ -81,6 +81,7 @@ BEGIN
     -- Agents go on serving the role that they run as.
     DELETE FROM recurring._agents a WHERE a.owner = old_owner;
     DELETE FROM recurring._offers o WHERE o.owner = old_owner;
+    DELETE FROM recurring._apply_errors e WHERE e.owner = old_owner;
     DELETE FROM recurring._versions v
     WHERE v.owner = old_owner AND v.source IN (SELECT n.source FROM recurring._versions n WHERE n.owner = new_owner);
     UPDATE recurring._changes c SET remains.owner = new_owner WHERE c.owner = old_owner AND (c.remains).job_id > 0;

@@ -164,6 +164,14 @@ def test_the_installer_may_give_a_later_role_the_jobs(scene):
     has_it_all(scene.db.connect(scene.old))
 
 
+def test_an_agents_refused_jobs_are_no_problem_of_the_new_owner(scene):
+    scene.owner.execute("SELECT recurring.register('both'), recurring.offer_failed('both', 'no')")
+    bob = scene.db.connect("bob")
+    bob.execute("SELECT recurring.register('both')")
+    scene.app.execute("SELECT recurring.reassign(%s, 'bob')", [scene.old])
+    assert rows(bob, "SELECT detail FROM recurring.problems('not_applied')") == []
+
+
 def test_reassign_moves_everything(scene):
     assert value(scene.app, "SELECT recurring.reassign(%s, 'bob')", scene.old) == 1
     assert scene.owners() == {"bob"}
