@@ -117,6 +117,20 @@ SELECT t.tick('00:40'), t.drain() \gset
 SELECT is(t.values(), '1 cancelled, 2 succeeded', 'a lost attempt makes way too');
 
 CALL t.afresh();
+SELECT t.replace(1) AS id, t.claim(), t.replace(2) \gset
+SELECT recurring.postpone(:id, t.token(:id), '1 hour'), t.drain() \gset
+SELECT is(t.values(), '1 cancelled, 2 succeeded', 'and so does a postponed one');
+
+CALL t.afresh();
+SELECT recurring.set_queue('default', max_rate => 1, per => '10 minutes'), t.replace(1), t.claim(), t.replace(2),
+       recurring.pause_all(until => t.at('00:35')) \gset
+CALL t.fail();
+SELECT t.drain(), t.replace(3), t.tick('00:36'), t.drain() \gset
+SELECT is(t.values(), '1 cancelled, 3 queued', 'the new run keeps to a pause and a rate');
+SELECT t.tick('00:41'), t.drain() \gset
+SELECT is(t.values(), '1 cancelled, 3 succeeded', 'and then runs once');
+
+CALL t.afresh();
 SELECT t.replace(1) AS id \gset
 SELECT throws_ok($$SELECT recurring.enqueue(handler => 'bill', key => 'k')$$, '22023',
                  format('invalid key "k": run %s has it, for the handler "remind"', :id), 'a key is one handler''s');

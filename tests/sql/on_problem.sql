@@ -95,5 +95,32 @@ SELECT recurring.retry(t.last_run()) \gset
 CALL t.live('00:34', '01:10', '1 minute');
 SELECT is(t.told(), '00:31 +failed j', 'but not one that was retried with success');
 
+CALL t.watched();
+SELECT recurring.schedule(name, '@hourly', sql, pause_on_failure => true)
+FROM (VALUES ('fine', 'SELECT 1'), ('raises', $a$DO $b$ BEGIN PERFORM 1 / 0, 'hunter2'; END $b$$a$),
+             ('misspelt', $$SELECT 1 'hunter2'$$)) j(name, sql) \g /dev/null
+SELECT recurring.schedule('join', after_all => '{fine,raises}', sql => $$SELECT 'hunter2'$$),
+       recurring.enqueue($$SELECT missing('hunter2')$$), t.tick('01:00') \gset
+CREATE PROCEDURE t.execute_all() LANGUAGE plpgsql AS $$
+DECLARE
+    attempt record;
+    context text;
+BEGIN
+    FOR attempt IN SELECT * FROM recurring.claim('tester', 9) LOOP
+        BEGIN
+            EXECUTE attempt.sql;
+            PERFORM recurring.complete(attempt.run_id, attempt.token);
+        EXCEPTION WHEN OTHERS THEN
+            GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+            PERFORM recurring.fail(attempt.run_id, attempt.token, SQLERRM || E'\nCONTEXT: ' || context);
+        END;
+    END LOOP;
+END $$;
+CALL t.execute_all();
+CALL t.live('01:01', '01:03', '1 minute');
+SELECT is((SELECT count(*) FROM recurring.runs WHERE error LIKE '%hunter2%'), 2::bigint, 'errors quote the SQL');
+SELECT matches(t.told(), 'failed.*stuck_join join', 'and are reported');
+SELECT is_empty($$SELECT args FROM recurring.runs WHERE job = 'tell' AND args::text LIKE '%hunter2%'$$, 'without it');
+
 SELECT * FROM finish();
 ROLLBACK;
