@@ -20,8 +20,6 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT recurring._follows_at(follower, run_for) THEN
         RETURN;
-    ELSIF recurring._relinked_since(follower, run_for) AND recurring._has_its_run(follower, run_for) THEN
-        RETURN;  -- see 27_owed_runs
     ELSIF follower.after_all IS NULL THEN
         PERFORM recurring._add_run(follower, 'after', run_for, at, backfilled => backfilled);
         RETURN;
@@ -39,7 +37,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM recurring._follow(j, leader, run_for, is_backfill, at)
     FROM recurring._jobs j
-    WHERE j.job_id = ANY (ARRAY(SELECT id FROM recurring._followers(who, leader) id)) AND j.owner = who;
+    WHERE j.job_id = ANY (ARRAY(SELECT id FROM recurring._followers(who, leader) id)) AND j.owner = who
+      AND NOT recurring._could_run_twice(j, run_for);  -- see 27_owed_runs
 END $$;
 
 -- For a backfill: up to max_count instants in a closed range for which all of a follower's leaders have succeeded.

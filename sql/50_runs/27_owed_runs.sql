@@ -16,8 +16,8 @@ BEGIN ATOMIC
     SELECT h.run_id, h.state, h.unresolved FROM recurring._finished_runs_for(who, job_name, instant) h;
 END;
 
--- Whether a step has had a run for an instant since the last rerun before it. No job succeeds twice for an instant
--- unasked, so a second success is a rerun. Where the history has been pruned, a run is assumed.
+-- Whether a step has a run for an instant, and no job before it has been rerun for that instant since. A job's second
+-- success for an instant is a rerun, because none happens unasked. Where the history has been pruned, a run is assumed.
 CREATE FUNCTION recurring._has_its_run(step recurring._jobs, instant timestamptz) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -48,6 +48,29 @@ BEGIN
         wanted := CASE WHEN version.changed_at >= instant THEN version.previous_id END;
     END LOOP;
     RETURN false;
+END $$;
+
+-- An attempt that began before the change may go by the old links. It then gives the step a run, which nobody sees
+-- until that attempt commits.
+CREATE FUNCTION recurring._former_leader_is_running(owed recurring._owed_runs) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM unnest(owed.former_leaders) leader, recurring._runs_at(owed.owner, leader, '{running}') r
+        WHERE r.scheduled_for = owed.scheduled_for);
+END $$;
+
+-- Whether a leader's success must not be passed on to a step, because a former leader has done so or still may. If that
+-- one does not, a tick finds the run still owed, and adds it.
+CREATE FUNCTION recurring._could_run_twice(step recurring._jobs, instant timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT recurring._relinked_since(step, instant) THEN
+        RETURN false;
+    END IF;
+    RETURN recurring._has_its_run(step, instant) OR (
+        SELECT recurring._former_leader_is_running(o) FROM recurring._owed_runs o
+        WHERE o.job_id = step.job_id AND o.owner = step.owner AND o.scheduled_for = instant) IS TRUE;
 END $$;
 
 -- Notes that a step is owed a run for an instant, and has the next tick look at that.
@@ -81,6 +104,15 @@ END $$;
 CREATE FUNCTION recurring._owe_under_way(step recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A run_now of one branch is on its way to no join, and must not set one off when the other branches are removed.
+    DELETE FROM recurring._arrivals a
+    WHERE a.job_id = step.job_id AND a.owner = step.owner AND a.scheduled_for > '-infinity'
+      AND a.scheduled_for = ANY (ARRAY(
+          SELECT i.scheduled_for
+          FROM (SELECT DISTINCT a.scheduled_for FROM recurring._arrivals a
+                WHERE a.job_id = step.job_id AND a.owner = step.owner AND a.scheduled_for > '-infinity' OFFSET 0) i
+          WHERE (recurring._join_state(step, i.scheduled_for)).state = 'by_hand'));
+
     PERFORM recurring._owe(step, u.scheduled_for, bool_and(u.is_backfill), recurring._leaders(step), at)
     FROM unnest(ARRAY(SELECT recurring._upstream(step.owner, step.name)) || step.name) on_the_way, LATERAL (
         SELECT j.job_id, j.next_run_at, j AS job FROM recurring._jobs j
@@ -152,15 +184,14 @@ BEGIN
          LATERAL (SELECT j AS job FROM recurring._jobs j WHERE j.name = leader AND j.owner = step.owner OFFSET 0) l,
          recurring._prospect(l.job, owed.scheduled_for) prospect;
     verdict := CASE
-        -- An attempt that began before the change may go by the old links, and give the step its run.
-        WHEN EXISTS (SELECT FROM unnest(owed.former_leaders) leader, recurring._runs_at(step.owner, leader, '{running}') r
-                     WHERE r.scheduled_for = owed.scheduled_for) THEN 'wait'
+        WHEN recurring._former_leader_is_running(owed) THEN 'wait'
         WHEN prospects IS NULL OR 'never' = ANY (prospects) THEN 'skip'
         WHEN 'succeeded' = ALL (prospects) THEN 'run'
         ELSE 'wait' END;
 END $$;
 
--- Settles a batch of the owed runs that are due for a look. It waits for no lock.
+-- Settles a batch of the owed runs that are due for a look. It waits for no lock. It takes them one by one, since
+-- a step that waits makes its new leaders owed in turn: left to the next tick, those would make a join look stuck.
 CREATE FUNCTION recurring._settle_owed_runs(who name, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -168,11 +199,13 @@ DECLARE
     step recurring._jobs;
     judged record;
     verdict text;
+    budget integer := 2000;  -- in leaders to look at: a hundred owed runs, or fewer of a wide join
 BEGIN
-    FOR owed IN
-        SELECT * FROM recurring._owed_runs o WHERE o.owner = who AND o.check_at > '-infinity' AND o.check_at <= at
-        ORDER BY o.check_at, o.scheduled_for LIMIT 100 FOR UPDATE SKIP LOCKED
-    LOOP
+    WHILE budget > 0 LOOP
+        SELECT * INTO owed FROM recurring._owed_runs o
+        WHERE o.owner = who AND o.check_at > '-infinity' AND o.check_at <= at
+        ORDER BY o.check_at, o.scheduled_for LIMIT 1 FOR UPDATE SKIP LOCKED;
+        EXIT WHEN NOT FOUND;
         SELECT * INTO step FROM recurring._jobs j WHERE j.job_id = owed.job_id AND j.owner = who
         FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND THEN
@@ -203,5 +236,6 @@ BEGIN
             DELETE FROM recurring._owed_runs o
             WHERE o.job_id = owed.job_id AND o.owner = who AND o.scheduled_for = owed.scheduled_for;
         END IF;
+        budget := budget - greatest(cardinality(step.after_all), 20);
     END LOOP;
 END $$;

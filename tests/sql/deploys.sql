@@ -40,12 +40,22 @@ SELECT is(t.drain(), 'invoice 02:00', 'so does one after it has failed');
 SELECT t.chain('extract', 'check', 'invoice'), t.tick('03:00') \gset
 CALL t.step();
 SELECT t.chain('extract', 'verify', 'sign', 'invoice') \gset
-SELECT recurring.tick(), recurring.tick() \gset
 SELECT is(t.drain(), 'verify 03:00, sign 03:00, invoice 03:00', 'an occurrence under way passes through the new steps');
 SELECT t.tick('04:00'), t.chain('fetch', 'invoice') \gset
 SELECT is((t.drain(), t.skips())::text, ('', '04:00..04:00 changed')::text, 'one that cannot go on is recorded as skipped');
 SELECT t.tick('04:01') \gset
 SELECT is_empty('TABLE recurring._owed_runs', 'and nothing stays owed');
+
+CALL t.afresh();
+SELECT recurring.register('a', alive_for => '1 year'), t.chain('a', 'b'), recurring.schedule('c', after => 'a', sql => 'SELECT 1', paused => true),
+       recurring.schedule('join', after_all => '{b,c}', sql => 'SELECT 1'), t.tick('01:00'), t.drain() \gset
+SELECT t.chain('a', 'b', 'x', 'y'), recurring.schedule('join', after_all => '{b,c,y}', sql => 'SELECT 1'), recurring.tick() \gset
+SELECT is(t.health(), '', 'after one tick, a waiting join that has gained a branch is not stuck');
+SELECT recurring.resume('c') \gset
+SELECT is(t.drain(), 'c 01:00, x 01:00, y 01:00, join 01:00', 'and the occurrence passes through that branch');
+SELECT t.tick('01:10'), recurring.run_now('b'), t.drain() \gset
+SELECT recurring.schedule('join', after_all => '{b,y}', sql => 'SELECT 1') \gset
+SELECT is((t.drain(), t.skips())::text, '("","")', 'an earlier run_now of one branch does not set off a join that loses the others');
 
 CALL t.afresh();
 SELECT t.chain('a', 'b', 'c'), t.tick('01:00') \gset

@@ -80,6 +80,18 @@ def test_a_waiting_join_costs_at_most_in_line_with_its_width(db, nested):
     assert wide["health"] < 20 * narrow["health"]
 
 
+def test_a_tick_settles_only_so_many_owed_runs_of_a_wide_join(db):
+    db.execute("""
+        SELECT recurring.schedule('step ' || n, '* * * * *', 'SELECT 1', missed => 'all')
+        FROM generate_series(1, 201) n;
+        SELECT recurring.schedule('join', after_all => array_agg(name), sql => 'SELECT 1')
+        FROM recurring.jobs WHERE missed = 'all'""")
+    later(db, "15 minutes")
+    db.execute("UPDATE recurring.jobs SET after_all = after_all[2:] WHERE name = 'join'; SELECT recurring.tick()")
+    looked_at = "SELECT count(*) FROM recurring._owed_runs WHERE check_at > recurring._now()"
+    assert value(db, looked_at) == 10
+
+
 def test_old_stuck_occurrences_cost_no_more_beside_more_history(db):
     db.execute("""
         SELECT recurring.configure('on_problem', 'tell');

@@ -26,3 +26,23 @@ def test_a_step_that_goes_by_the_old_links_loses_and_doubles_nothing(scene, one,
     scene.now += timedelta(minutes=1)
     one.work_off()
     assert one.column("SELECT state FROM recurring.runs WHERE job = 'invoice'") == ["succeeded"]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
+def test_a_step_that_moves_to_another_branch_runs_once(scene, one, two, isolation, ending):
+    """The new leader succeeds while the old one has given the step its run, but has not committed."""
+    branches = {"old": HOURLY, "new": HOURLY | {"queue": "later"}}
+    one.apply("shop", branches | {"invoice": {"after": "old", "sql": "SELECT 1"}})
+    scene.now += timedelta(minutes=10)
+    attempt = one.take(lease="1 hour", queues="{default}")
+    two.begin(isolation)
+    two.complete(attempt.run_id, attempt.token)
+    scene.at_once(one, lambda: one.apply("shop", branches | {"invoice": {"after": "new", "sql": "SELECT 1"}}))
+    one.work_off()
+    getattr(two, ending)()
+    if ending == "rollback":
+        two.fail(attempt.run_id, attempt.token, "boom")
+    scene.now += timedelta(minutes=1)
+    one.work_off()
+    assert one.column("SELECT state FROM recurring.runs WHERE job = 'invoice'") == ["succeeded"]
