@@ -141,13 +141,16 @@ def test_a_role_that_cannot_be_taken_is_refused(agents, cluster, dbname, owner):
         ("ALTER ROLE {login} CREATEROLE", "own rights or attributes", True),
         ("ALTER ROLE {login} BYPASSRLS", "own rights or attributes", True),
         ("CREATE TABLE secrets (); GRANT SELECT ON secrets TO {login}", "own rights or attributes", True),
+        ("GRANT ALTER SYSTEM ON PARAMETER archive_command TO {login}", "own rights or attributes", True),
+        ("GRANT CREATE ON DATABASE {dbname} TO {login}", "own rights or attributes", True),
+        ('GRANT "{role}" TO {login} WITH ADMIN OPTION', "own rights or attributes", True),
     ],
 )
 def test_a_login_through_which_a_job_could_gain_something_is_refused(
     agents, cluster, admin, dbname, owner, change, gain, can_be_trusted
 ):
     role, login = owner
-    cluster.psql(change.format(login=login), dbname)
+    cluster.psql(change.format(login=login, role=role, dbname=dbname), dbname)
     run, dsn = enqueue(admin, "SELECT 1"), cluster.dsn(dbname, login)
     refused = agents.spawn("--once", "--role", role, dsn=dsn)
     assert (refused.wait(), gain.format(login=login) in refused.log) == (1, True), refused.log

@@ -44,10 +44,13 @@ WHERE owner.rolname = current_user AND pg_has_role(session_user, r.oid, 'MEMBER'
   AND (r.rolname <> session_user OR r.rolsuper
        OR r.rolcreaterole > owner.rolcreaterole OR r.rolcreatedb > owner.rolcreatedb
        OR r.rolreplication > owner.rolreplication OR r.rolbypassrls > owner.rolbypassrls
+       OR has_database_privilege(r.oid, current_database(), 'CREATE')
+          > has_database_privilege(owner.oid, current_database(), 'CREATE')
+       OR EXISTS (SELECT FROM pg_auth_members m WHERE m.member = r.oid AND m.admin_option)
        OR EXISTS (SELECT FROM pg_shdepend d, pg_database here
                   WHERE (d.refclassid, d.refobjid) = ('pg_authid'::regclass, r.oid)
                     AND here.datname = current_database() AND d.dbid IN (0, here.oid)
-                    AND (d.dbid <> 0 OR d.deptype = 'o')))
+                    AND (d.classid <> 'pg_database'::regclass OR d.deptype = 'o')))
 ORDER BY r.rolsuper DESC, r.rolname = session_user DESC, r.rolname LIMIT 1
 """
 
