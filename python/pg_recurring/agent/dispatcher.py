@@ -50,8 +50,10 @@ class Dispatcher:
         self._occupancy = Occupancy(Share(shared.slots, wake), applier, partial(Slot, self))
         self._slots = self._occupancy.slots
         self._read_only_until = 0.0
-        """While the database is read-only: when to look again."""
-        self._retries_rest_until = self._doubt_until = 0.0
+        """While the database is read-only: when to look again. Otherwise 0."""
+        self._retries_rest_until = 0.0
+        self._doubt_until = 0.0
+        """Until when a claim that had no answer may still commit."""
         self._release_at = math.inf
         """When to look for attempts whose claim had no answer. It is 0 until that has been done once."""
         self._connecting: asyncio.Task[None] | None = None
@@ -154,7 +156,7 @@ class Dispatcher:
         self._wake()
 
     def hold_back(self, shortage: Outcome) -> None:
-        """A slot lacks something. Other runs would lack it too, so for a moment only as many are claimed as work."""
+        """A slot lacks something. Other runs would lack it too, so for a moment no further slots are filled."""
         self.active.log.waiting(shortage.error)
         self.handlers.workers.retire_idle()
         self._occupancy.limit_to(max(len(self._slots) - 1, len(self.pool.idle(self.server))))
@@ -237,14 +239,14 @@ class Dispatcher:
             self._timer.look_again()
 
     async def _left_behind(self, control: Control, plan: Plan, *, tick: bool) -> set[str | None]:
+        """The new value of `Occupancy.backlogs`."""
         if self._read_only_until:
             return set()
         if plan.for_slots.count:
             needs_slots = len(plan.for_slots.attempts) == plan.for_slots.count
         else:
             needs_slots = await control.can_claim(plan.for_slots.handlers) if tick else None in self._occupancy.backlogs
-        drained = {claim.spare_for for claim in plan.for_places if len(claim.attempts) < claim.spare}
-        return {slot.handler_name for slot in plan.shared} - drained | ({None} if needs_slots else set())
+        return plan.handlers_with_backlog() | ({None} if needs_slots else set())
 
     def _set_backlogs(self, backlogs: set[str | None]) -> None:
         self._occupancy.set_backlogs(set() if self.stopping else backlogs)
@@ -279,7 +281,8 @@ class Dispatcher:
             with suppress(ConnectionFailed):
                 conn, server = await self._target.connect()
                 conn.close()
-                self._read_only_until *= server.read_only
+                if not server.read_only:
+                    self._read_only_until = 0
         if self._read_only_until:
             self.active.log.waiting(read_only().error)
 

@@ -34,6 +34,13 @@ class Plan:
     def claims(self) -> list[Claim]:
         return [self.for_slots, *self.for_places] if self.for_slots.count else self.for_places
 
+    def handlers_with_backlog(self) -> set[str | None]:
+        """After the claims: the shared slots' handlers that may have more ready runs."""
+        # A claim that came short may have stopped at a run that another then took.
+        served = {claim.spare_for for claim in self.for_places if claim.attempts}
+        short = {claim.spare_for for claim in self.for_places if len(claim.attempts) < claim.spare}
+        return {slot.handler_name for slot in self.shared} - {name for name in short if served <= {name}}
+
 
 class Occupancy:
     def __init__(self, share: Share, applier: Applier, new_slot: Callable[[Definitions, Attempt], Slot]) -> None:
@@ -114,7 +121,12 @@ class Occupancy:
 
     def _room(self) -> int:
         room = self._share.room()
-        return max(0, min(room, self._limit - len(self.slots))) if time.monotonic() < self._limit_until else room
+        if time.monotonic() < self._limit_until:
+            room = min(room, self._limit - len(self.slots))
+        if self._applier.in_use.handler_names is None:
+            # A claim for any handler cannot leave out one whose worker is still starting, and would pile runs on it.
+            room -= sum(len(slot.tasks) - 1 for slot in self._shared() if not slot.is_ready)
+        return max(0, room)
 
     def _shared(self) -> list[Slot]:
         """The slots that further attempts may join."""

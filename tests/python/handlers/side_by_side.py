@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+from psycopg import sql
 from psycopg.rows import dict_row
 
 from pg_recurring import AsyncClient, Fail
@@ -96,6 +100,11 @@ async def crashes(run):
     os.abort()
 
 
+async def cancels_the_workers_task(run):
+    await run.async_connection.execute("SELECT")
+    asyncio.current_task().cancel()
+
+
 async def exits(run):
     sys.exit(3)
 
@@ -130,3 +139,61 @@ async def writes_and_swallows_the_timeout(run):
 
 async def uses_the_blocking_connection(run):
     run.connection.execute("SELECT")
+
+
+async def exits_in_a_task(run):
+    await asyncio.create_task(exits(run))
+
+
+async def holds_a_connection(run):
+    await run.async_connection.execute("SELECT")
+    await waits(run)
+
+
+async def prints_in_threads(run):
+    await asyncio.get_running_loop().run_in_executor(None, print, "executor", run.run_id)
+    thread = threading.Thread(target=print, args=["thread", run.run_id])
+    thread.start()
+    thread.join()
+
+
+async def prints_much(run):
+    sys.stdout.write("x" * 40_000_000 + "end")
+
+
+def arrives_and_sleeps():
+    Path(os.environ["FOLDER"], "child").write_text(f"{os.getpid()}\n")
+    time.sleep(600)
+
+
+async def in_multiprocessing(run):
+    multiprocessing.Process(target=arrives_and_sleeps).start()
+    await gate("child")
+    await sleeps(run)
+
+
+async def in_a_process_pool(run):
+    call = asyncio.get_running_loop().run_in_executor(ProcessPoolExecutor(1), arrives_and_sleeps)
+    await gate("child")
+    arrive(run)
+    await call
+
+
+async def changes_the_process(run):
+    found = [os.getpid(), subprocess.getstatusoutput("echo $LEFT; false")]
+    os.putenv("LEFT", "over")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    return found
+
+
+async def closes_its_output(run):
+    os.close(1)
+    return os.getpid()
+
+
+async def quotes(run):
+    return sql.SQL("{} = {}").format(sql.Identifier("a b"), "it's").as_string(run.async_connection)
+
+
+async def asks_for_the_backend(run):
+    return run.async_connection.info.backend_pid

@@ -76,14 +76,16 @@ def test_a_timeout_or_a_cancel_ends_only_that_task(db, start, add, tmp_path):
     assert (finished(db, neighbour).result[0], outcomes(db, neighbour)) == (worker, ["succeeded"])
 
 
-@pytest.mark.parametrize("function", ["stubborn", "in_a_thread", "in_a_process"])
+@pytest.mark.parametrize(
+    "function", ["stubborn", "in_a_thread", "in_a_process", "in_multiprocessing", "in_a_process_pool"]
+)
 def test_work_that_will_not_end_is_killed_with_its_worker_and_the_others_are_lost(db, start, add, tmp_path, function):
     [neighbour], [culprit] = add("waits"), add(function)
     start("--lease=4s")
     pids = pids_in(tmp_path / "pids", 2)
     db.execute("SELECT recurring.cancel(%s)", [culprit])
     assert finished(db, culprit).state == "cancelled"
-    assert gone(*pids, *(pids_in(tmp_path / "child") if function == "in_a_process" else []))
+    assert gone(*pids, *(pids_in(tmp_path / "child") if "process" in function else []))
     assert f"run {culprit} of work would not stop" in finished(db, neighbour).error
     assert outcomes(db, neighbour) == ["lost"]
 
@@ -92,7 +94,8 @@ def test_a_crash_loses_every_attempt_but_an_exit_or_a_thread_costs_the_others_no
     [patient] = add("waits")
     agent = start("--lease=8s", "--concurrency=1")
     [worker] = pids_in(tmp_path / "pids")
-    assert finished(db, add("exits")[0]).error == "SystemExit: 3"
+    for function in ("exits", "exits_in_a_task"):
+        assert finished(db, add(function)[0]).error == "SystemExit: 3"
     [leaves] = add("leaves_thread")
     seen = "SELECT FROM recurring.agents WHERE seen_at > %s + interval '1.2 s'"
     began = wait_for(lambda: run_row(db, leaves).started_at)
@@ -108,6 +111,7 @@ def test_a_crash_loses_every_attempt_but_an_exit_or_a_thread_costs_the_others_no
     [crash] = add("crashes")
     assert "killed by signal 6" in finished(db, sleeper).error
     assert outcomes(db, sleeper) == outcomes(db, finished(db, crash).run_id) == ["lost"]
+    assert outcomes(db, finished(db, add("cancels_the_workers_task")[0]).run_id) == ["lost"]
 
 
 def test_connections_are_opened_on_demand_bounded_and_clean(db, start, add):
@@ -119,6 +123,8 @@ def test_connections_are_opened_on_demand_bounded_and_clean(db, start, add):
     runs = [finished(db, run) for run in add("session", 60)]
     assert len({run.result["pid"] for run in runs}) == 3
     assert [(run.result["run_id"], run.result["before"]) for run in runs] == [(run.run_id, "4MB") for run in runs]
+    assert finished(db, add("quotes")[0]).result == "\"a b\" = 'it''s'"
+    assert "execute one first" in finished(db, add("asks_for_the_backend")[0]).error
     assert "use run.async_connection" in finished(db, add("uses_the_blocking_connection")[0]).error
 
 
@@ -130,6 +136,65 @@ def test_transactional_attempts_commit_each_with_its_own_success(db, start, add,
     assert sorted(map(int, effects())) == succeeded
     assert [run_row(db, run).result for run in runs] == [run if run % 3 else None for run in runs]
     assert (outcomes(db, untouched), outcomes(db, swallows)) == (["succeeded"], ["timed_out"])
+
+
+def test_a_timeout_ends_the_wait_for_a_connection_to_commit_with(db, start, add, tmp_path):
+    [holder] = add("holds_a_connection")
+    start("--lease=8s", "--concurrency=1", "--worker-connections=1")
+    pids_in(tmp_path / "pids")
+    assert outcomes(db, finished(db, add("quick", transactional=True, timeout="0.2 s")[0]).run_id) == ["timed_out"]
+    (tmp_path / "go").touch()
+    assert finished(db, holder).state == "succeeded"
+
+
+def test_output_is_kept_from_any_thread_and_of_any_size(db, start, add):
+    runs = add("prints_in_threads", 3)
+    agent = start("--concurrency=1")
+    assert [finished(db, run).output for run in runs] == [f"executor {run}\nthread {run}\n" for run in runs]
+    assert finished(db, add("prints_much")[0]).output == "x" * (65536 - 3) + "end"
+    assert agent.resident_megabytes(peak=True) < 80
+
+
+def test_what_attempts_have_changed_in_the_process_is_put_back_after_the_last_or_the_worker_retires(db, start, add):
+    start()
+    functions = ["changes_the_process", "changes_the_process", "closes_its_output", "quick"]
+    first, second, closing, after = (finished(db, add(function)[0]).result for function in functions)
+    assert first == second == [closing, [1, ""]]
+    assert after != closing
+
+
+def test_one_function_in_two_apps_with_different_hooks_gets_a_worker_for_each(agents, db, tmp_path):
+    (tmp_path / "two.py").write_text(
+        "from pg_recurring import App\ndef hook(run): print('hooked'); yield\nasync def work(run): print('work')\n"
+        "bare, hooked = App('bare'), App('hooked')\nhooked.around(hook)\n"
+        "for app in bare, hooked: app.handler(app.source, concurrency=2)(work)"
+    )
+    agents.start("--app=two:bare", "--app=two:hooked")
+    assert [finished(db, enqueue(db, handler=name)).output for name in ("bare", "hooked")] == [
+        "work\n",
+        "hooked\nwork\n",
+    ]
+
+
+def test_beside_a_handler_for_any_name_the_runs_of_two_functions_all_start(agents, db, tmp_path):
+    work = {"python": "side_by_side:work", "cwd": str(Path(__file__).parent), "env": {"FOLDER": str(tmp_path)}}
+    for handler in ["one", "two"] * 20:
+        enqueue(db, handler=handler, args="waits")
+    agents.start("--concurrency=2", "--poll=1m", handlers={"*": work | {"concurrency": 100}})
+    pids_in(tmp_path / "pids", 40)
+
+
+def test_beside_a_handler_for_any_name_no_more_wait_for_a_worker_than_there_are_slots(agents, db, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import os, time\nprint(os.getpid(), file=open('pids', 'a'), flush=True)\n"
+        "while not os.path.exists('go'): time.sleep(0.01)\nasync def work(run): pass"
+    )
+    runs = [enqueue(db, handler="work") for _ in range(30)]
+    agents.start("--concurrency=3", handlers={"work": {"python": "slow:work", "concurrency": 10}, "*": shell("true")})
+    pids_in(tmp_path / "pids")
+    assert running(db) == 3
+    (tmp_path / "go").touch()
+    assert {finished(db, run).state for run in runs} == {"succeeded"}
 
 
 def test_a_queues_limit_and_a_pause_hold_for_free_places(db, start, add, tmp_path):

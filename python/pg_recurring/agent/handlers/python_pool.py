@@ -38,7 +38,7 @@ class PythonPool:
     def take(self, attempt: Attempt, handler: Handler, environments: Environments) -> PythonWorker:
         """The worker that was used last, so that the others can reach their idle time. Raises OSError or ValueError."""
         # Handlers use one worker only if each would have started the very same process.
-        shared = handler.python if handler.concurrency > 1 else None
+        shared = (handler.python, handler.around) if handler.concurrency > 1 else None
         env = tuple(handler.env.items())
         kind = (environments.dsn, env, handler.cwd, handler.import_path, handler.may_reuse, shared)
         worker = next((idle for idle in reversed(self._idle) if idle.kind == kind and not idle.spent), None)

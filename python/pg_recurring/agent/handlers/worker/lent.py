@@ -9,15 +9,12 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache, partial
-from types import SimpleNamespace
-from typing import Any, Literal, cast
+from typing import Any, Literal, NoReturn, cast
 from weakref import ref
 
 import psycopg
 from psycopg.pq import ConnStatus, TransactionStatus
 from psycopg.pq.abc import PGconn
-
-_NOT_YET = cast(PGconn, SimpleNamespace(status=ConnStatus.OK, transaction_status=TransactionStatus.IDLE))
 
 
 class LentConnection(psycopg.Connection[Any]):
@@ -65,15 +62,27 @@ class LentAsyncConnection(psycopg.AsyncConnection[Any]):
         """psycopg would warn that it was never closed."""
 
 
+class _NotYetConnected:
+    status, transaction_status = ConnStatus.OK, TransactionStatus.IDLE
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError("run.async_connection gets its connection with its first statement: execute one first")
+
+
 class LazyAsyncConnection(LentAsyncConnection):
     """It gets its libpq connection when it is first used, which may mean waiting for one."""
 
     def __init__(self, take: Callable[[], Awaitable[PGconn]], may_end_transaction: Callable[[], bool]) -> None:
-        super().__init__(_NOT_YET, may_end_transaction)
+        super().__init__(cast(PGconn, _NotYetConnected()), may_end_transaction)
         _let_cursors_follow()
         self._take = take
         # psycopg takes this lock before each statement.
         self.lock = _LockThatConnects(self._connect)
+
+    @property
+    def connection(self) -> Any:
+        """What `psycopg.sql` quotes with. Given None, it quotes in a way that suits any connection."""
+        return None if isinstance(self.pgconn, _NotYetConnected) else self
 
     @asynccontextmanager
     async def transaction(self, *arguments: Any, **options: Any) -> AsyncIterator[psycopg.AsyncTransaction]:

@@ -92,7 +92,7 @@ class PooledConnections(AttemptConnections):
     def async_connection(self) -> psycopg.AsyncConnection[Any]:
         from pg_recurring.agent.handlers.worker.lent import LazyAsyncConnection
 
-        return LazyAsyncConnection(self._take, self.may_end_transaction)
+        return LazyAsyncConnection(self.take, self.may_end_transaction)
 
     def for_lookups(self) -> psycopg.Connection[Any]:
         return self._pool.for_lookups()
@@ -110,7 +110,7 @@ class PooledConnections(AttemptConnections):
 
     async def commit(self, result: str | None) -> None:
         """Record the success of a transactional attempt, and commit it with the handler's writes."""
-        pgconn = await self._take()
+        pgconn = await self.take()
         await _beside(lambda: self.complete(result))
         self._committed = True
         try:
@@ -130,7 +130,8 @@ class PooledConnections(AttemptConnections):
     def _in_transaction(self) -> bool:
         return bool(self._claim["transactional"] and self._taken and not self._committed)
 
-    async def _take(self) -> PGconn:
+    async def take(self) -> PGconn:
+        """The attempt's connection. The first call may have to wait for one."""
         if self._over:
             raise RecurringError("run.async_connection was used after the end of its attempt")
         if not self._taken:

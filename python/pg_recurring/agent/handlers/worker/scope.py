@@ -6,23 +6,27 @@ import asyncio
 import functools
 import io
 import math
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from pg_recurring.agent.handlers.worker.channel import Channel
 from pg_recurring.agent.handlers.worker.event_loop import Work, end_work, own_work
 from pg_recurring.agent.handlers.worker.process_state import is_service
+from pg_recurring.agent.output import KEPT
 from pg_recurring.outcomes import Interrupted
-from pg_recurring.run import Run
 
+T = TypeVar("T")
+Method = Callable[..., Any]
 _LOOK_EVERY = 0.02
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 
@@ -42,11 +46,11 @@ class Scope:
         _current.set(self)
         own_work.set(self._work)
 
-    async def call(self, function: Callable[[Run], Awaitable[object]], run: Run) -> object:
-        """Only the user's code is interrupted, and never the worker's own, such as a commit."""
+    async def call(self, function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        """A stop interrupts only what is called through this, and so never a commit."""
         self._calling = asyncio.current_task()
         try:
-            returned = await function(run)
+            returned = await function(*arguments)
         except asyncio.CancelledError as error:
             if not self.stopped:
                 raise
@@ -97,8 +101,11 @@ class _Output(io.RawIOBase):
     def write(self, data: Any) -> int:
         if not (scope := _current.get()) or os.getpid() != self._pid:
             return os.write(self._descriptor, data)
-        self._channel.send({"token": scope.token, "output": bytes(data).decode("latin-1")})
-        return len(data)
+        # In pieces, because the agent holds each message whole.
+        whole = bytes(data)
+        for start in range(0, len(whole), KEPT):
+            self._channel.send({"token": scope.token, "output": whole[start : start + KEPT].decode("latin-1")})
+        return len(whole)
 
     def close(self) -> None:
         """The other attempts still need it."""
@@ -110,30 +117,58 @@ def install_scopes(channel: Channel) -> None:
         io.TextIOWrapper(_Output(channel, descriptor), "utf-8", "backslashreplace", write_through=True)
         for descriptor in (1, 2)
     )
-    _after(subprocess.Popen, "__init__", lambda scope, child, _: scope.note("a process", lambda: _is_alive(child)))
-    _after(ThreadPoolExecutor, "submit", lambda scope, _, call: scope.note("a thread", lambda: not call.done()))
-    _after(threading.Thread, "start", _note_thread)
+    # Python has no other way to learn who starts a thread or a process.
+    _replace(subprocess.Popen, "__init__", _start_subprocess)
+    _replace(BaseProcess, "start", _start_process)
+    _replace(threading.Thread, "start", _start_thread)
+    _replace(ThreadPoolExecutor, "submit", _submit)
+    _replace(ProcessPoolExecutor, "submit", _submit)
 
 
-def _after(kind: type, name: str, note: Callable[[Scope, Any, Any], None]) -> None:
-    """Python has no other way to learn who starts a thread or a process."""
+def _replace(kind: type, name: str, replacement: Callable[..., Any]) -> None:
+    """In an attempt's context, `replacement` is called in place of the method, with the scope and that method first."""
     method = getattr(kind, name)
 
     @functools.wraps(method)
-    def noting(self: object, /, *arguments: Any, **options: Any) -> Any:
-        returned = method(self, *arguments, **options)
-        if scope := _current.get():
-            note(scope, self, returned)
-        return returned
+    def either(*arguments: Any, **options: Any) -> Any:
+        scope = _current.get()
+        return replacement(scope, method, *arguments, **options) if scope else method(*arguments, **options)
 
-    setattr(kind, name, noting)
+    setattr(kind, name, either)
 
 
-def _note_thread(scope: Scope, thread: threading.Thread, _: None) -> None:
-    # An executor keeps its threads. What counts there is each call.
-    of_executor = getattr(getattr(thread, "_target", None), "__module__", "") == ThreadPoolExecutor.__module__
-    if not (of_executor or is_service(thread, scope.target)):
+def _start_subprocess(scope: Scope, start: Method, child: Any, /, *arguments: Any, **options: Any) -> None:
+    start(child, *arguments, **options)
+    scope.note("a process", lambda: _is_alive(child))
+
+
+def _start_process(scope: Scope, start: Method, child: BaseProcess) -> None:
+    start(child)
+    scope.note("a process", lambda: child in multiprocessing.active_children())
+
+
+def _start_thread(scope: Scope, start: Method, thread: threading.Thread) -> None:
+    if not is_service(thread, scope.target):
+        thread.run = functools.partial(_call_in, scope, thread.run)  # type: ignore[method-assign]
         scope.note(f'the thread "{thread.name}"', thread.is_alive)
+    start(thread)
+
+
+def _submit(scope: Scope, submit: Method, executor: Executor, function: Any, /, *arguments: Any, **options: Any) -> Any:
+    """The call belongs to the attempt. The threads and processes that an executor starts, and keeps, belong to none."""
+    if isinstance(executor, ThreadPoolExecutor):
+        function = functools.partial(_call_in, scope, function)
+    call = _call_in(None, submit, executor, function, *arguments, **options)
+    scope.note("a call in an executor", lambda: not call.done())
+    return call
+
+
+def _call_in(scope: Scope | None, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    before = _current.set(scope)
+    try:
+        return function(*arguments, **options)
+    finally:
+        _current.reset(before)
 
 
 def _is_alive(child: subprocess.Popen[Any]) -> bool:

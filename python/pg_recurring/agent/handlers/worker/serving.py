@@ -75,12 +75,13 @@ class Worker:
             with suppress(Exception):
                 stream.flush()
         leftover = left_running(threads, target) if self._setup["reuse"] else None
+        retires = f"{target} left {leftover} running" if leftover else ""
         exits = bool(leftover or self._caller.stopped or self._caller.spoilt or not self._setup["reuse"])
         # Threads that are left get a moment to finish, and may still need what belongs to the attempt.
         if not exits:
             self._database.close_connections()
-            exits = not self._state.restore()
-        self._report(target, claim, outcome, leftover, stopped=bool(self._caller.stopped), exits=exits)
+            exits = bool(retires := self._restore(target))
+        self._report(target, claim, outcome, retires, stopped=bool(self._caller.stopped), exits=exits)
         return not exits
 
     def _attempt(self, function: Function, target: str, claim: Claim) -> Outcome:
@@ -110,10 +111,11 @@ class Worker:
             return outcome_of(error)
         return Outcome(Ending.EXECUTED) if claim["transactional"] else Outcome(Ending.SUCCEEDED, result=result)
 
-    def _report(
-        self, target: str, claim: Claim, outcome: Outcome, leftover: str | None, *, stopped: bool, exits: bool
-    ) -> None:
-        retires = f"{target} left {leftover} running" if leftover else ""
+    def _restore(self, target: str) -> str:
+        """Undo what the function has done to the process. Returns a reason to retire, or "" if there is none."""
+        return "" if self._state.restore() else f"{target} changed its process in a way that cannot be undone"
+
+    def _report(self, target: str, claim: Claim, outcome: Outcome, retires: str, *, stopped: bool, exits: bool) -> None:
         if not exits and megabytes_in_use() > (most := self._setup["memory"]):
             retires = f"after {target} the process had more than the {most} MB of --worker-memory"
         reply = {"token": claim["token"], "stopped": stopped, "exits": exits, "retires": retires}

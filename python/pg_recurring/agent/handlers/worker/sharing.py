@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import os
+from contextlib import suppress
 
 from pg_recurring.agent.handlers.worker.channel import Channel, Message
 from pg_recurring.agent.handlers.worker.database import Claim
@@ -10,7 +12,7 @@ from pg_recurring.agent.handlers.worker.event_loop import HandlerLoop
 from pg_recurring.agent.handlers.worker.functions import Function
 from pg_recurring.agent.handlers.worker.observers import observed
 from pg_recurring.agent.handlers.worker.pooled import ConnectionPool, PooledConnections
-from pg_recurring.agent.handlers.worker.reporting import outcome_of, result_text
+from pg_recurring.agent.handlers.worker.reporting import outcome_of, print_error, result_text
 from pg_recurring.agent.handlers.worker.scope import Scope, install_scopes
 from pg_recurring.agent.handlers.worker.serving import Worker
 from pg_recurring.agent.outcome import Ending, Outcome
@@ -33,7 +35,13 @@ class SharedWorker(Worker):
             self._loop.target = message["load"][0]
             asyncio.set_event_loop(self._loop)
             self._loop.add_reader(self._channel.socket, self._read)
-            self._loop.run_forever()
+            self._state.set_variables({})
+            while not self._channel.ended:
+                try:
+                    self._loop.run_forever()
+                except (SystemExit, KeyboardInterrupt) as error:
+                    # A task raises these out of the loop as well as in whoever awaits it, whose attempt they end.
+                    self._end_if_forked(error)
 
     def close(self) -> None:
         self._loop.remove_reader(self._channel.socket)
@@ -51,11 +59,21 @@ class SharedWorker(Worker):
                 scope = self._scopes[claim["token"]] = Scope(claim["token"], target)
                 task = self._loop.create_task(self._serve_task(self._functions[target, around], claim, scope))
                 self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                task.add_done_callback(self._task_done)
             elif stopping := self._scopes.get(message["stop"]):
                 stopping.stop(message["reason"])
         if self._channel.ended:
             self._loop.stop()
+
+    def _task_done(self, task: asyncio.Task[None]) -> None:
+        """One that has not come to its report would leave its run as running for ever, so the worker ends."""
+        self._tasks.remove(task)
+        try:
+            task.result()
+        except BaseException as error:
+            if not self._channel.ended:
+                print_error(error)
+                os._exit(1)
 
     async def _serve_task(self, function: Function, claim: Claim, scope: Scope) -> None:
         scope.enter()
@@ -73,7 +91,13 @@ class SharedWorker(Worker):
         # An attempt that was stopped is not over before its threads and processes are. The agent keeps the time.
         leftover = await scope.left_running(within=None if scope.stopped else self._setup["kill_delay"])
         del self._scopes[claim["token"]]
-        self._report(scope.target, claim, outcome, leftover, stopped=bool(scope.stopped), exits=bool(leftover))
+        retires = f"{scope.target} left {leftover} running" if leftover else ""
+        # While other attempts are at work, a change to the process may be theirs, and still needed.
+        if not (leftover or self._scopes):
+            retires = self._restore(scope.target)
+            with suppress(OSError):
+                self._state.enter_folder(scope.target)
+        self._report(scope.target, claim, outcome, retires, stopped=bool(scope.stopped), exits=bool(leftover))
 
     async def _attempt_in_task(
         self, function: Function, claim: Claim, scope: Scope, session: PooledConnections
@@ -91,6 +115,7 @@ class SharedWorker(Worker):
             self._end_if_forked(None)
             result = result_text(returned)
             if claim["transactional"]:
+                await scope.call(session.take)
                 await session.commit(result)
                 return Outcome(Ending.EXECUTED)
         return Outcome(Ending.SUCCEEDED, result=result)
