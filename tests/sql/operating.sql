@@ -25,7 +25,7 @@ SELECT is(t.refusal('SELECT recurring.retry(0)'), '42704 run_id', 'an unknown ru
 
 CALL t.afresh();
 SELECT recurring.enqueue(handler => 'remind', key => 'k', run_at => t.at('09:00')) AS id \gset
-SELECT is(recurring.enqueue('SELECT 1', key => 'k'), :id::bigint, 'a key gives the existing run');
+SELECT is(recurring.enqueue(handler => 'remind', key => 'k'), :id::bigint, 'a key gives the existing run');
 SELECT ok(recurring.cancel(:id), 'a waiting run is cancelled at once');
 SELECT is(recurring.find_run('k'), NULL, 'which frees its key');
 SELECT recurring.retry(:id) \gset
