@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pg_recurring.agent.alarm import Alarm
 from pg_recurring.agent.back_off import BackOff
 from pg_recurring.agent.database import Database
-from pg_recurring.agent.db.admission import NotServable
+from pg_recurring.agent.db.admission import NotLetIn
 from pg_recurring.agent.db.connection import LOST_TOUCH, QueryError, text
 from pg_recurring.agent.db.control import ask
 from pg_recurring.agent.db.target import Standby, Target
@@ -18,7 +18,7 @@ from pg_recurring.agent.log import Log, with_hint
 from pg_recurring.agent.resources import Resources
 from pg_recurring.agent.settings import POLL_OF_ALL_DATABASES
 from pg_recurring.base.databases import USABLE_DATABASES, dsn_for, maintenance_dsn
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.errors import NotInstalled, RecurringError
 from pg_recurring.base.text import counted
 
 
@@ -124,7 +124,7 @@ class AllDatabases:
         except RecurringError as error:
             if database.back_off.has_served and not self._settings.once:
                 database.log.info(f"no longer serving this database: {error}")
-            elif not isinstance(error, NotServable) and self._problems.get(name) != str(error):
+            elif not isinstance(error, NotInstalled | NotLetIn) and self._problems.get(name) != str(error):
                 self._problems[name] = str(error)
                 database.log.error(with_hint(error))
         finally:

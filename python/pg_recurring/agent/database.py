@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pg_recurring.agent.alarm import Alarm
 from pg_recurring.agent.applier import Applier
 from pg_recurring.agent.back_off import BackOff
-from pg_recurring.agent.db.admission import NotServable, admit
+from pg_recurring.agent.db.admission import NotLetIn, admit
 from pg_recurring.agent.db.connection import LOST_TOUCH, QueryError
 from pg_recurring.agent.db.control import Control
 from pg_recurring.agent.db.target import Rejected, Server, Standby, Target
@@ -19,10 +19,10 @@ from pg_recurring.agent.dispatcher import Dispatcher
 from pg_recurring.agent.log import Log
 from pg_recurring.agent.outcome import Stop
 from pg_recurring.agent.resources import Resources
-from pg_recurring.base.errors import RecurringError
+from pg_recurring.base.errors import NotInstalled, RecurringError
 
 _ADMIT_EVERY = 30
-# In seconds. A visit costs the server about as much.
+# In seconds: the least time for which an idle database gives up its connection. A new one costs about as much.
 _WORTH_LEAVING = 0.05
 
 
@@ -71,7 +71,8 @@ class Database:
                     if self._settings.once and isinstance(error, Standby) and not self._active:
                         self.log.info("the server is a standby: nothing to do")
                         return
-                    if self._settings.all_databases and self.idle and isinstance(error, Rejected | NotServable):
+                    is_gone = isinstance(error, Rejected | NotInstalled | NotLetIn)
+                    if is_gone and self._settings.all_databases and self.idle:
                         raise
                     await self._pause_after(error)
                     if self._dispatcher.finished:

@@ -55,8 +55,8 @@ ORDER BY r.rolsuper DESC, r.rolname = session_user DESC, r.rolname LIMIT 1
 """
 
 
-class NotServable(RecurringError):
-    """The database has no pg_recurring, or none that this role may use."""
+class NotLetIn(RecurringError):
+    """The database has pg_recurring, but this role may not use it."""
 
 
 async def admit(control: Control, wanted_role: str | None, *, trust_roles: bool) -> tuple[str, str]:
@@ -68,8 +68,7 @@ async def admit(control: Control, wanted_role: str | None, *, trust_roles: bool)
     if wanted_role not in (None, role):
         raise RecurringError(f'the session works as the role "{role}", not as "{wanted_role}"', POOLER_ROLE_HINT)
     if not installation:
-        missing = not_installed()
-        raise NotServable(missing.message, missing.hint)
+        raise not_installed()
     if role != login and (gain := await control.rows(_GAIN)):
         _refuse_gain(role, login, *gain[0], trust_roles=trust_roles)
     if untrusted:
@@ -79,7 +78,7 @@ async def admit(control: Control, wanted_role: str | None, *, trust_roles: bool)
         )
     if allowed != "t":
         quoted = "'" + role.replace("'", "''") + "'"
-        raise NotServable(
+        raise NotLetIn(
             f'role "{role}" has not been let in to pg_recurring',
             f"As the role that installed it, run: SELECT recurring.grant_access({quoted})",
         )
