@@ -37,6 +37,9 @@ def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
     """One line of JSON. `default` turns a value of any other type into one that JSON has."""
 
     def text(item: object) -> str:
+        if isinstance(item, float) and "e+" in (digits := _encode(item)):
+            # jsonb keeps no exponent, so without a fraction 1e+30 would come back as an integer of another value.
+            return f"{Decimal(digits):f}.0"
         if item is None or isinstance(item, str | int | float):
             return _encode(item)
         if isinstance(item, Decimal):

@@ -14,6 +14,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from pg_recurring.base import jsontext
 from pg_recurring.base.errors import InvalidValue, RecurringError
 
 _HINT = "Annotate the parameter with the value's own type. For an object of the database, pass its id."
@@ -83,9 +84,12 @@ class Arguments:
         return stored
 
     def _load(self, name: str, stored: object) -> object:
+        adapter, text = self._adapter_of(name), jsontext.dumps(stored, jsontext.plain)
+        exact = jsontext.loads_for_programs(text)
+        # pydantic's JSON reader takes every fraction for a float.
+        would_round = exact != json.loads(text, parse_int=jsontext.integer)
         try:
-            # pydantic reads a JSON number through a float, so a Decimal goes in as text.
-            return self._adapter_of(name).validate_json(json.dumps(stored, default=str))
+            return adapter.validate_python(exact) if would_round else adapter.validate_json(text)
         except ValidationError as error:
             first = error.errors()[0]
             place = "".join(f"[{step!r}]" for step in first["loc"])

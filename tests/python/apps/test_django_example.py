@@ -131,6 +131,12 @@ print(added.return_value, counted.status, *(each.errors[0].exception_class.__nam
     assert in_shell(shop[0], read) == "3 SUCCESSFUL Refusal TimeoutError True"
 
 
+def test_an_async_task_that_is_stopped_sends_task_finished(served):
+    run = finished(served, enqueue(served, handler="more.tasks.dawdle_async"))
+    assert outcomes(served, run.run_id) == ["timed_out"]
+    assert "finished as FAILED" in run.output
+
+
 def test_the_agent_offers_only_what_is_declared(served):
     offered = value(served, "SELECT handlers FROM recurring.agents")
     assert {"more.tasks.add", "more.views.from_a_view", "in_tasks_py"} <= set(offered)

@@ -106,6 +106,25 @@ def test_sql_can_enqueue_a_task_with_exact_numbers(agent, db):
     assert calls == [(ORDER, AMOUNT, None)]
 
 
+@pytest.mark.parametrize("number", [1e16, -1.2345e30, 1.7976931348623157e308, 5e-324])
+def test_a_float_stays_a_float(agent, db, number):
+    anything.using(db).enqueue({"a": number})
+    agent.run_due()
+    assert repr(calls[0][0]) == repr({"a": number})
+
+
+def test_a_long_number_stays_a_number_with_no_annotation(agent, db):
+    Client(db).enqueue(handler="anything", args={"first": {"a": AMOUNT}})
+    agent.run_due()
+    assert calls[0][0] == {"a": AMOUNT}
+
+
+def test_a_check_reads_arguments_as_the_run_will():
+    """The admin and `App.config` have every fraction as a Decimal."""
+    with pytest.raises(InvalidValue, match='"to" does not fit'):
+        anything.arguments.load({"to": {"postCode": Decimal("1.5")}})
+
+
 def test_every_kind_of_parameter(agent, db):
     day, span, to = date(2024, 2, 29), timedelta(days=400, microseconds=1), Address(postCode="1")
     receipts = (Receipt(ORDER, AMOUNT, REPEATED_HOUR),)

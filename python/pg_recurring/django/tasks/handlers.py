@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import traceback
+from asyncio import CancelledError
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -34,7 +35,7 @@ async def run_async_task(run: Run) -> object:
     result = await sync_to_async(_start)(run)
     try:
         value = api.normalize_json(await _call(run, result))
-    except Exception as error:
+    except (Exception, Interrupted, CancelledError) as error:
         await sync_to_async(_finish)(result, error=error)
         raise
     await sync_to_async(_finish)(result, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import json
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from django.conf import settings
 from django.utils import timezone
 
+from pg_recurring.base import jsontext
 from pg_recurring.base.errors import InvalidValue
 from pg_recurring.client.rows import Attempt
 from pg_recurring.django.database import client
@@ -51,7 +51,7 @@ def stored_result(result_id: str, backend: str | None = None) -> Any:
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     with suppress(InvalidValue):  # the run's error says so
-        args, kwargs = declared.unpacked(json.loads(run.args or "null"))
+        args, kwargs = declared.unpacked(jsontext.loads_for_programs(run.args or "null"))
     task = changed(
         task,
         backend=backend or _backend_of(task),
@@ -67,13 +67,14 @@ def stored_result(result_id: str, backend: str | None = None) -> Any:
         started_at=_as_django_has_it(attempts[0].started_at) if attempts else None,
         last_attempted_at=_as_django_has_it(attempts[-1].started_at) if attempts else None,
         finished_at=run.finished_at,
-        args=args,
-        kwargs=kwargs,
+        args=[],
+        kwargs={},
         backend=task.backend,
         errors=errors,
         worker_ids=[each.agent for each in attempts],
     )
-    return changed(result, _return_value=json.loads(run.result or "null"))
+    # The constructor would refuse a Decimal, which stands for a number that a float would round.
+    return changed(result, args=args, kwargs=kwargs, _return_value=jsontext.loads_for_programs(run.result or "null"))
 
 
 def changed(frozen: Frozen, **fields: object) -> Frozen:

@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 from django.db import transaction
@@ -6,6 +7,7 @@ from shop.tasks import task
 
 from pg_recurring import Fail, Postpone, current_run
 from pg_recurring.django import app
+from pg_recurring.django.tasks.api import signals
 
 heard = []
 
@@ -42,6 +44,21 @@ def dawdle():
     time.sleep(60)
 
 
+@task(max_attempts=1, timeout="1 second")
+async def dawdle_async():
+    signals.task_finished.connect(say_finished)
+    await asyncio.sleep(60)
+
+
+def say_finished(task_result, **_):
+    print("finished as", task_result.status)
+
+
+@task
+def as_text(value):
+    return str(value)
+
+
 @task(takes_context=True, retry_delay="1 minute")
 def second_time(context):
     if context.attempt < 2:
@@ -49,8 +66,9 @@ def second_time(context):
     return [context.attempt, context.task_result.id, context.task_result.status, len(context.task_result.errors)]
 
 
-@task(max_attempts=1)
+@task(max_attempts=1, transactional=True)
 def patient():
+    add.enqueue(current_run().attempt)
     if current_run().attempt == 1:
         raise Postpone(after=60)
 

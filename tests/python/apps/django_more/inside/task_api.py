@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 from importlib import import_module
 
 import django
@@ -85,7 +86,8 @@ class Results(WithAgent):
         self.work(result)
         assert (result.status, result.errors) == ("READY", [])
         self.work(result, at=START + MINUTE)
-        assert heard == [result.status] == ["SUCCESSFUL"]
+        assert (heard, result.status) == (["SUCCESSFUL"] * 2, "SUCCESSFUL")
+        assert [run.result for run in self.db.runs() if run.handler == "more.tasks.add"] == [2]
 
     def test_a_cancelled_run_has_failed(self):
         result = tasks.add.enqueue(1)
@@ -157,6 +159,12 @@ class Placement(WithAgent):
         assert (unknown.state, listed.state) == ("failed", "failed")
         assert "'a'" in unknown.error
         assert tasks.add.get_result(str(listed.run_id)).args == []
+
+    def test_sql_gives_a_number_that_a_float_would_round(self):
+        amount = Decimal("12345678901.1234567891")
+        self.db.enqueue(handler="more.tasks.as_text", args={"value": amount})
+        [run] = self.work()
+        assert (run.result, tasks.as_text.get_result(str(run.run_id)).kwargs) == (str(amount), {"value": amount})
 
     def test_a_task_that_no_agent_could_find(self):
         with raises(InvalidTask, match="No agent could find"):
