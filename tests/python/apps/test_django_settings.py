@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents import PgBouncer, enqueue, finished
+from agents import PgBouncer, enqueue, finished, outcomes
 from apps.django_project import OWNER, Project
 from pg_recurring.install.scripts import Scripts
 from support import rows, value, wait_for
@@ -20,7 +20,7 @@ def test_migrate_reports_an_upgrade_and_makes_it(cluster, tmp_path):
 
         db.execute("SELECT recurring.schedule('kept', '@daily', 'SELECT 1')")
         assert "pg_recurring.job" not in project.manage("dumpdata", "--all")
-        project.manage("flush", answer="no\n")
+        project.manage("flush", "--no-input")
         assert rows(db, "SELECT name FROM recurring.jobs") == [("kept",)]
 
 
@@ -125,6 +125,20 @@ def test_a_run_waits_while_the_orm_cannot_connect(wrapped, handler):
     wait_for(lambda: project.cluster.log.read_text().count("too many connections") > refusals)
     project.cluster.psql("ALTER ROLE passing CONNECTION LIMIT -1")
     assert finished(db, run_id).state == "succeeded"
+
+
+@pytest.mark.parametrize("transactional", [False, True])
+def test_a_run_waits_while_the_orm_cannot_write(wrapped, transactional):
+    """The agent's own session is older than the setting, so it still claims."""
+    project, db = wrapped
+    backend = finished(db, enqueue(db, handler="set_up")).result[-1]
+    setting = "default_transaction_read_only"
+    project.cluster.psql(f"ALTER ROLE passing SET {setting} = on; SELECT pg_terminate_backend({backend}, 10000)")
+    run_id = enqueue(db, handler="awaited", args=7, transactional=transactional)
+    wait_for(lambda: outcomes(db, run_id))
+    project.cluster.psql(f"ALTER ROLE passing RESET {setting}")
+    assert finished(db, run_id).state == "succeeded"
+    assert db.execute("DELETE FROM shop_order WHERE cents = 7").rowcount == 1
 
 
 def test_another_connection_string_does_not_get_the_projects_password(wrapped):

@@ -1,4 +1,7 @@
-"""Django's flush, which TransactionTestCase calls after each test, also clears the project's jobs and runs."""
+"""The flush that follows each TransactionTestCase also clears the jobs and runs.
+
+`manage.py flush` leaves them alone: they belong to the role, which other projects in the database may share.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,10 @@ _RESET = """
 
 class Command(flush.Command):
     def handle(self, **options: Any) -> None:
-        if not settings.holds_jobs(options["database"]):
-            super().handle(**options)
-            return
-        # Only this call shows that the user has agreed. The signal that follows it is left out for some kinds of test.
-        operations: Any = connections[options["database"]].ops
-        execute = operations.execute_sql_flush
-        operations.execute_sql_flush = lambda statements: execute([*statements, _RESET])
-        try:
-            super().handle(**options)
-        finally:
-            operations.execute_sql_flush = execute
+        # TransactionTestCase always gives this option, and the command line cannot.
+        after_a_test = "inhibit_post_migrate" in options
+        if after_a_test and settings.holds_jobs(options["database"]):
+            # First, because receivers of the post_migrate signal, which ends the flush, may schedule jobs again.
+            with connections[options["database"]].cursor() as cursor:
+                cursor.execute(_RESET)
+        super().handle(**options)

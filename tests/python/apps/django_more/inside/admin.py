@@ -186,3 +186,16 @@ class Listing(Admin):
         assert self.listed("problem", q="grüße", problem="failed") == ["failed"]
         for run_id in (failed, waiting):
             assert self.client.get(f"{ADMIN}/run/{run_id}/change/").status_code == 200
+
+    def test_no_page_takes_stored_text_for_markup(self):
+        text = "\"'><blink>"
+        job = app.schedule(text, "@yearly", tasks.echo, args={text: text}, comment=text, queue=text)
+        runs = [self.db.run_now(text), self.db.enqueue(f"SELECT $${text}$$::integer", key=text)]
+        self.agent.run_due()
+        viewed = ["job/", f"job/{job}/change/", "run/", *(f"run/{run}/change/" for run in runs), "problem/"]
+        edited = [f"job/{job}/delete/", f"job/preview/?schedule={text}"]
+        shown = [self.act("job", "pause", job), *(self.client.get(f"{ADMIN}/{page}") for page in viewed + edited)]
+        self.as_staff("view_job", "view_run", "view_problem")
+        for response in (*shown, *(self.client.get(f"{ADMIN}/{page}") for page in viewed)):
+            self.assertContains(response, "&lt;blink&gt;")
+            self.assertNotContains(response, "<blink>")
