@@ -89,6 +89,8 @@ class Applier:
                 )
             if applied.changes or not applied.passed_over:
                 self._log.info(f"applied the jobs: {applied.summary}")
+        if wanted.handler_options:
+            await in_thread(lambda: wanted.check_timeouts(dsn))
         if wanted is not self.in_use:
             self._log.info("reloaded the configuration")
         self.in_use, self.has_applied = wanted, True

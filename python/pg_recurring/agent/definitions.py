@@ -15,7 +15,7 @@ from pg_recurring.base.connection import connect
 from pg_recurring.base.errors import ConfigError
 from pg_recurring.base.refusals import refusals
 from pg_recurring.base.text import visible
-from pg_recurring.config.database import apply_configs
+from pg_recurring.config.database import apply_configs, timeout_problems
 from pg_recurring.config.model import ANY_HANDLER, Config, Handler
 
 # An agent that is frozen or cut off half way must not keep the jobs locked. Agents that start together wait their turn.
@@ -76,6 +76,12 @@ class Definitions:
     @property
     def has_jobs(self) -> bool:
         return any(config.has_definitions for config in self.configs)
+
+    def check_timeouts(self, dsn: str) -> None:
+        """Blocks. Raises ConfigError. An apply checks them too, but an agent may apply none or some of its sources."""
+        with connect(dsn) as conn:
+            if problems := [each for config in self.configs for each in timeout_problems(conn, config)]:
+                raise ConfigError(problems)
 
     def offer(self, dsn: str, agent: str, check_in: str, *, taking_over: bool) -> Applied:
         """Blocks. Applies the sources that `recurring.offer` grants, all or nothing.

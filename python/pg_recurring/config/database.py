@@ -9,7 +9,7 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from pg_recurring.base import jsontext
-from pg_recurring.base.errors import ConfigError, NotAllowed, NotInstalled, Problem, Refused
+from pg_recurring.base.errors import ConfigError, InvalidValue, NotAllowed, NotInstalled, Problem, Refused
 from pg_recurring.base.options import QUEUE_OPTIONS
 from pg_recurring.base.refusals import refusals
 from pg_recurring.config.model import Config
@@ -17,6 +17,7 @@ from pg_recurring.config.model import Config
 Connection = psycopg.Connection[Any]
 
 _SOURCES = "SELECT name, source FROM recurring.jobs WHERE owner = current_user"
+_TIMEOUT_IN_RANGE = "SELECT recurring.duration(%s, 'timeout') BETWEEN '1 millisecond' AND '100 years'"
 _ADOPT_HINT = "Use another name, or take it over: pg-recurring apply --adopt."
 
 
@@ -63,6 +64,23 @@ def database_problems(conn: Connection, configs: Sequence[Config]) -> list[Probl
         return problems + _job_problems(conn, usable)
 
 
+def timeout_problems(conn: Connection, config: Config) -> list[Problem]:
+    """Each claim sends the handlers' timeouts, and one that could not be read would fail it."""
+    timeouts = {
+        str(each.options["timeout"]): name for name, each in config.handlers.items() if "timeout" in each.options
+    }
+    problems = []
+    for timeout, name in timeouts.items():
+        try:
+            with conn.transaction():
+                [(is_in_range,)] = _ask(conn, _TIMEOUT_IN_RANGE, [timeout])
+            if not is_in_range:
+                raise InvalidValue(f'timeout "{timeout}" must be from 1 millisecond to 100 years')
+        except InvalidValue as error:
+            problems.append(config.problem(("handlers", name), f'handler "{name}": {error.message}', error.hint))
+    return problems
+
+
 def _ask(conn: Connection, query: str, parameters: Sequence[object]) -> list[Any]:
     with refusals(), psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
         return cursor.execute(query, parameters).fetchall()
@@ -91,10 +109,7 @@ def _set_calendars_and_queues(conn: Connection, config: Config) -> None:
         ("queue", name, *_set_queue({**queue, "paused": None} if config.source else queue))
         for name, queue in sorted(config.queues.items())
     ]
-    # Each claim sends these, and one that could not be read would fail it.
-    timeouts = {each.options["timeout"]: name for name, each in config.handlers.items() if "timeout" in each.options}
-    calls += [("handler", name, "SELECT %s::text, %s::interval", [str(timeout)]) for timeout, name in timeouts.items()]
-    problems = []
+    problems = timeout_problems(conn, config)
     for noun, name, query, arguments in calls:
         try:
             with conn.transaction():

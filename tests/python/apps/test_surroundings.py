@@ -108,8 +108,17 @@ def slow(run):
     pass
 
 
-def test_a_timeout_that_cannot_be_read_is_refused_at_the_start(db):
+@pytest.mark.parametrize("timeout", ["soon", "90", "-1 minute"])
+def test_a_timeout_that_cannot_be_read_is_refused_at_the_start(db, timeout):
     app = App("other")
-    app.handler(timeout="soon")(slow)
-    with pytest.raises(ConfigError, match=r'handler "slow".*soon'):
+    app.handler(timeout=timeout)(slow)
+    with pytest.raises(ConfigError, match=f'handler "slow".*{timeout}'):
         InlineAgent(db, app)
+
+
+def test_an_agent_that_applies_nothing_refuses_such_a_timeout_too(agents, tmp_path):
+    code = 'from pg_recurring import App\napp = App("a")\n@app.task(timeout="soon")\ndef slow(): ...'
+    (tmp_path / "unreadable.py").write_text(code)
+    agent = agents.spawn("--app=unreadable:app", "--no-apply")
+    assert agent.wait() == 1
+    assert 'handler "slow"' in agent.log
