@@ -43,9 +43,15 @@ def import_pg_cron(
     conn: psycopg.Connection[Any], database: str | None, role: str | None, conversion: Conversion
 ) -> None:
     """The jobs that run in `database` as `role`; by default the connection's."""
-    here, me, port, found = conn.execute(
-        "SELECT current_database(), current_user, current_setting('port')::int, to_regclass('cron.job') IS NOT NULL"
-    ).fetchall()[0]
+    try:
+        here, me, port, found = conn.execute(
+            "SELECT current_database(), current_user, current_setting('port')::int, to_regclass('cron.job') IS NOT NULL"
+        ).fetchall()[0]
+    except psycopg.errors.InsufficientPrivilege:
+        raise RecurringError(
+            'this role may not use the schema "cron"',
+            "Connect as a superuser, or as a role that has USAGE on that schema. --role then selects the jobs.",
+        ) from None
     if not found:
         raise RecurringError(
             f"the database {quote(here)} has no table cron.job",

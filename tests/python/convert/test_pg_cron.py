@@ -67,6 +67,11 @@ def test_an_ordinary_role_is_told_that_it_sees_only_its_own(server, command):
     assert "only its own jobs" in imported.path.read_text()
 
 
+def test_a_role_that_may_not_use_the_schema_is_told_which_may(server, command):
+    server.psql("CREATE ROLE outsider LOGIN")
+    assert command("import", "pg_cron", "--dsn", server.dsn(user="outsider")).refused('schema "cron"', "superuser")
+
+
 def test_the_wrong_database(command, dsn):
     assert command("import", "pg_cron", "--dsn", dsn).refused("no table cron.job", "cron.database_name")
 
