@@ -29,7 +29,7 @@ _INSTEAD = {
 }
 _HANDLER_ADVICE = (
     'Each job names its Ruby class as its handler. Add a handler "*" that enqueues the class in RECURRING_HANDLER',
-    "with the arguments on standard input, RECURRING_QUEUE and RECURRING_PRIORITY. docs/migrating.md has recipes.",
+    "with the arguments on standard input, RECURRING_QUEUE and RECURRING_PRIORITY. docs/ruby.md has recipes.",
 )
 # The class through which Solid Queue evaluates an entry's `command`.
 _COMMAND_CLASS = "SolidQueue::RecurringJob"

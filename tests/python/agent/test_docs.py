@@ -1,4 +1,4 @@
-"""The examples of docs/python.md and docs/production.md."""
+"""The examples of docs/python.md and docs/backups.md."""
 
 import re
 
@@ -23,7 +23,7 @@ def test_the_app(agents, db, tmp_path):
 
 
 def test_restoring_into_staging(agents, db):
-    *_, switch_off, choose = blocks("production.md", "sql")
+    switch_off, choose = blocks("backups.md", "sql")
     db.execute("SELECT recurring.schedule(name, '1 hour', 'SELECT 1') FROM unnest('{refresh-views,mail}'::text[]) name")
     enqueue(db, "SELECT 'a reminder'")
     succeeded = "SELECT job FROM recurring.runs WHERE state = 'succeeded'"

@@ -1,4 +1,4 @@
-"""The examples in docs/migrating.md."""
+"""The examples in docs/migrating.md and docs/ruby.md."""
 
 import re
 from datetime import date, timedelta
@@ -7,7 +7,7 @@ from pathlib import Path
 from pg_recurring.config import load_configs
 from support import rows, value
 
-PAGE = (Path(__file__).parents[3] / "docs" / "migrating.md").read_text()
+PAGE = "".join((Path(__file__).parents[3] / "docs" / page).read_text() for page in ("migrating.md", "ruby.md"))
 
 
 def blocks(language):

@@ -16,6 +16,14 @@ from support import rows, value, wait_for
 from tools.cluster import PROJECT
 
 
+def pages(*patterns):
+    return sorted(str(page.relative_to(PROJECT)) for pattern in patterns for page in PROJECT.glob(pattern))
+
+
+MANUAL = pages("docs/*.md")
+OTHER_PAGES = pages("examples/**/*.md", "tests/**/README.md")
+
+
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (PROJECT / page).read_text(), re.M | re.S)
 
@@ -44,7 +52,7 @@ def test_the_readmes_example(cluster, tmp_path):
         agent.kill()
 
 
-@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{page.name}" for page in PROJECT.glob("docs/*.md"))])
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md", *MANUAL, *OTHER_PAGES])
 def test_links_lead_somewhere(page):
     broken = []
     for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (PROJECT / page).read_text()):
@@ -54,7 +62,7 @@ def test_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors):
             broken.append(f"{link}#{anchor}")
     assert broken == []
-    assert page == "README.md" or f"({page})" in (PROJECT / "README.md").read_text()
+    assert page not in MANUAL or f"({page})" in (PROJECT / "README.md").read_text()
 
 
 def test_the_tutorial(cluster, tmp_path):
@@ -80,27 +88,57 @@ def test_the_protocols_worker(cluster, dbname, db):
 
 
 def test_the_references_examples(cluster, dbname, db):
-    run_in_psql(cluster, dbname, "\n".join(blocks("docs/sql.md", "sql")))
+    examples = [block for page in ("sql", "history", "testing") for block in blocks(f"docs/{page}.md", "sql")]
+    run_in_psql(cluster, dbname, "\n".join(examples))
     assert value(db, "SELECT count(*) FROM recurring.jobs") == 7
     (program,) = blocks("docs/sql.md", "python")
     subprocess.run([sys.executable, "-c", program], env=os.environ | cluster.environment(dbname, "app"), check=True)
     assert value(db, "SELECT make_date(extract(year FROM now())::int, 12, 25) = ANY (dates) FROM recurring.calendars")
 
 
-def test_the_reference_names_every_function_argument_and_column(db):
-    reference = ["sql", "sql-jobs", "runs", "pipelines", "protocol", "monitoring", "roles", "production", "testing"]
-    reference += ["pg_cron"]
-    pages = [page.read_text() for page in PROJECT.glob("docs/*.md") if page.stem in reference]
-    words = set(re.findall(r"\w+", " ".join(pages)))
-    names = rows(
-        db,
-        """SELECT unnest(proname::text || proargnames) FROM pg_proc
-           WHERE pronamespace = 'recurring'::regnamespace AND proname !~ '^_'
-           UNION SELECT unnest(ARRAY[table_name, column_name]::text[]) FROM information_schema.columns
-           WHERE table_schema = 'recurring' AND table_name !~ '^_'""",
-    )
-    assert len(names) > 100
-    assert {name for (name,) in names} - words == set()
+def undocumented(db, manual):
+    """The public names that the manual's text does not show as code in their own context. Examples do not count.
+
+    A function must be written as a call. Its arguments must be in a section that has it, and a
+    view's columns in a section that has the view.
+    """
+    sections = re.split(r"^#+ ", re.sub(r"^```.*?^```", "", manual, flags=re.M | re.S), flags=re.M)
+    functions = """SELECT proname, array_remove(coalesce(proargnames, '{}'), 'owner') FROM pg_proc
+                   WHERE pronamespace = 'recurring'::regnamespace AND proname !~ '^_'"""
+    views = """SELECT table_name, array_remove(array_agg(column_name::text), 'owner') FROM information_schema.columns
+               WHERE table_schema = 'recurring' AND table_name !~ '^_'
+                 -- The reference gives these once, as the arguments of schedule.
+                 AND NOT (table_name = 'jobs' AND column_name IN (
+                     SELECT unnest(proargnames) FROM pg_proc WHERE oid = 'recurring.schedule'::regproc))
+               GROUP BY 1"""
+    missing = set()
+    for query, form in (functions, r"`(CALL )?(recurring\.)?{0}\("), (views, r"`(recurring\.)?{0}`"):
+        for name, parts in rows(db, query):
+            about = [section for section in sections if re.search(form.format(name), section, re.M)]
+            code = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", "".join(about))))
+            missing |= {f"{name}.{part}" for part in set(parts) - set(code)} if about else {name}
+    return missing
+
+
+@pytest.fixture(scope="module")
+def reference():
+    names = "sql sql-jobs runs history work schedules pipelines protocol monitoring security deploying backups testing"
+    return "".join((PROJECT / f"docs/{name}.md").read_text() for name in [*names.split(), "pg_cron"])
+
+
+def test_the_reference_names_every_function_argument_and_column(db, reference):
+    assert undocumented(db, reference) == set()
+
+
+def test_a_name_that_the_reference_has_only_elsewhere_is_missed(db, reference):
+    db.execute("""
+        CREATE FUNCTION recurring.timeout() RETURNS integer RETURN 1;
+        CREATE FUNCTION recurring.drop_calendar(name text, priority integer) RETURNS integer RETURN 1;
+        CREATE VIEW recurring.history AS SELECT 1 AS job;
+        ALTER VIEW recurring.versions RENAME agents TO jitter""")
+    without_a_row = re.sub(r"^\| `backfill\(.*\n", "", reference, flags=re.M).replace("`backfill(...", "`...")
+    expected = {"timeout", "drop_calendar.priority", "history", "versions.jitter", "backfill"}
+    assert undocumented(db, without_a_row) == expected
 
 
 def test_each_troubleshooting_answer(db, agents):

@@ -7,7 +7,6 @@ import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import psycopg
 import pytest
 
 from agents import finished
@@ -154,17 +153,6 @@ def test_message(db, agents, tmp_path, code):
         wait_for(lambda: messages, timeout=90)
         chat.shutdown()
     assert re.match("broken: .*division by zero", messages[0])
-
-
-@recipe("A role for Grafana")
-def test_grafana(cluster, dbname, db, admin, code):
-    admin.execute("CREATE ROLE grafana LOGIN")
-    db.execute(code[0])
-    db.execute("SELECT recurring.cancel(recurring.enqueue('SELECT 1'))")
-    with psycopg.connect(cluster.dsn(dbname, "grafana")) as grafana:
-        assert [row[1:] for row in rows(grafana, code[1])] == [("cancelled", 1)]
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            grafana.execute("SELECT recurring.enqueue('SELECT 1')")
 
 
 @recipe("A deploy freeze")
