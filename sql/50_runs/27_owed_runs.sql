@@ -104,6 +104,10 @@ END $$;
 CREATE FUNCTION recurring._owe_under_way(step recurring._jobs, at timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- Until the change commits, no other occurrence may set out by the old links. Ticks pass over locked jobs.
+    PERFORM FROM recurring._jobs j
+    WHERE j.name = ANY (ARRAY(SELECT recurring._upstream(step.owner, step.name))) AND j.owner = step.owner FOR SHARE;
+
     -- A run_now of one branch is on its way to no join, and must not set one off when the other branches are removed.
     DELETE FROM recurring._arrivals a
     WHERE a.job_id = step.job_id AND a.owner = step.owner AND a.scheduled_for > '-infinity'

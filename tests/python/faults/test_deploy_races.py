@@ -46,3 +46,15 @@ def test_a_step_that_moves_to_another_branch_runs_once(scene, one, two, isolatio
     scene.now += timedelta(minutes=1)
     one.work_off()
     assert one.column("SELECT state FROM recurring.runs WHERE job = 'invoice'") == ["succeeded"]
+
+
+def test_an_occurrence_that_falls_due_during_the_deploy_is_not_lost(scene, one, two):
+    one.apply("shop", LONG)
+    two.begin()
+    two.apply("shop", SHORT)
+    scene.now += timedelta(minutes=10)
+    scene.at_once(one, one.work_off)
+    two.commit()
+    scene.now += timedelta(minutes=1)
+    one.work_off()
+    assert one.column("SELECT state FROM recurring.runs WHERE job = 'invoice'") == ["succeeded"]
