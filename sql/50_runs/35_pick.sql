@@ -24,9 +24,9 @@ CREATE TYPE recurring._picked AS (
     is_backfill boolean,
     due_at      timestamptz,
     run_id      bigint,
-    -- Which claims may take it as a spare: those for its handler. It is empty if the run is fit for a batch, as a first
-    -- attempt of transactional SQL with no deadline, which is rerun if lost. For any other SQL it is NULL.
-    spare_for   text
+    -- Which claims may take it beyond max_count: those for its handler. It is empty if the run is fit for a batch,
+    -- as a first attempt of transactional SQL with no deadline, which is rerun if lost. For any other SQL it is NULL.
+    fit_for     text
 );
 
 CREATE FUNCTION recurring._lanes(handlers text[], take_sql boolean) RETURNS text[]

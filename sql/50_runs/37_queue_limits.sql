@@ -74,7 +74,7 @@ BEGIN
         -- The runs of a batch begin later, and would bunch up beyond a rate.
         picked := picked || ARRAY(
             SELECT ROW(p.priority, p.is_backfill, p.due_at, p.run_id,
-                       CASE WHEN queue.max_rate IS NULL OR p.spare_for <> '' THEN p.spare_for END)::recurring._picked
+                       CASE WHEN queue.max_rate IS NULL OR p.fit_for <> '' THEN p.fit_for END)::recurring._picked
             FROM unnest(recurring._lock_best(
                 who, limited.lines, least(greatest(recurring._room(queue, running, at), 0), wanted), unmerged, at)) p);
         -- The best runs are all in the queues with the best heads, so no more queues are needed than runs.

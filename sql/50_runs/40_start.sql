@@ -34,7 +34,7 @@ BEGIN
     picked := CASE WHEN restricted IS NULL THEN recurring._lock_best(who, lines, wanted, unmerged, at)
                    ELSE recurring._lock_best_within_limits(who, lines, wanted, unmerged, restricted, at) END;
 
-    SELECT array_agg(p.run_id), array_agg((p.spare_for = coalesce(_pick_runs.spare_for, '')) IS TRUE)
+    SELECT array_agg(p.run_id), array_agg((p.fit_for = coalesce(_pick_runs.spare_for, '')) IS TRUE)
     INTO run_ids, fits FROM unnest(picked) p;
     IF cardinality(run_ids) > max_count THEN
         run_ids := run_ids[:coalesce(array_position(fits, false, max_count + 1) - 1, cardinality(run_ids))];

@@ -2,7 +2,7 @@
 -- _end_attempt decides whether the run is tried again.
 
 -- The other backends that still work for these attempts.
-CREATE FUNCTION recurring._backends(attempts recurring._runs[], spare_idle boolean)
+CREATE FUNCTION recurring._backends(attempts recurring._runs[], keep_idle boolean)
 RETURNS TABLE (run_id bigint, pid integer)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -11,7 +11,7 @@ BEGIN
     SELECT r.run_id, a.pid FROM unnest(attempts) r, pg_stat_activity a
     WHERE a.application_name = recurring._attempt_name(r.run_id, r.attempt) AND a.datname = current_database()
       AND pg_has_role(a.usesysid, to_regrole(quote_ident(r.owner)), 'MEMBER') AND a.pid <> pg_backend_pid()
-      AND (spare_idle AND a.state = 'idle') IS NOT TRUE
+      AND (keep_idle AND a.state = 'idle') IS NOT TRUE
     UNION
     SELECT r.run_id, l.pid FROM unnest(attempts) r, pg_locks l
     WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND l.pid <> pg_backend_pid()
@@ -19,7 +19,7 @@ BEGIN
 END $$;
 
 -- Ends those backends, and returns the runs of any that are still there a second later.
-CREATE FUNCTION recurring._end_backends(attempts recurring._runs[], spare_idle boolean DEFAULT false) RETURNS bigint[]
+CREATE FUNCTION recurring._end_backends(attempts recurring._runs[], keep_idle boolean DEFAULT false) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     role CONSTANT text := current_setting('role');
@@ -27,7 +27,7 @@ DECLARE
     alive bigint[];
     deadline timestamptz := clock_timestamp() + interval '1 second';
 BEGIN
-    FOR backend IN SELECT b.pid FROM recurring._backends(attempts, spare_idle) b LOOP
+    FOR backend IN SELECT b.pid FROM recurring._backends(attempts, keep_idle) b LOOP
         BEGIN
             -- A backend belongs to the role that logged in, whichever role it then works as.
             IF (SELECT a.usename = session_user FROM pg_stat_get_activity(backend) b, pg_user a
@@ -40,7 +40,7 @@ BEGIN
         END;
     END LOOP;
     LOOP
-        alive := ARRAY(SELECT b.run_id FROM recurring._backends(attempts, spare_idle) b);
+        alive := ARRAY(SELECT b.run_id FROM recurring._backends(attempts, keep_idle) b);
         EXIT WHEN cardinality(alive) = 0 OR clock_timestamp() > deadline;
         PERFORM pg_sleep(0.005);
     END LOOP;

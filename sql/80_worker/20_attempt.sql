@@ -64,7 +64,7 @@ BEGIN
     IF FOUND THEN
         -- Without the token, backends are found by name alone. That spares a tick that is recovering the run.
         run.token := NULL;
-        PERFORM recurring._end_backends(ARRAY[run], spare_idle => true);
+        PERFORM recurring._end_backends(ARRAY[run], keep_idle => true);
     END IF;
 END $$;
 
@@ -97,7 +97,7 @@ DECLARE
 BEGIN
     -- A handler's statement outlives the process that sent it, and must not go on beside the next attempt.
     IF run.handler <> '' THEN
-        IF cardinality(recurring._end_backends(ARRAY[run], spare_idle => true)) > 0 THEN
+        IF cardinality(recurring._end_backends(ARRAY[run], keep_idle => true)) > 0 THEN
             RAISE lock_not_available USING MESSAGE = format('a backend still works for run %s', claimed_run),
                 HINT = 'It has been told to end. Call again in a moment.';
         END IF;

@@ -76,15 +76,15 @@ def fitted(needed: dict[Column, int], room: int | None) -> dict[Column, int]:
         return needed
     widths = {column: min(size, column.cut_to or size) for column, size in needed.items()}
 
-    def spare() -> int:
+    def room_left() -> int:
         return room - sum(widths.values()) - _GAP * (len(widths) - 1)
 
     for column in sorted((column for column in widths if column.drop), key=lambda column: -column.drop):
-        if spare() < 0:
+        if room_left() < 0:
             del widths[column]
     # What is left goes first to the columns that matter most, such as the name.
     for column in sorted(widths, key=lambda column: column.drop):
-        widths[column] = min(needed[column], widths[column] + max(spare(), 0))
+        widths[column] = min(needed[column], widths[column] + max(room_left(), 0))
     return widths
 
 
