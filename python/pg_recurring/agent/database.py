@@ -146,6 +146,7 @@ class Database:
 
     async def _pause_after(self, error: Exception) -> None:
         self._announced = False
+        self._dispatcher.share.set_waiting(False)
         leases_last = time.monotonic() < self._heartbeat_at + self._settings.lease
         pause = self.back_off.pause_after(error, outcomes_wait=bool(self._active) and leases_last)
         self.tried.set()

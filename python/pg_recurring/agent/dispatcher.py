@@ -47,7 +47,8 @@ class Dispatcher:
         self._wake = wake
         self._trim = shared.trim
         self._timer = PollTimer(shared.settings.poll)
-        self._occupancy = Occupancy(Share(shared.slots, wake), applier, partial(Slot, self))
+        self.share = Share(shared.slots, wake)
+        self._occupancy = Occupancy(self.share, applier, partial(Slot, self))
         self._slots = self._occupancy.slots
         self._read_only_until = 0.0
         """While the database is read-only: when to look again. Otherwise 0."""

@@ -6,7 +6,7 @@ import signal
 import psycopg
 import pytest
 
-from agents import Agents, enqueue, finished
+from agents import Agents, enqueue, finished, sleeping_backend
 from support import rows, value, wait_for
 from tools.cluster import Cluster
 
@@ -123,6 +123,22 @@ def test_an_enqueued_run_is_noticed_at_the_next_visit_and_a_long_one_can_be_canc
         wait_for(lambda: value(conn, "SELECT state = 'running' FROM recurring.runs WHERE run_id = %s", run))
         conn.execute("SELECT recurring.cancel(%s)", [run])
         assert finished(conn, run).state == "cancelled"
+
+
+def test_a_database_that_cannot_be_reached_when_its_turn_comes_holds_up_no_other(server):
+    server.create("busy")
+    with server.connect("busy") as busy:
+        long = enqueue(busy, "SELECT pg_sleep(600)", priority=0)
+        server.agents.start("--all-databases", "--poll=300ms", "--concurrency=1")
+        sleeping_backend(busy)
+        server.create("full")
+        # Its agent has seen the copied run, and has left to wait for the slot.
+        wait_for(lambda: server.rows("full", "TABLE recurring.agents") and "full" not in server.sessions())
+        with server.connect("full"):
+            server.cluster.psql('ALTER DATABASE "full" CONNECTION LIMIT 1')
+            later = enqueue(busy, "SELECT 1")
+            busy.execute("SELECT recurring.cancel(%s)", [long])
+            assert finished(busy, later).state == "succeeded"
 
 
 def test_once_goes_on_past_a_bad_database_and_passes_over_those_that_are_not_its_own(server):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
-from agents import enqueue, finished, pids_in, shell
+from agents import enqueue, finished, pids_in, run_row, shell, sleeping_backend
 from support import value, wait_for
 
 
@@ -72,3 +72,29 @@ def test_a_free_slot_goes_to_the_database_that_has_the_fewest(agents, db, tenant
     assert finished(other, 1).finished_at < wait_for(
         lambda: value(db, "SELECT started_at FROM recurring.runs WHERE run_id = %s", busy[3])
     )
+
+
+def test_a_database_that_ticks_while_it_waits_keeps_its_place(agents, db, tenants):
+    [other] = tenants(1)
+    db.execute("SELECT count(recurring.enqueue('SELECT pg_sleep(0.5)')) FROM generate_series(1, 20)")
+    agents.start("--concurrency=1", *dsns([other]))
+    sleeping_backend(db)
+    first = enqueue(other, "SELECT 1")
+    # Each enqueue is a NOTIFY, and so a tick.
+    wait_for(lambda: enqueue(other, "SELECT 1") and run_row(other, first).finished_at)
+    assert value(db, "SELECT count(finished_at) FROM recurring.runs") < 15
+
+
+@pytest.mark.parametrize("settings", [{}, {"concurrency": 2}, {"reuse": False}], ids=str)
+def test_databases_that_take_turns_use_each_worker_for_a_while(agents, db, tenants, tmp_path, settings):
+    [other] = tenants(1)
+    (tmp_path / "slow.py").write_text("import os, time\ntime.sleep(0.2)\nasync def pid(run): return os.getpid()")
+    for conn in (db, other):
+        conn.execute("SELECT count(recurring.enqueue(handler => 'pid')) FROM generate_series(1, 7)")
+    agents.once("--concurrency=1", *dsns([other]), handlers={"pid": {"python": "slow:pid", **settings}})
+    query = "SELECT count(DISTINCT result), min(started_at), max(started_at) FROM recurring.runs"
+    workers, firsts, lasts = zip(*(conn.execute(query).fetchone() for conn in (db, other)), strict=True)
+    if "reuse" in settings:
+        assert max(firsts) < min(lasts)
+    else:
+        assert max(workers) <= 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
+import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -47,10 +48,12 @@ async def run_python(attempt: Attempt, handler: Handler, worker: PythonWorker, d
 
 async def _wait_for(worker: PythonWorker, attempt: Attempt, handler: Handler, dispatcher: Dispatcher) -> Outcome | None:
     """Wait until the worker has imported the function. An outcome means that the attempt must not begin."""
+    since = time.monotonic()
     try:
         loading = worker.load(handler, attempt_variables(handler, attempt))
         if (problem := await attempt.unless_stopped(asyncio.shield(loading))) is not None:
             return await _not_loaded(problem, attempt, worker)
+        dispatcher.share.worker_started(since)
         # That took a while, in which the run may have been cancelled or paused.
         asking = dispatcher.requests.make(lambda control: control.begin_attempt(attempt))
         return None if await attempt.unless_stopped(asking) and attempt.may_work() else not_begun()
