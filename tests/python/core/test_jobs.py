@@ -67,6 +67,6 @@ def test_the_examples_of_the_page_on_pipelines(db):
     while rows(db, step):
         pass
     assert value(db, "SELECT string_agg(job, ' ' ORDER BY job) FROM recurring.runs WHERE state = 'succeeded'") == (
-        "by_product by_region extract report rollup transform"
+        "by_product by_region extract new-sales report rollup transform"
     )
     assert rows(db, "SELECT amount FROM daily_sales") == [(5,)]
