@@ -55,7 +55,9 @@ class Occupancy:
 
     @property
     def has_room_for_backlog(self) -> bool:
-        return (None in self.backlogs and self._room() > 0) or not self.backlogs.isdisjoint(self._free_places())
+        # That is None, and any handler whose shared slots have all been given up since.
+        need_a_slot = self.backlogs - {slot.handler_name for slot in self._shared()}
+        return bool(need_a_slot and self._room()) or not self.backlogs.isdisjoint(self._free_places())
 
     def limit_to(self, slots: int) -> None:
         """For a moment, during a shortage."""

@@ -20,6 +20,7 @@ from psycopg.rows import dict_row
 from pg_recurring import AsyncClient, Fail
 
 tenant = ContextVar("tenant", default=None)
+waiting = []
 logging.basicConfig(format="%(message)s", level=logging.INFO)
 
 
@@ -197,3 +198,11 @@ async def quotes(run):
 
 async def asks_for_the_backend(run):
     return run.async_connection.info.backend_pid
+
+
+async def ends_with_two_others(run):
+    waiting.append(released := asyncio.Event())
+    if len(waiting) == 3:
+        for _ in range(3):
+            waiting.pop().set()
+    await released.wait()

@@ -197,6 +197,15 @@ def test_beside_a_handler_for_any_name_no_more_wait_for_a_worker_than_there_are_
     assert {finished(db, run).state for run in runs} == {"succeeded"}
 
 
+def test_when_all_attempts_end_together_the_backlog_does_not_wait_for_a_tick(db, start, add):
+    """Beside a backlog, ticks are a quarter of a second apart. One quicker round is enough to tell."""
+    add("ends_with_two_others", 30)
+    start("--concurrency=2", concurrency=3)
+    wait_for(lambda: value(db, "SELECT count(finished_at) >= 24 FROM recurring.runs"))
+    rounds = "SELECT finished_at - lag(finished_at, 6) OVER (ORDER BY finished_at) AS two FROM recurring.runs"
+    assert value(db, f"SELECT min(two) < '0.24 s' FROM ({rounds}) rounds")
+
+
 def test_a_queues_limit_and_a_pause_hold_for_free_places(db, start, add, tmp_path):
     db.execute("SELECT recurring.set_queue('narrow', 3)")
     add("waits", 10, queue="narrow")
