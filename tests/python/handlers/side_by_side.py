@@ -206,3 +206,18 @@ async def ends_with_two_others(run):
         for _ in range(3):
             waiting.pop().set()
     await released.wait()
+
+
+async def in_a_killed_shells_process(run):
+    shell = await asyncio.create_subprocess_shell("sleep 600 & echo $! > $FOLDER/child; wait")
+    await gate("child")
+    try:
+        await sleeps(run)
+    finally:
+        shell.kill()
+
+
+async def runs_programs(run):
+    await (await asyncio.create_subprocess_shell(f"sleep 0.0{run.run_id % 10} &")).wait()
+    await asyncio.to_thread(subprocess.run, ["sleep", "0.05"])
+    return os.getpid()

@@ -77,7 +77,15 @@ def test_a_timeout_or_a_cancel_ends_only_that_task(db, start, add, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "function", ["stubborn", "in_a_thread", "in_a_process", "in_multiprocessing", "in_a_process_pool"]
+    "function",
+    [
+        "stubborn",
+        "in_a_thread",
+        "in_a_process",
+        "in_multiprocessing",
+        "in_a_process_pool",
+        "in_a_killed_shells_process",
+    ],
 )
 def test_work_that_will_not_end_is_killed_with_its_worker_and_the_others_are_lost(db, start, add, tmp_path, function):
     [neighbour], [culprit] = add("waits"), add(function)
@@ -204,6 +212,14 @@ def test_when_all_attempts_end_together_the_backlog_does_not_wait_for_a_tick(db,
     wait_for(lambda: value(db, "SELECT count(finished_at) >= 24 FROM recurring.runs"))
     rounds = "SELECT finished_at - lag(finished_at, 6) OVER (ORDER BY finished_at) AS two FROM recurring.runs"
     assert value(db, f"SELECT min(two) < '0.24 s' FROM ({rounds}) rounds")
+
+
+def test_programs_that_end_leave_the_worker_warm(db, start, add):
+    start("--concurrency=1")
+    assert (
+        len({finished(db, run).result for run in add("runs_programs", 10)} | {finished(db, add("quick")[0]).result})
+        == 1
+    )
 
 
 def test_a_queues_limit_and_a_pause_hold_for_free_places(db, start, add, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import glob
 import io
 import math
 import multiprocessing
@@ -14,10 +15,11 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from pg_recurring.agent.handlers.worker.channel import Channel
 from pg_recurring.agent.handlers.worker.event_loop import Work, end_work, own_work
@@ -29,6 +31,7 @@ T = TypeVar("T")
 Method = Callable[..., Any]
 _LOOK_EVERY = 0.02
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+_subprocesses: WeakValueDictionary[int, subprocess.Popen[Any]] = WeakValueDictionary()
 
 
 class Scope:
@@ -138,8 +141,11 @@ def _replace(kind: type, name: str, replacement: Callable[..., Any]) -> None:
 
 
 def _start_subprocess(scope: Scope, start: Method, child: Any, /, *arguments: Any, **options: Any) -> None:
+    """What it leaves behind, as a killed shell does, becomes a child of the worker, and counts too."""
+    before = _orphans()
     start(child, *arguments, **options)
-    scope.note("a process", lambda: _is_alive(child))
+    _subprocesses[child.pid] = child
+    scope.note("a process", lambda: _is_alive(child.pid) or any(map(_is_alive, _orphans() - before)))
 
 
 def _start_process(scope: Scope, start: Method, child: BaseProcess) -> None:
@@ -171,9 +177,19 @@ def _call_in(scope: Scope | None, function: Callable[..., Any], /, *arguments: A
         _current.reset(before)
 
 
-def _is_alive(child: subprocess.Popen[Any]) -> bool:
+def _orphans() -> set[int]:
+    """The worker's children that no attempt has started itself. Empty where there is no /proc."""
+    children: set[int] = set()
+    for of_thread in glob.glob("/proc/self/task/*/children"):
+        with suppress(OSError), open(of_thread) as listed:
+            children.update(map(int, listed.read().split()))
+    children -= {child.pid for child in multiprocessing.active_children()}
+    return {pid for pid in children if pid not in _subprocesses}
+
+
+def _is_alive(child: int) -> bool:
     """Without reaping it, which would take its exit status from asyncio."""
     try:
-        return child.returncode is None and not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return False
