@@ -7,7 +7,7 @@ import time
 import traceback
 from typing import TYPE_CHECKING
 
-from pg_recurring.agent.attempt import Attempt
+from pg_recurring.agent.attempt import Attempt, Stopped
 from pg_recurring.agent.definitions import Definitions
 from pg_recurring.agent.handlers.command import run_command
 from pg_recurring.agent.handlers.python import run_python
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from pg_recurring.agent.dispatcher import Dispatcher
     from pg_recurring.agent.handlers.python_worker import PythonWorker
 
-# In seconds. While a shared worker's attempts are quicker than this, starting another worker would only slow them.
-_SLOW = 0.25
+# Attempts a second. A shared worker that gets through more is short of processor time, and not of places.
+_BRISK = 400
 
 
 class Slot:
@@ -54,7 +54,9 @@ class Slot:
     @property
     def is_slow(self) -> bool:
         oldest = next(iter(self.tasks), None)
-        return bool(oldest and oldest.began_at and time.monotonic() - oldest.began_at > _SLOW)
+        if not (self.handler and oldest and oldest.began_at):
+            return False
+        return time.monotonic() - oldest.began_at > self.handler.concurrency / _BRISK
 
     def start(self, attempt: Attempt) -> None:
         self.tasks[attempt] = asyncio.create_task(self._serve(attempt))
@@ -94,8 +96,11 @@ class Slot:
                 env = await dispatcher.environments.for_command(handler)
                 outcome = await run_command(attempt, handler, env, handlers.keeper, dispatcher.settings.kill_delay)
             else:
-                self._worker = self._worker or handlers.workers.take(attempt, handler, dispatcher.environments)
-                outcome = await run_python(attempt, handler, self._worker, dispatcher)
+                since = time.monotonic()
+                self._worker = self._worker or await handlers.workers.take(attempt, handler, dispatcher.environments)
+                outcome = await run_python(attempt, handler, self._worker, time.monotonic() - since, dispatcher)
+        except Stopped:
+            return attempt.stopped_outcome(started=False)
         except ConnectionFailed as error:
             return short_of(error.message)
         except (OSError, ValueError) as error:

@@ -59,16 +59,18 @@ def test_a_stop_within_a_batch_holds_for_its_next_job(db, stop, state):
 
 def test_a_frozen_agent_begins_nothing_after_a_pause(agents, db, effects):
     db.execute("SELECT count(recurring.enqueue(%s)) FROM generate_series(1, 4000)", [QUICK])
-    agent = agents.start("--concurrency=2")
+    db.execute("""
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+        BEGIN PERFORM pg_advisory_xact_lock(7) FROM claimed HAVING count(*) > 2; RETURN NULL; END $$;
+        CREATE TRIGGER stall AFTER INSERT ON recurring._leases REFERENCING NEW TABLE AS claimed
+            EXECUTE FUNCTION stall();
+        SELECT pg_advisory_lock(7)""")
+    agent = agents.start("--concurrency=1")
     running = "SELECT count(*) FROM recurring.runs WHERE finished_at IS NULL AND state = 'running'"
-    busy = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'"
-
-    def frozen_with_runs_in_hand():
-        agent.freeze()
-        wait_for(lambda: value(db, busy) == 1)
-        return value(db, running) > 2 or agent.thaw()
-
-    wait_for(frozen_with_runs_in_hand)
+    wait_for(lambda: value(db, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+    agent.freeze()
+    db.execute("SELECT pg_advisory_unlock(7)")
+    wait_for(lambda: value(db, running) > 2)
     db.execute("SELECT recurring.pause_all()")
     done = len(effects())
     agent.thaw()

@@ -160,6 +160,15 @@ def test_a_login_through_which_a_job_could_gain_something_is_refused(
     assert run_row(admin, run).state == ("succeeded" if can_be_trusted else "queued")
 
 
+def test_a_role_that_only_the_login_may_switch_to_is_a_gain(agents, cluster, admin, dbname, owner):
+    if admin.info.server_version < 160000:
+        pytest.skip("before PostgreSQL 16, every member may switch to its role")
+    role, login = owner
+    cluster.psql(f'GRANT pg_monitor TO "{role}" WITH SET false, INHERIT false; GRANT pg_monitor TO {login}')
+    refused = agents.spawn("--once", "--role", role, dsn=cluster.dsn(dbname, login))
+    assert (refused.wait(), 'switch to the role "pg_monitor"' in refused.log) == (1, True), refused.log
+
+
 def test_a_login_may_have_what_its_role_has_and_the_right_to_connect(agents, cluster, admin, dbname, owner):
     role, login = owner
     cluster.psql(f'GRANT CONNECT ON DATABASE {dbname} TO {login}; GRANT pg_monitor TO "{role}", {login}')

@@ -80,12 +80,16 @@ def test_schedules_that_come_over_as_they_were(convert, cron, schedule):
         ("schedule.yml", "cron: '@daily', date_as_argument: true", ("not carried over",)),
         ("schedule.yml", "cron: '@daily', queue: default", ("one that the class sets would win",)),
         ("schedule.yml", "cron: '@daily', args: '{\"a\": 1}'", ("pairs",)),
-        ("recurring.yml", "schedule: every hour", ("left out", "no class and no command")),
         ("jobs.yml", "cron: '@daily', args: ~", ("[null]", "--from")),
     ],
 )
 def test_a_difference_is_named_and_fails_strict(convert, name, entry, said):
     assert convert(f"a: {{{entry}}}", "--strict", name=name).refused(':1: "a"', *said)
+
+
+def test_an_entry_with_nothing_to_run_is_named_among_good_ones(convert):
+    text = "a: {schedule: every hour}\nb: {schedule: every hour, class: B}"
+    assert convert(text, "--strict", name="recurring.yml").refused(':1: "a"', "left out", "no class and no command")
 
 
 @pytest.mark.parametrize(

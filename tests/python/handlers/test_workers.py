@@ -9,7 +9,7 @@ import pytest
 
 from agents import enqueue, finished, gone, outcomes, pids_in, run_row, sleeping_backend
 from pg_recurring import App
-from pg_recurring.agent.handlers import python_pool, python_worker
+from pg_recurring.agent.handlers import python_kind, python_pool, python_worker
 from support import value, wait_for
 
 
@@ -199,6 +199,37 @@ def test_an_attempt_that_waited_for_its_worker_does_not_begin_after_a_pause(agen
     wait_for(lambda: run_row(db, run).state != "running")
     assert run_row(db, run).state == ("cancelled" if "cancel" in call else "queued")
     assert not (tmp_path / "begun").exists()
+
+
+def test_small_attempts_wait_for_a_worker_and_are_handed_back_at_a_stop(app, db, dsn, monkeypatch, tmp_path):
+    for name, limit in {"CORES": 1, "_PATIENCE": 600, "_SMALL": 600}.items():
+        monkeypatch.setattr(python_kind, name, limit)
+    monkeypatch.setattr(python_pool, "CORES", 1)
+    runs = [app.enqueue(db, "pid") for _ in range(20)]
+    app.start(dsn, concurrency=4, stop_timeout=0)
+    assert len({finished(db, run).result for run in runs}) == 1
+    app.enqueue(db, "waits_for_file", str(tmp_path / "never"))
+    pids_in(tmp_path / "never.pids")
+    waiting = app.enqueue(db, "pid")
+    wait_for(lambda: run_row(db, waiting).state == "running")
+    app.stop()
+    assert (run_row(db, waiting).state, outcomes(db, waiting)) == ("queued", None)
+
+
+def test_an_attempt_that_waited_for_a_busy_worker_does_not_begin_after_a_pause(app, db, dsn, monkeypatch, tmp_path):
+    monkeypatch.setattr(python_kind, "_PATIENCE", 600)
+    for module in (python_kind, python_pool):
+        monkeypatch.setattr(module, "CORES", 1)
+    app.start(dsn)
+    finished(db, app.enqueue(db, "pid"))
+    app.enqueue(db, "waits_for_file", str(tmp_path / "go"))
+    pids_in(tmp_path / "go.pids")
+    waiting = app.enqueue(db, "pid")
+    wait_for(lambda: value(db, "SELECT now() > started_at + '0.1 s' FROM recurring.runs WHERE run_id = %s", waiting))
+    db.execute("SELECT recurring.pause_all()")
+    (tmp_path / "go").touch()
+    wait_for(lambda: run_row(db, waiting).state != "running")
+    assert (run_row(db, waiting).state, outcomes(db, waiting)) == ("queued", None)
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ def test_the_demo_catches_up_and_cleans_up():
 def test_lint_looks_inside_functions_and_triggers(admin):
     need_extension("plpgsql_check")
     admin.execute("""
+        SET ROLE app; SELECT recurring.install_cron(); RESET ROLE;
         SET check_function_bodies = off;
         CREATE FUNCTION recurring._unqualified() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN _shown(NULL); END';
         CREATE FUNCTION recurring._quoted() RETURNS int LANGUAGE sql AS 'SELECT missing';

@@ -39,8 +39,10 @@ SELECT
 _GAIN = """
 SELECT r.rolname, r.rolsuper, r.rolname = session_user
 FROM pg_roles r, pg_roles owner
-WHERE owner.rolname = current_user AND pg_has_role(session_user, r.oid, 'MEMBER')
-  AND NOT pg_has_role(owner.oid, r.oid, 'MEMBER')
+WHERE owner.rolname = current_user
+  AND EXISTS (SELECT FROM unnest(CASE WHEN current_setting('server_version_num')::int >= 160000
+                                      THEN '{MEMBER,SET}'::text[] ELSE '{MEMBER}' END) AS way
+              WHERE pg_has_role(session_user, r.oid, way) AND NOT pg_has_role(owner.oid, r.oid, way))
   AND (r.rolname <> session_user OR r.rolsuper
        OR r.rolcreaterole > owner.rolcreaterole OR r.rolcreatedb > owner.rolcreatedb
        OR r.rolreplication > owner.rolreplication OR r.rolbypassrls > owner.rolbypassrls

@@ -43,7 +43,7 @@ class Keeper:
         """Call before starting a handler that will have these pipes. Raises OSError if the keeper cannot start."""
         self._start()
         self._tell(attempt, " ".join(["0", *(str(os.fstat(pipe).st_ino) for pipe in pipes)]))
-        self._flush()
+        self.flush()
 
     def watch(self, attempt: Attempt, session: int) -> None:
         """Have the session killed if the attempt's lease is about to end. Raises OSError like `expect`."""
@@ -72,12 +72,13 @@ class Keeper:
         self._write(line)
 
     def _write(self, line: str) -> None:
-        """The lines of one turn of the loop go together, and ahead of the requests that workers get in that turn."""
+        """The lines of one turn of the loop go together."""
         if not self._unwritten:
-            asyncio.get_running_loop().call_soon(self._flush)
+            asyncio.get_running_loop().call_soon(self.flush)
         self._unwritten.append(line)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Call before work begins, so that the keeper knows of it even if the agent freezes then."""
         lines, self._unwritten = "".join(self._unwritten).encode(), []
         if lines and self._process and self._process.returncode is None:
             with suppress(OSError):

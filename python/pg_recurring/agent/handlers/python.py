@@ -19,23 +19,30 @@ from pg_recurring.config.model import Handler
 if TYPE_CHECKING:
     from pg_recurring.agent.dispatcher import Dispatcher
 
+# In seconds. A claim has looked at cancels and pauses, and a busy machine may take this long to run any process.
+_AT_ONCE = 0.025
 
-async def run_python(attempt: Attempt, handler: Handler, worker: PythonWorker, dispatcher: Dispatcher) -> Outcome:
-    """Returns once nothing of the attempt is running any more."""
+
+async def run_python(
+    attempt: Attempt, handler: Handler, worker: PythonWorker, waited: float, dispatcher: Dispatcher
+) -> Outcome:
+    """`waited` is how long it took to get the worker. Returns once nothing of the attempt is running any more."""
     variables = attempt_variables(handler, attempt)
     worker.work_for(attempt)
-    if not worker.has_loaded(handler) and (refusal := await _wait_for(worker, attempt, handler, dispatcher)):
+    is_at_once = worker.has_loaded(handler) and waited < _AT_ONCE
+    if not is_at_once and (refusal := await _get_ready(worker, attempt, handler, dispatcher)):
         return refusal
     if worker.spent:
         return Outcome(Ending.UNSTARTED, error="its worker had ended")
 
     attempt.begin()
-    answer = worker.call(attempt, handler, variables, dispatcher.hold_back)
+    call = worker.call(attempt, handler, variables, dispatcher.hold_back)
     try:
-        await attempt.unless_stopped(asyncio.shield(answer))
+        await attempt.unless_stopped(call.answered.wait())
     except Stopped:
         worker.interrupt(attempt)
-    reply = await answer
+        await call.answered.wait()
+    reply = call.reply
     if reply and not (reply["exits"] or (attempt.stopped and not worker.shared)):
         worker.leave_attempt()
         return _reported(reply, attempt)
@@ -46,15 +53,17 @@ async def run_python(attempt: Attempt, handler: Handler, worker: PythonWorker, d
     return _unreported(status, attempt, handler, worker)
 
 
-async def _wait_for(worker: PythonWorker, attempt: Attempt, handler: Handler, dispatcher: Dispatcher) -> Outcome | None:
-    """Wait until the worker has imported the function. An outcome means that the attempt must not begin."""
-    since = time.monotonic()
+async def _get_ready(
+    worker: PythonWorker, attempt: Attempt, handler: Handler, dispatcher: Dispatcher
+) -> Outcome | None:
+    """Have the function imported, and ask the database again. An outcome means that the attempt must not begin."""
     try:
-        loading = worker.load(handler, attempt_variables(handler, attempt))
-        if (problem := await attempt.unless_stopped(asyncio.shield(loading))) is not None:
-            return await _not_loaded(problem, attempt, worker)
-        dispatcher.share.worker_started(since)
-        # That took a while, in which the run may have been cancelled or paused.
+        if not worker.has_loaded(handler):
+            since, loading = time.monotonic(), worker.load(handler, attempt_variables(handler, attempt))
+            if (problem := await attempt.unless_stopped(asyncio.shield(loading))) is not None:
+                return await _not_loaded(problem, attempt, worker)
+            dispatcher.share.worker_started(since)
+        # The run may have been cancelled or paused since its claim.
         asking = dispatcher.requests.make(lambda control: control.begin_attempt(attempt))
         return None if await attempt.unless_stopped(asking) and attempt.may_work() else not_begun()
     except Stopped:

@@ -8,9 +8,10 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from pg_recurring import run
 from pg_recurring.agent.attempt import Attempt
@@ -23,6 +24,9 @@ from pg_recurring.agent.output import Tail
 from pg_recurring.agent.settings import Settings
 from pg_recurring.config.model import Handler
 
+if TYPE_CHECKING:
+    from pg_recurring.agent.handlers.python_kind import WorkerKind
+
 _COMMAND = ("-u", "-m", "pg_recurring.agent.handlers.worker")
 # It retires at this age in seconds, or after this many attempts, which bounds what a handler can leak.
 LIFETIME_SECONDS = 3600
@@ -32,10 +36,12 @@ Reply = dict[str, Any]
 """Empty if the process has exited without one."""
 
 
-class _Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     attempt: Attempt
-    answer: asyncio.Future[Reply]
     on_shortage: Callable[[Outcome], None]
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    reply: Reply = field(default_factory=dict)
 
 
 class PythonWorker:
@@ -43,7 +49,7 @@ class PythonWorker:
 
     def __init__(
         self,
-        kind: Hashable,
+        kind: WorkerKind,
         attempt: Attempt,
         handler: Handler,
         environments: Environments,
@@ -73,9 +79,10 @@ class PythonWorker:
         self._unsent: list[str] = []
         self._loads: dict[tuple[str | None, str | None], asyncio.Task[Reply | None]] = {}
         self._loaded: asyncio.Future[Reply] = self._loop.create_future()
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, Call] = {}
         self._ending: asyncio.Task[int | None] | None = None
         self._attempts_left = MOST_ATTEMPTS
+        self.called_at = 0.0
         self.retires_at = time.monotonic() + LIFETIME_SECONDS
         self.shared = handler.concurrency > 1
         self.spent = self.left_request_unread = False
@@ -83,8 +90,10 @@ class PythonWorker:
         self.killed_for = self.retired_for = ""
         self.exited = self._child.exited
         self.exited.add_done_callback(self._on_exit)
+        self._unowned = Tail()
+        """What it has printed for no attempt."""
         if self.shared:
-            self._child.switch_output(Tail())
+            self._child.switch_output(self._unowned)
         self._send(
             {
                 "path": [*handler.import_path, *map(os.path.abspath, sys.path)],
@@ -110,12 +119,12 @@ class PythonWorker:
     def work_for(self, attempt: Attempt) -> None:
         self._keeper.watch(attempt, self._child.session)
         if not self.shared:
-            self._child.switch_output(attempt.output)
+            self._child.output = attempt.output
 
     def leave_attempt(self) -> None:
         """Give the attempt what has been printed so far. Later output is dropped, until the next attempt."""
-        if not self.shared:
-            self._child.switch_output(Tail())
+        if not self.shared and self._child.output is not self._unowned:
+            self._child.switch_output(self._unowned)
 
     def printed(self) -> str | None:
         """In a shared worker, this is what belongs to no attempt."""
@@ -132,15 +141,16 @@ class PythonWorker:
 
     def call(
         self, attempt: Attempt, handler: Handler, variables: Mapping[str, str], on_shortage: Callable[[Outcome], None]
-    ) -> asyncio.Future[Reply]:
+    ) -> Call:
         """`on_shortage` is called while the function waits for a connection."""
         assert attempt.details
-        self._calls[attempt.token] = call = _Call(attempt, self._loop.create_future(), on_shortage)
+        self._calls[attempt.token] = call = Call(attempt, on_shortage)
         self._attempts_left -= 1
+        self.called_at = time.monotonic()
         columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
         claim = {**attempt.details, **columns, "timeout": attempt.timeout}
         self._send({"call": _function(handler), "run": claim, "variables": None if self.shared else variables})
-        return call.answer
+        return call
 
     def interrupt(self, attempt: Attempt) -> None:
         """Tell it to stop the attempt, and kill it if it has not done so in time."""
@@ -148,7 +158,6 @@ class PythonWorker:
         self._send({"stop": attempt.token, "reason": attempt.stopped.value})
         self._loop.call_later(self._settings.kill_delay, self._kill_if_at_work_on, attempt)
         if not self.shared:
-            self._flush()
             self._child.terminate()
 
     async def end(self) -> int | None:
@@ -177,8 +186,8 @@ class PythonWorker:
         return None if reply.get("ending") == "SUCCEEDED" else reply
 
     async def _end(self) -> int | None:
-        if self._calls:
-            await asyncio.wait([call.answer for call in self._calls.values()])
+        for call in list(self._calls.values()):
+            await call.answered.wait()
         # Closing would not do, if the application has forked and so shares the socket.
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
@@ -190,12 +199,15 @@ class PythonWorker:
             self.kill()
 
     def _send(self, message: Mapping[str, Any]) -> None:
-        """The messages of one turn of the loop go together."""
-        if not self._unsent:
-            self._loop.call_soon(self._flush)
+        """To a shared worker, the messages of one turn of the loop go together."""
         self._unsent.append(json.dumps(message) + "\n")
+        if not self.shared:
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
+        self._keeper.flush()
         lines, self._unsent = "".join(self._unsent).encode(), []
         if self._socket.fileno() >= 0:
             self._feed.send(lines)
@@ -203,7 +215,7 @@ class PythonWorker:
     def _receive(self) -> bool:
         """False if there was nothing to read."""
         try:
-            data = self._socket.recv(1 << 18)
+            data = self._socket.recv(1 << 16)
         except BlockingIOError:
             return False
         except ConnectionResetError:
@@ -233,8 +245,9 @@ class PythonWorker:
             self._answer(message["token"], message)
 
     def _answer(self, token: str, reply: Reply) -> None:
-        if not (answer := self._calls.pop(token).answer).done():
-            answer.set_result(reply)
+        call = self._calls.pop(token)
+        call.reply = reply
+        call.answered.set()
 
     def _on_exit(self, _: object) -> None:
         self.spent = True

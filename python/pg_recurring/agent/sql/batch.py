@@ -29,7 +29,7 @@ _QUICK_JOBS, _QUICK = 24, 0.05
 _SMALLEST_BATCH = 4
 # In seconds: after this `execute_each` starts no more attempts. A call costs the server as much as three small jobs,
 # and with batches of 40 ms a burst took an eighth more of the processor.
-_START_FOR = 0.1
+_START_FOR = 0.2
 _BATCH_OVER = 2 * _START_FOR
 _NOT_IN_THIS_STATE = "55000"
 # With parameters, pg_stat_statements does not get an entry for each call.
