@@ -115,6 +115,19 @@ def test_runs_wait_while_the_database_is_read_only(agents, db, admin, dbname, py
     assert (effects(), agent.log.count("warning")) == (["writes"] * 6, 1)
 
 
+@pytest.mark.parametrize("concurrency", [1, 5])
+@pytest.mark.parametrize("transactional", [False, True])
+def test_a_connection_that_breaks_before_the_handler_has_it_is_replaced(
+    agents, cluster, db, dsn, python, effects, concurrency, transactional
+):
+    run = enqueue(db, handler="writes", args="once", transactional=transactional)
+    with Proxy(cluster) as proxy:
+        proxy.lose_request(b"set_config('application_name'")
+        agents.once(dsn=proxy.dsn(dsn), handlers={"writes": python("writes_async", concurrency=concurrency)})
+        assert proxy.lost.is_set()
+    assert (outcomes(db, run), effects()) == (["succeeded"], ["once"])
+
+
 def test_a_transactional_handler_can_choose_its_isolation_level(in_turn):
     assert in_turn(("chooses_isolation", TRANSACTIONAL))[0].result == "serializable"
 

@@ -206,8 +206,13 @@ class Database:
         finally:
             self._clean()
 
-    def open(self) -> psycopg.Connection[Any]:
-        """A new connection that can write. Raises Unavailable, or ConnectionFailed if waiting would not help."""
+    def open(self, first_statement: str) -> psycopg.Connection[Any]:
+        """A new connection that can write, after this statement.
+
+        Raises Unavailable, or ConnectionFailed if waiting would not help.
+        """
+        from psycopg import OperationalError
+
         from pg_recurring.base.connection import connect
 
         try:
@@ -217,6 +222,14 @@ class Database:
                 raise
             raise Unavailable(short_of(error.message)) from error
         refuse_read_only(conn.pgconn, conn.close)
+        try:
+            execute(conn.pgconn, first_statement)
+        except Exception as error:
+            is_broken = conn.pgconn.status != _OK or isinstance(error, OperationalError)
+            conn.close()
+            if is_broken:
+                raise Unavailable(short_of(f"a new connection broke: {error}")) from error
+            raise
         return conn
 
     def share(self, claim: Claim, session: AttemptConnections) -> None:
@@ -253,8 +266,7 @@ class Database:
             except psycopg.Error:
                 self._drop()
         if not self._kept:
-            self._kept = self.open()
-            execute(self._kept.pgconn, first_statement)
+            self._kept = self.open(first_statement)
         self._used = True
         return self._kept.pgconn
 

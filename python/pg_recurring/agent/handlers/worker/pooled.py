@@ -34,10 +34,15 @@ class ConnectionPool:
         """A connection, after this statement. One that has died since its last attempt is replaced."""
         await self._free.acquire()
         try:
-            while self._idle:
-                with suppress(Exception):
-                    return await _executed(self._idle.pop(), first_statement)
-            return await _executed(await self._open(claim), first_statement)
+            while True:
+                while self._idle:
+                    with suppress(Exception):
+                        return await _executed(self._idle.pop(), first_statement)
+                try:
+                    return await _beside(lambda: self._source.open(first_statement))
+                except Unavailable as error:
+                    self._source.on_wait(claim, error.outcome)
+                await asyncio.sleep(database.TRY_AGAIN_AFTER)
         except BaseException:
             self._free.release()
             raise
@@ -60,18 +65,8 @@ class ConnectionPool:
             if self._for_lookups:
                 database.execute(self._for_lookups.pgconn, "")
                 return self._for_lookups
-        self._for_lookups = self._source.open()
+        self._for_lookups = self._source.open("")
         return self._for_lookups
-
-    async def _open(self, claim: Claim) -> psycopg.Connection[Any]:
-        while True:
-            try:
-                return await _beside(self._source.open)
-            except Unavailable as error:
-                self._source.on_wait(claim, error.outcome)
-            await asyncio.sleep(database.TRY_AGAIN_AFTER)
-            if self._idle:
-                return self._idle.pop()
 
 
 class PooledConnections(AttemptConnections):
