@@ -10,6 +10,12 @@ BEGIN
         COLUMN = field;
 END $$;
 
+-- For a value that is written in ASCII. One that was copied from a web page can look right in the error.
+CREATE FUNCTION recurring._not_ascii_hint(value text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN value ~ '[^ -~]'
+            THEN 'It holds a character that is not plain ASCII, perhaps a no-break space. Type it again.' END;
+
 -- The start of a text. A SQL_ASCII database counts bytes, and must not leave half a UTF-8 character.
 CREATE FUNCTION recurring._head(value text, size integer) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE

@@ -60,8 +60,8 @@ BEGIN
         hint := 'Write "0 0 * * mon" for Monday, as in a systemd timer, or @weekly for Sunday, as in cron.';
     ELSIF spelled IN ('yearly', 'annually', 'monthly', 'daily', 'midnight', 'noon', 'hourly', 'manual') THEN
         hint := format('Did you mean @%s?', spelled);
-    ELSIF spelled ~ '[^ -~]' THEN
-        hint := 'It holds a character that is not plain ASCII, perhaps a no-break space. Type it again.';
+    ELSIF recurring._not_ascii_hint(spelled) IS NOT NULL THEN
+        hint := recurring._not_ascii_hint(spelled);
     ELSIF spelled ~ '^["'']' THEN
         hint := 'Leave out the quotation marks.';
     ELSIF spelled ~ '^[[] ?[{]' THEN

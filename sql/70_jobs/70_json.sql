@@ -12,7 +12,7 @@ BEGIN
         END;
     END IF;
     PERFORM recurring._refuse(coalesce(field, 'duration'), value, 'it is not a duration with a unit',
-        'Write it like ''90 seconds'', ''2 hours'' or ''PT15M''.');
+        concat_ws(' ', recurring._not_ascii_hint(value), 'Write it like ''90 seconds'', ''2 hours'' or ''PT15M''.'));
     RETURN NULL;
 END $$;
 COMMENT ON FUNCTION recurring.duration IS
@@ -34,8 +34,8 @@ BEGIN
             NULL;
         END;
     END IF;
-    PERFORM recurring._refuse(field, value, 'it is not a date and time',
-        'Write it like 2027-01-31, 2027-01-31 09:00 or 2027-01-31T09:00:00+01:00.');
+    PERFORM recurring._refuse(field, value, 'it is not a date and time', concat_ws(' ',
+        recurring._not_ascii_hint(value), 'Write it like 2027-01-31, 2027-01-31 09:00 or 2027-01-31T09:00:00+01:00.'));
     RETURN NULL;
 END $$;
 

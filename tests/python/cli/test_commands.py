@@ -164,6 +164,7 @@ def test_status_has_the_exit_codes_of_a_monitoring_plugin(cli, db, tmp_path):
         (["next", "0 25 * * *"], 1, "25"),
         (["next", "0", "3", "a.txt", "b.txt", "c.txt"], 2, "Quote the schedule"),
         (["next", "@daily", "--after", "someday"], 1, "someday"),
+        (["next", "@daily", "--after", "2027-03-01\N{NO-BREAK SPACE}09:00"], 1, "no-break space"),
         (["next", "@daily", "-n", "9" * 30], 1, "out of range"),
         (["schedule", "a", "@daily"], 1, "handler"),
         (["schedule", "a", "@daily", "x", "--args", "{a}"], 2, "not JSON"),
