@@ -179,6 +179,8 @@ class DocumentReader:
                     # A template with an unset variable must not lift a limit.
                     raise BadValue("is empty", "Give it a value, or leave the key out.")
             except BadValue as bad:
+                # The database would report this key once more, as missing beside the others.
+                self.config.queues[name] = {}
                 self.note(entry.lines[key], f"{where}{key} {bad.problem}", bad.hint)
 
     def read_handler(self, name: str, entry: Map) -> None:

@@ -70,7 +70,7 @@ def import_failures(config: Config) -> Iterator[Problem]:
 def _probe(handlers: Sequence[Handler]) -> list[str | None]:
     """For each handler, why it cannot be loaded, or None."""
     first = handlers[0]
-    request = {"path": first.import_path, "targets": [handler.python for handler in handlers]}
+    request = {"path": first.import_path, "targets": [(handler.python, handler.concurrency) for handler in handlers]}
     try:
         output = subprocess.run(
             [sys.executable, "-B", "-m", "pg_recurring.config.import_probe"],

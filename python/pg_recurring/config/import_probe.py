@@ -7,10 +7,16 @@ import os
 import sys
 from pkgutil import resolve_name
 
+from pg_recurring.base.targets import is_async
 
-def failure(target: str) -> str | None:
+
+def failure(target: str, concurrency: int) -> str | None:
     try:
-        return None if callable(resolve_name(target)) else "it is not a function"
+        if not callable(function := resolve_name(target)):
+            return "it is not a function"
+        if concurrency > 1 and not is_async(function):
+            return "it has a concurrency, and only an `async def` function can share a worker"
+        return None
     except BaseException as error:
         return f"{type(error).__name__}: {error}"
 
@@ -21,8 +27,8 @@ def main() -> None:
     # What a module prints while it is imported must not mix with the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    for target in request["targets"]:
-        print(json.dumps(failure(target)), file=answers, flush=True)
+    for target, concurrency in request["targets"]:
+        print(json.dumps(failure(target, concurrency)), file=answers, flush=True)
     # A thread that a module started would keep the process alive.
     os._exit(0)
 

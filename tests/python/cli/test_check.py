@@ -99,6 +99,24 @@ def test_python_handlers_are_imported_from_beside_the_file(offline, write):
     assert offline.json("check", file, "--no-handlers")["unchecked"] == ["handlers (--no-handlers)"]
 
 
+def test_only_an_async_function_may_have_a_concurrency(offline, write):
+    write(
+        "from pg_recurring import App\ndef plain(): ...\nasync def waits(): ...\ntask = App('a').task(waits)",
+        "hooks.py",
+    )
+    file = write(
+        """
+        handlers:
+          alone: {python: "hooks:plain"}
+          plain: {python: "hooks:plain", concurrency: 2}
+          waits: {python: "hooks:waits", concurrency: 2}
+          task: {python: "hooks:task", concurrency: 2}
+        """
+    )
+    [error] = offline.json("check", file, code=1)["errors"]
+    assert (error["line"], "only an `async def` function" in error["message"]) == (3, True)
+
+
 def test_a_program_that_this_host_lacks_is_a_warning(offline, write, tmp_path):
     (tmp_path / write("#!/bin/sh", "app/run.sh")).chmod(0o755)
     file = write(

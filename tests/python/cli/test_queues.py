@@ -56,6 +56,7 @@ def test_a_rate_on_the_command_line_and_in_a_file(cli, write, db):
         ("max_running: many", ':4: queue "b": max_running must be a whole number'),
         ("max_running:", ':4: queue "b": max_running is empty'),
         ("{max_rate: 1, per: 60}", "not a duration with a unit"),
+        ("{max_rate: 1, per: 1\N{NO-BREAK SPACE}minute}", "no-break space"),
         ("per: 1 minute", ':4: queue "b": invalid per'),
         ("concurrency: 2", 'The nearest valid key is "max_running"'),
         ("{max_running: 2}\n---\nqueues: {b: {max_running: 3}}", 'queue "b" has other settings'),
@@ -64,3 +65,8 @@ def test_a_rate_on_the_command_line_and_in_a_file(cli, write, db):
 def test_a_mistake_in_one_queue_changes_none(cli, write, db, entry, said):
     assert said in cli("apply", write(f"queues:\n  a: {{max_running: 1}}\n  b:\n    {entry}"), code=1).stderr
     assert rows(db, STORED) == []
+
+
+def test_a_rate_that_cannot_be_read_is_not_also_called_missing(cli, write):
+    [error] = cli.json("check", write("queues: {api: {max_rate: 10/s, per: 1 minute}}"), code=1)["errors"]
+    assert error["message"] == 'queue "api": max_rate must be a whole number, not "10/s"'
