@@ -1,4 +1,4 @@
-"""Moving a database to another server by logical replication, with the steps of docs/installing.md."""
+"""Moving a database to another server by logical replication, with the steps of docs/backups.md."""
 
 import pytest
 from psycopg import sql
