@@ -35,7 +35,7 @@ def blocks(page, language="python"):
 
 
 def test_exactly_once(agents, db, dsn, tmp_path):
-    app, _, transactional, own_session, *_ = blocks("python.md")
+    app, transactional, own_session, *_ = blocks("python.md")
     (tmp_path / "jobs.py").write_text(app + SESSION.format(dsn=dsn) + transactional + own_session)
     db.execute("CREATE TABLE accounts AS SELECT 105.0 AS balance")
     agents.start("--app=jobs:app")

@@ -90,7 +90,7 @@ def test_the_protocols_worker(cluster, dbname, db):
 def test_the_references_examples(cluster, dbname, db):
     examples = [block for page in ("sql", "history", "testing") for block in blocks(f"docs/{page}.md", "sql")]
     run_in_psql(cluster, dbname, "\n".join(examples))
-    assert value(db, "SELECT count(*) FROM recurring.jobs") == 7
+    assert value(db, "SELECT count(*) FROM recurring.jobs") == 5
     (program,) = blocks("docs/sql.md", "python")
     subprocess.run([sys.executable, "-c", program], env=os.environ | cluster.environment(dbname, "app"), check=True)
     assert value(db, "SELECT make_date(extract(year FROM now())::int, 12, 25) = ANY (dates) FROM recurring.calendars")

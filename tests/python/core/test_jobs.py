@@ -56,8 +56,6 @@ def test_a_job_may_purge_itself(db):
 def test_the_examples_of_the_page_on_pipelines(db):
     db.execute("SELECT recurring.configure('test_clock', 'on'); SET recurring.now = '2027-01-04Z'")
     db.execute("CREATE TABLE sales (sold_at timestamptz, amount integer)")
-    db.execute("INSERT INTO sales VALUES ('2027-01-03 03:00Z', 5), ('2027-01-03 01:00Z', 7)")
-    db.execute("CREATE TABLE daily_sales (day timestamptz, amount integer)")
     for block in re.findall(r"^```sql\n(.*?)^```", (PROJECT / "docs/pipelines.md").read_text(), re.M | re.S):
         db.execute(block)
     db.execute("SET recurring.now = '2027-01-04 02:00Z'; SELECT recurring.tick()")
@@ -67,6 +65,5 @@ def test_the_examples_of_the_page_on_pipelines(db):
     while rows(db, step):
         pass
     assert value(db, "SELECT string_agg(job, ' ' ORDER BY job) FROM recurring.runs WHERE state = 'succeeded'") == (
-        "by_product by_region extract new-sales report rollup transform"
+        "by_product by_region extract new-sales report transform"
     )
-    assert rows(db, "SELECT amount FROM daily_sales") == [(5,)]

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import psycopg
-
 from support import rows, value
 
 PAGE = (Path(__file__).parents[3] / "docs" / "schedules.md").read_text()
@@ -23,8 +21,5 @@ def test_queries_give_what_is_shown(db):
     examples = re.findall(r"^(SELECT [^\n]*(?:\n    .*)*);\n((?:--  .*\n)+)", PAGE, re.MULTILINE)
     assert len(examples) == PAGE.count("\nSELECT ") > 0
     for query, shown in examples:
-        try:
-            found = [line for (line,) in rows(db, f"SELECT line::text FROM ({query}) AS result (line)")]
-        except psycopg.errors.InvalidParameterValue as error:
-            found = [f"ERROR:  {error.diag.message_primary}"]
+        found = [line for (line,) in rows(db, f"SELECT line::text FROM ({query}) AS result (line)")]
         assert found == [line.removeprefix("--  ") for line in shown.splitlines()]
