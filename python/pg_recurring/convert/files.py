@@ -45,7 +45,7 @@ def convert_files(paths: Sequence[Path], options: FileOptions, conversion: Conve
             _refuse_que(options, origin)
             crontabs.read(text, path, origin, stem or "crontab")
         else:
-            _convert_yaml(text, origin, options, conversion)
+            _convert_yaml(re.sub(r"\r\n?", "\n", text), origin, options, conversion)  # line ends, as YAML reads them
             conversion.sources.append(stem or "schedule")
     crontabs.finish()
 

@@ -123,8 +123,9 @@ either:
 """
 
 
-def test_erb_blocks(convert):
-    converted = convert(ERB_BLOCKS, "--env", "production")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_erb_blocks(convert, line_end):
+    converted = convert(ERB_BLOCKS.replace("\n", line_end), "--env", "production")
     assert list(converted.jobs) == ["always", "live"]
     assert converted.jobs["always"]["queue"] == "production"
     for place in (':8: "sync_<%= ... %>"', ':10: "flagged"', ':15: "either"', ":17"):
