@@ -13,16 +13,18 @@ CREATE FUNCTION recurring._is_in_cron(d recurring._definitions) RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (d).in_cron IS TRUE AND (d).sql IS NOT NULL AND (d).schedule IS NOT NULL;
 
--- A job without a name is stored as pg_cron-<jobid>.
+-- A job without a name is stored as pg_cron-<jobid>. The last two columns are not in cron.job: a write to that view
+-- fills them with the settings of install_cron.
 CREATE VIEW recurring._cron_jobs WITH (security_invoker) AS
 SELECT j.job_id AS jobid, d.schedule, d.sql AS command, 'localhost'::text AS nodename,
        current_setting('port')::integer AS nodeport, current_database()::text COLLATE "default" AS database,
        j.owner::text COLLATE "default" AS username, NOT j.paused AS active,
-       CASE WHEN j.name !~ '^pg_cron-[0-9]+$' THEN j.name END COLLATE "default" AS jobname
-FROM recurring._jobs j
-JOIN recurring._definitions d ON d.definition_id = j.definition_id AND d.owner = j.owner
-WHERE recurring._is_in_cron(d)
-  AND (j.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all()));
+       CASE WHEN j.name !~ '^pg_cron-[0-9]+$' THEN j.name END COLLATE "default" AS jobname,
+       NULL::text AS time_zone, NULL::boolean AS both_days
+FROM recurring._jobs j, LATERAL (
+    SELECT d.schedule, d.sql FROM recurring._definitions d
+    WHERE d.definition_id = j.definition_id AND d.owner = j.owner AND recurring._is_in_cron(d) OFFSET 0) d
+WHERE j.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all());
 
 -- Refuses a row whose job would run anywhere but here, or as a role that the caller may not choose.
 CREATE FUNCTION recurring._check_cron_place(node text, port integer, database text, username text, refusal text)
@@ -92,7 +94,6 @@ BEGIN
 END $$;
 
 -- Does what cron.schedule does: for a name that is taken, it changes that job's schedule and command, and no more.
--- The trigger's arguments are the time zone and match_dom_and_dow.
 CREATE FUNCTION recurring._insert_cron_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -106,7 +107,7 @@ BEGIN
     ELSIF NEW.jobid IS NOT NULL THEN
         PERFORM recurring._refuse('jobid', NEW.jobid::text, 'it cannot be chosen', 'Leave the column out.');
     END IF;
-    timing := recurring._cron_timing(NEW.schedule, TG_ARGV[1]::boolean);
+    timing := recurring._cron_timing(NEW.schedule, NEW.both_days);
     PERFORM recurring._check_cron_place(NEW.nodename, NEW.nodeport, NEW.database, NEW.username,
         'must be superuser to create a job for another role');
     d.owner := coalesce(NEW.username, current_user);
@@ -114,7 +115,7 @@ BEGIN
     d.schedule := timing.schedule;
     d.start_at := date_trunc('second', at) + make_interval(secs => timing.seconds);  -- or it would run at once
     SELECT * INTO d.sql, d.transactional FROM recurring._as_one_query(NEW.command);
-    d.time_zone := TG_ARGV[0];
+    d.time_zone := NEW.time_zone;
     d.missed := 'skip';
     d.in_cron := true;
     LOOP
@@ -129,6 +130,8 @@ BEGIN
     SELECT * INTO NEW FROM recurring._cron_jobs j WHERE j.jobid = d.job_id AND j.username = d.owner::text;
     RETURN NEW;
 END $$;
+CREATE TRIGGER insert_job INSTEAD OF INSERT ON recurring._cron_jobs
+FOR EACH ROW EXECUTE FUNCTION recurring._insert_cron_job();
 
 -- Gives a locked job another owner or name. It keeps its id and its options; its history stays where it was.
 CREATE FUNCTION recurring._move_cron_job(job recurring._jobs, new_owner name, new_name text) RETURNS void
@@ -167,7 +170,7 @@ BEGIN
     PERFORM recurring._check_cron_place(NEW.nodename, NEW.nodeport, NEW.database, nullif(NEW.username, OLD.username),
         'must be superuser to alter username');
     IF NEW.schedule <> OLD.schedule THEN
-        new_schedule := (recurring._cron_timing(NEW.schedule, TG_ARGV[1]::boolean)).schedule;
+        new_schedule := (recurring._cron_timing(NEW.schedule, NEW.both_days)).schedule;
     END IF;
     -- Only what the statement changed, so that another transaction's change to another column holds.
     IF recurring._edit_cron_job(who, job_name, new_schedule, nullif(NEW.command, OLD.command), at) IS NULL THEN
@@ -181,9 +184,15 @@ BEGIN
     SELECT * INTO NEW FROM recurring._cron_jobs j WHERE j.jobid = OLD.jobid AND j.username = NEW.username;
     RETURN NEW;
 END $$;
+CREATE TRIGGER update_job INSTEAD OF UPDATE ON recurring._cron_jobs
+FOR EACH ROW EXECUTE FUNCTION recurring._update_cron_job();
 
 CREATE FUNCTION recurring._delete_cron_job() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE WHEN recurring._remove_job_in_statement(OLD.username::name, OLD.jobid) THEN OLD END;
 END $$;
+CREATE TRIGGER delete_job INSTEAD OF DELETE ON recurring._cron_jobs
+FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_job();
+CREATE TRIGGER check_deleted_jobs AFTER DELETE ON recurring._cron_jobs
+FOR EACH STATEMENT EXECUTE FUNCTION recurring._check_deleted_jobs();

@@ -8,6 +8,7 @@ RETURN (SELECT min(l.pid) FROM pg_locks l
           AND l.classid::bigint << 32 | l.objid::bigint = recurring._attempt_key(token));
 
 -- The runs of the jobs of cron.job, from their first start on. One that waits for another attempt is "starting".
+-- A DELETE joins this view to itself by runid. With a WHERE inside the union, no index could serve that join.
 CREATE VIEW recurring._cron_runs WITH (security_invoker) AS
 SELECT r.job_id AS jobid, r.run_id AS runid, recurring._attempt_pid(r.token) AS job_pid,
        current_database()::text COLLATE "default" AS database, r.owner::text COLLATE "default" AS username,
@@ -15,18 +16,18 @@ SELECT r.job_id AS jobid, r.run_id AS runid, recurring._attempt_pid(r.token) AS 
 FROM (
     SELECT r.job_id, r.run_id, r.token, r.owner, r.definition_id,
            CASE WHEN r.stage = 'running' THEN 'running' ELSE 'starting' END AS status, NULL::text AS message,
-           r.started_at, NULL::timestamptz AS finished_at
-    FROM recurring._runs r WHERE r.attempt > 0
+           r.started_at, NULL::timestamptz AS finished_at, r.attempt > 0 AS is_shown
+    FROM recurring._runs r
     UNION ALL
     SELECT h.job_id, h.run_id, NULL::uuid, h.owner, h.definition_id,
            CASE WHEN h.state = 'succeeded' THEN 'succeeded' ELSE 'failed' END,
            CASE h.state WHEN 'succeeded' THEN h.output WHEN 'failed' THEN 'ERROR:  ' || h.error ELSE 'job canceled' END,
-           h.started_at, h.finished_at
-    FROM recurring._history h WHERE (h.attempt > 0 OR h.state = 'failed') AND NOT h.deleted_in_cron
-) r
-JOIN recurring._definitions d ON d.definition_id = r.definition_id AND d.owner = r.owner
-WHERE recurring._is_in_cron(d)
-  AND (r.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all()));
+           h.started_at, h.finished_at, (h.attempt > 0 OR h.state = 'failed') AND NOT h.deleted_in_cron
+    FROM recurring._history h
+) r, LATERAL (
+    SELECT d.sql FROM recurring._definitions d
+    WHERE d.definition_id = r.definition_id AND d.owner = r.owner AND recurring._is_in_cron(d) OFFSET 0) d
+WHERE r.is_shown AND (r.owner IS NOT DISTINCT FROM current_user OR (SELECT recurring._cron_shows_all()));
 
 -- DELETE takes a finished run out of the view at once, and leaves the rest to the end of the statement. To prune the
 -- runs one by one would update their job's prune mark for each, at a cost that grows with the square of their number.
@@ -41,6 +42,8 @@ BEGIN
     END IF;
     RETURN OLD;
 END $$;
+CREATE TRIGGER delete_run INSTEAD OF DELETE ON recurring._cron_runs
+FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_run();
 
 -- Prunes the deleted runs, but for those that pruning always keeps: a clean-up job must not clear an alarm of health.
 CREATE FUNCTION recurring._prune_cron_runs() RETURNS trigger
@@ -61,3 +64,5 @@ BEGIN
     END LOOP;
     RETURN NULL;
 END $$;
+CREATE TRIGGER prune_runs AFTER DELETE ON recurring._cron_runs
+FOR EACH STATEMENT EXECUTE FUNCTION recurring._prune_cron_runs();

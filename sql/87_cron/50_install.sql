@@ -1,12 +1,15 @@
 -- Creating the schema "cron". Its objects are ordinary ones, also beside the extension, so a dump has them
 -- with all that users have built on them. They are open to PUBLIC and have their caller's rights: the privileges on
 -- "recurring" decide who can use them.
+--
+-- Rules hand each write to a view over to the private view behind it, so a trigger on the public one never fires. It
+-- would run with the rights of whoever writes, and migrations for pg_cron often grant ALL here, which includes TRIGGER.
 
 CREATE FUNCTION recurring._has_cron() RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (
-    SELECT FROM pg_namespace n JOIN pg_class v ON v.relnamespace = n.oid JOIN pg_trigger t ON t.tgrelid = v.oid
-    WHERE n.nspname = 'cron' AND v.relname = 'job' AND t.tgfoid = 'recurring._insert_cron_job'::regproc
+    SELECT FROM pg_namespace n JOIN pg_class v ON v.relnamespace = n.oid JOIN pg_rewrite r ON r.ev_class = v.oid
+    WHERE n.nspname = 'cron' AND v.relname = 'job' AND r.rulename = 'recurring_insert'
       AND has_schema_privilege(n.nspowner, 'recurring', 'USAGE WITH GRANT OPTION'));
 
 -- Whoever owns the schema can act as every role that uses it. So only a new one will do, or an empty one of the
@@ -29,16 +32,18 @@ BEGIN
     END IF;
     COMMENT ON SCHEMA cron IS 'pg_cron''s functions and views, served by pg_recurring.';
 
-    CREATE VIEW cron.job WITH (security_invoker) AS TABLE recurring._cron_jobs;
-    CREATE TRIGGER delete_job INSTEAD OF DELETE ON cron.job
-    FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_job();
-    CREATE TRIGGER check_deleted_jobs AFTER DELETE ON cron.job
-    FOR EACH STATEMENT EXECUTE FUNCTION recurring._check_deleted_jobs();
+    CREATE VIEW cron.job WITH (security_invoker) AS
+    SELECT jobid, schedule, command, nodename, nodeport, database, username, active, jobname FROM recurring._cron_jobs;
+    -- _configure_cron adds the rules of cron.job.
+
     CREATE VIEW cron.job_run_details WITH (security_invoker) AS TABLE recurring._cron_runs;
-    CREATE TRIGGER delete_run INSTEAD OF DELETE ON cron.job_run_details
-    FOR EACH ROW EXECUTE FUNCTION recurring._delete_cron_run();
-    CREATE TRIGGER prune_runs AFTER DELETE ON cron.job_run_details
-    FOR EACH STATEMENT EXECUTE FUNCTION recurring._prune_cron_runs();
+    CREATE RULE recurring_delete AS ON DELETE TO cron.job_run_details DO INSTEAD
+        DELETE FROM recurring._cron_runs r WHERE r.runid = OLD.runid AND r.username = OLD.username RETURNING r.*;
+    -- The private view refuses these two.
+    CREATE RULE recurring_insert AS ON INSERT TO cron.job_run_details DO INSTEAD
+        INSERT INTO recurring._cron_runs VALUES (NEW.*);
+    CREATE RULE recurring_update AS ON UPDATE TO cron.job_run_details DO INSTEAD
+        UPDATE recurring._cron_runs SET status = NEW.status;
 
     CREATE FUNCTION cron.schedule(schedule text, command text) RETURNS bigint STRICT
     RETURN recurring._cron_schedule(false, NULL, schedule, command, NULL, NULL, NULL);
@@ -66,12 +71,14 @@ BEGIN
     GRANT SELECT, DELETE ON cron.job_run_details TO PUBLIC;
 END $$;
 
--- The two settings are kept as the arguments of cron.job's triggers. Each defaults to the server's setting for pg_cron,
+-- The two settings are kept as constants in the rules of cron.job. Each defaults to the server's setting for pg_cron,
 -- unless its pg_cron is too old to have heeded that.
 CREATE FUNCTION recurring._configure_cron(time_zone text, both_days boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
+    columns CONSTANT text := 'jobid, schedule, command, nodename, nodeport, database, username, active, jobname';
     event text;
+    action text;
 BEGIN
     IF time_zone IS NULL THEN
         time_zone := recurring._pg_cron_setting('cron.timezone');
@@ -88,9 +95,14 @@ BEGIN
         RAISE NOTICE 'this role may not read cron.match_dom_and_dow, which is taken to be off'
             USING HINT = 'If it is on, call recurring.install_cron again with match_dom_and_dow => true.';
     END;
-    FOREACH event IN ARRAY '{insert,update}'::text[] LOOP
-        EXECUTE format('CREATE OR REPLACE TRIGGER %1$s_job INSTEAD OF %1$s ON cron.job
-                        FOR EACH ROW EXECUTE FUNCTION recurring._%1$s_cron_job(%L, %L)', event, time_zone, both_days);
+    FOR event, action IN VALUES
+        ('insert', 'INSERT INTO recurring._cron_jobs AS j VALUES (NEW.*, %2$L, %3$L)'),
+        ('update', 'UPDATE recurring._cron_jobs j SET (%1$s, time_zone, both_days) = ROW(NEW.*, %2$L, %3$L)
+                    WHERE j.jobid = OLD.jobid AND j.username = OLD.username'),
+        ('delete', 'DELETE FROM recurring._cron_jobs j WHERE j.jobid = OLD.jobid AND j.username = OLD.username')
+    LOOP
+        EXECUTE format('CREATE OR REPLACE RULE recurring_%1$s AS ON %1$s TO cron.job DO INSTEAD %s RETURNING j.%s',
+            event, format(action, columns, time_zone, both_days), replace(columns, ', ', ', j.'));
     END LOOP;
 END $$;
 

@@ -11,6 +11,11 @@ BEGIN
     END IF;
     PERFORM recurring._grant(rolname, read_only, may_grant => true)
     FROM pg_roles, unnest('{false, true}'::boolean[]) AS read_only WHERE rolname = NEW.installer;
+    IF FOUND THEN
+        -- The rules in the schema "cron" write to these views as their owner, which is still the installer.
+        EXECUTE format('GRANT INSERT, UPDATE, DELETE ON recurring._cron_jobs, recurring._cron_runs TO %I',
+            NEW.installer);
+    END IF;
     RETURN NEW;
 END $$;
 

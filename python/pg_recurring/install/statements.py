@@ -42,9 +42,8 @@ PLAIN_VERSION = """
 
 # A row if the schema "cron" is ours, and not pg_cron's. It is read from the catalog for the same reason.
 CRON_SCHEMA = """
-    SELECT FROM pg_catalog.pg_trigger t, pg_catalog.pg_identify_object(t.tableoid, t.oid, 0) AS o,
-                pg_catalog.pg_proc p
-    WHERE p.oid = t.tgfoid AND p.proname = '_insert_cron_job' AND o.identity = 'insert_job on cron.job'"""
+    SELECT FROM pg_catalog.pg_rewrite r, pg_catalog.pg_identify_object(r.tableoid, r.oid, 0) AS o
+    WHERE r.rulename = 'recurring_insert' AND o.identity = 'recurring_insert on cron.job'"""
 
 _REQUIRE_VERSION = """\
 DO $$

@@ -28,12 +28,15 @@ def test_calls(db, admin):
 
 
 def test_a_clean_up(db):
+    # The planner expects a single row from these conditions, and so chooses nested loops.
+    clean_up = """DELETE FROM cron.job_run_details
+                  WHERE end_time < now() AND lower(status) = 'succeeded' AND lower(command) = 'select 1'"""
     db.execute("SELECT cron.schedule('job', '0 0 29 2 *', 'SELECT 1'); UPDATE recurring.jobs SET overlap = 'allow'")
     each = []
     for runs in 200, 2000:
         db.execute("SELECT count(recurring.run_now('job')) FROM generate_series(1, %s)", [runs])
         db.execute("CALL recurring.work()")
         assert value(db, "SELECT count(*) FROM cron.job_run_details") == runs
-        each.append(read(db, "blocks_fetched", "DELETE FROM cron.job_run_details WHERE end_time < now()") / runs)
+        each.append(read(db, "blocks_fetched", clean_up) / runs)
         assert value(db, "SELECT count(*) FROM recurring.runs") == 1
     assert each[1] < 2 * each[0], each

@@ -56,6 +56,25 @@ def test_it_follows_grant_access(empty, plain):
     assert_refused(bob, schedule, JOBS)
 
 
+def test_a_grant_of_all_lets_no_role_run_code_as_another(empty):
+    """Migrations for pg_cron often hold this grant. It includes TRIGGER, and a trigger has the rights of the writer."""
+    db = empty()
+    app, bob = db.connect(), db.connect("bob")
+    database.install(app, Scripts(), cron=True)
+    app.execute("GRANT ALL ON ALL TABLES IN SCHEMA cron TO bob; CREATE SCHEMA bob; GRANT ALL ON SCHEMA bob TO bob")
+    bob.execute("""CREATE FUNCTION bob.tell() RETURNS trigger LANGUAGE plpgsql
+                   AS $$ BEGIN RAISE 'bob''s code runs as %', current_user; END $$""")
+    for view in "cron.job", "cron.job_run_details":
+        for name, when, each in ("a", "BEFORE", "STATEMENT"), ("b", "INSTEAD OF", "ROW"), ("c", "AFTER", "STATEMENT"):
+            bob.execute(f"""CREATE TRIGGER {name} {when} INSERT OR UPDATE OR DELETE ON {view}
+                            FOR EACH {each} EXECUTE FUNCTION bob.tell()""")
+    use(app, "job")
+    assert rows(app, "UPDATE cron.job SET active = false RETURNING jobname, active") == [("job", False)]
+    for statement in "INSERT INTO cron.job_run_details VALUES (1)", "UPDATE cron.job_run_details SET status = 'failed'":
+        with pytest.raises(psycopg.Error, match=r"cannot (insert into|update) view"):
+            app.execute(statement)
+
+
 def test_it_survives_upgrades(tmp_path, plain):
     """Roles that an earlier release let in can use it, and the next release keeps it with what is built on it."""
     with Cluster({"fsync": "off"}) as server, server.database() as name:
@@ -89,7 +108,8 @@ def test_what_was_imported_before_the_upgrade_is_in_it(empty):
     assert rows(app, JOBS) == [("imported", "app")]
 
 
-def test_it_survives_dump_and_restore(empty, tmp_path, plain):
+@pytest.mark.parametrize("restorer", ["app", "postgres"])
+def test_it_survives_dump_and_restore(empty, tmp_path, plain, restorer):
     source, target, archive = empty(), empty(), tmp_path / "archive"
     app = source.connect()
     database.install(app, Scripts(), plain=plain)
@@ -97,7 +117,7 @@ def test_it_survives_dump_and_restore(empty, tmp_path, plain):
     app.execute("CREATE VIEW failures AS SELECT * FROM cron.job_run_details WHERE status = 'failed'")
     use(source.connect("bob"), "before")
     run(source.cluster.bin / "pg_dump", "--format=custom", f"--file={archive}", source.dsn("backup"))
-    run(source.cluster.bin / "pg_restore", "-j2", "--exit-on-error", f"--dbname={target.dsn()}", archive)
+    run(source.cluster.bin / "pg_restore", "-j2", "--exit-on-error", f"--dbname={target.dsn(restorer)}", archive)
 
     bob = target.connect("bob")
     use(bob, "later")
