@@ -49,6 +49,7 @@ class Child:
             os.close(stdout)
         self.session = process.pid
         keeper.watch(attempt, self.session)
+        keeper.flush()
         self.exited = exit_status(process)
         self.output = attempt.output
         """Where what it prints goes."""

@@ -18,6 +18,7 @@ from pg_recurring.agent.log import Log
 
 _SCRIPT = Path(__file__).with_name("keeper_process.py")
 _RESTART_PAUSE = 0.1
+_FLUSH_AFTER = 0.01
 
 
 class Keeper:
@@ -29,6 +30,7 @@ class Keeper:
         self._sessions: dict[str, int] = {}
         self._lines: dict[str, str] = {}
         self._unwritten: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._exit: asyncio.Future[int | None] | None = None
         self._pipe = -1
@@ -72,10 +74,13 @@ class Keeper:
         self._write(line)
 
     def _write(self, line: str) -> None:
-        """The lines of one turn of the loop go together."""
-        if not self._unwritten:
-            asyncio.get_running_loop().call_soon(self.flush)
+        """It goes with the next `flush`, at the latest in a moment."""
         self._unwritten.append(line)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_FLUSH_AFTER, self._flush_due)
+
+    def _flush_due(self) -> None:
+        self._timer = None
+        self.flush()
 
     def flush(self) -> None:
         """Call before work begins, so that the keeper knows of it even if the agent freezes then."""

@@ -23,6 +23,7 @@ class WorkerKind:
         self.busy: dict[PythonWorker, float] = {}
         """When each got its attempt. The latest comes last."""
         self._waiting: dict[asyncio.Future[None], None] = {}
+        self._timer: asyncio.TimerHandle | None = None
         self._usual_time = 0.0
 
     def worth_waiting_until(self) -> float:
@@ -35,11 +36,10 @@ class WorkerKind:
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
         self._waiting[woken] = None
-        timer = loop.call_at(until, self._wake, woken)
+        self._timer = self._timer or loop.call_at(until, self._wake_all)
         try:
             await woken
         finally:
-            timer.cancel()
             self._waiting.pop(woken, None)
 
     def done(self, worker: PythonWorker) -> None:
@@ -48,6 +48,11 @@ class WorkerKind:
         self._usual_time += (min(time.monotonic() - worker.called_at, 2 * _SMALL) - self._usual_time) / 32
         if self._waiting:
             self._wake(next(iter(self._waiting)))
+
+    def _wake_all(self) -> None:
+        self._timer = None
+        for woken in list(self._waiting):
+            self._wake(woken)
 
     def _wake(self, woken: asyncio.Future[None]) -> None:
         self._waiting.pop(woken, None)

@@ -25,6 +25,9 @@ class HandlerLoop(asyncio.SelectorEventLoop):
 
     def __init__(self) -> None:
         super().__init__()
+        # asyncio reads each socket into a new block of 256 KiB, which glibc maps and unmaps until it has once freed a
+        # larger one. That is a seventh of the time of a small attempt.
+        bytes(1 << 20)
         self.target = ""
         self._handlers_task: asyncio.Task[Any] | None = None
         self._own_work: WeakSet[Work] = WeakSet()

@@ -99,7 +99,7 @@ def _c_environment() -> list[bytes]:
 def _fixed_state() -> list[object]:
     """What the standard descriptors lead to, and what an ordinary process can give up but not take back."""
     streams = [(status.st_dev, status.st_ino) for status in map(os.fstat, range(3))]
-    return [streams, os.geteuid(), os.getegid(), os.nice(0), *map(resource.getrlimit, _LIMITS)]
+    return [streams, os.geteuid(), os.getegid(), os.getpriority(os.PRIO_PROCESS, 0), *map(resource.getrlimit, _LIMITS)]
 
 
 def megabytes_in_use() -> float:
