@@ -23,7 +23,7 @@ from pg_recurring.base.text import counted
 
 
 class AllDatabases:
-    """To the service it is like one `Database`."""
+    """To the service it is like one `Database`: it has the same arguments, and the same public members."""
 
     def __init__(
         self,

@@ -97,6 +97,7 @@ class Slot:
                 outcome = await run_command(attempt, handler, env, handlers.keeper, dispatcher.settings.kill_delay)
             else:
                 since = time.monotonic()
+                # `take` never waits for a shared worker, so the attempts of one slot cannot each start their own.
                 self._worker = self._worker or await handlers.workers.take(attempt, handler, dispatcher.environments)
                 outcome = await run_python(attempt, handler, self._worker, time.monotonic() - since, dispatcher)
         except Stopped:

@@ -120,6 +120,10 @@ async def session(run):
     return found | {"run_id": await AsyncClient(conn).run_id(), "last": run.last_result, "up": run.upstream_results}
 
 
+async def looks_up(run):
+    return run.upstream_results
+
+
 async def writes(run):
     conn = run.async_connection
     with suppress(ZeroDivisionError):

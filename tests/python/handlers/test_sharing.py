@@ -136,6 +136,20 @@ def test_connections_are_opened_on_demand_bounded_and_clean(db, start, add):
     assert "use run.async_connection" in finished(db, add("uses_the_blocking_connection")[0]).error
 
 
+def test_at_the_connection_limit_a_lookup_takes_an_idle_connection_or_its_attempt_is_lost(
+    db, admin, dbname, start, add, tmp_path
+):
+    [holder] = add("holds_a_connection")
+    start("--concurrency=1")
+    pids_in(tmp_path / "pids")
+    admin.execute(f"ALTER DATABASE {dbname} CONNECTION LIMIT 1")
+    refused = finished(db, add("looks_up", rerun_lost=False)[0])
+    assert (outcomes(db, refused.run_id), "too many connections" in refused.error) == (["lost"], True)
+    (tmp_path / "go").touch()
+    finished(db, holder)
+    assert outcomes(db, finished(db, add("looks_up")[0]).run_id) == ["succeeded"]
+
+
 def test_transactional_attempts_commit_each_with_its_own_success(db, start, add, effects, route):
     runs, [untouched] = add("writes", 40, transactional=True), add("quick", transactional=True)
     [swallows] = add("writes_and_swallows_the_timeout", transactional=True, timeout="0.5 s")

@@ -44,7 +44,7 @@ class Unavailable(Exception):
 
 
 class ConnectionLost(Exception):
-    """The connection of a transactional attempt broke. It has committed with its success record, or not at all."""
+    """The attempt is lost with its connection. A transactional one has committed with its success, or not at all."""
 
 
 class AttemptConnections:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from pg_recurring.agent.handlers.worker import database
-from pg_recurring.agent.handlers.worker.database import AttemptConnections, Claim, Database, Unavailable
+from pg_recurring.agent.handlers.worker.database import AttemptConnections, Claim, ConnectionLost, Database, Unavailable
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.base.errors import RecurringError
 
@@ -60,12 +60,21 @@ class ConnectionPool:
             self._free.release()
 
     def for_lookups(self) -> psycopg.Connection[Any]:
-        """One more, which all attempts use for the quick queries behind attributes such as `run.last_result`."""
+        """One more, which all attempts use for the quick queries behind attributes such as `run.last_result`.
+
+        They are not awaited, so a wait for it would hold up the very attempts that could free one.
+        """
         with suppress(Exception):
             if self._for_lookups:
                 database.execute(self._for_lookups.pgconn, "")
                 return self._for_lookups
-        self._for_lookups = self._source.open("")
+        try:
+            self._for_lookups = self._source.open("")
+        except Unavailable as error:
+            if not self._idle:
+                raise ConnectionLost(f"it could not get a connection: {error}") from error
+            self._for_lookups = self._idle.pop()
+            return self.for_lookups()
         return self._for_lookups
 
 
