@@ -175,8 +175,8 @@ class Dispatcher:
         return await self.requests.make(claim)
 
     def left(self, slot: Slot) -> None:
-        """One of its attempts has ended. If that was the last, the slot is free."""
-        self._occupancy.free_if_empty(slot)
+        """One of its attempts has ended."""
+        self._occupancy.left(slot)
         self._timer.expect_work()
         self._wake_if_sooner()
 
@@ -199,7 +199,8 @@ class Dispatcher:
     def _claim_at(self) -> float:
         if self.stopping:
             return math.inf
-        return self._timer.claim_at(has_room=self._occupancy.has_room_for_backlog, all_ended=not self._slots)
+        all_ended = not any(slot.tasks for slot in self._slots)
+        return self._timer.claim_at(has_room=self._occupancy.has_room_for_backlog, all_ended=all_ended)
 
     def _record_at(self, claim_at: float) -> float:
         """New outcomes go with the next claim if that is only moments away, and otherwise at once."""

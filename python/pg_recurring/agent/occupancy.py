@@ -66,6 +66,8 @@ class Occupancy:
     def set_backlogs(self, backlogs: set[str | None]) -> None:
         self.backlogs = backlogs
         self._share.set_waiting(None in backlogs)
+        for slot in list(self.slots):
+            self._free_if_empty(slot)
 
     def plan(self, processes: int) -> Plan:
         """`processes` is how many more handlers the machine has room for."""
@@ -102,9 +104,14 @@ class Occupancy:
             self._claiming_for = []
             self._share.give_back(plan.for_slots.count)
             for slot in plan.shared:
-                self.free_if_empty(slot)
+                self._free_if_empty(slot)
 
-    def free_if_empty(self, slot: Slot) -> None:
+    def left(self, slot: Slot) -> None:
+        """A shared slot that has run empty stays for the next claim, if that is to fill its places."""
+        if not (slot.tasks or (slot.handler_name in self.backlogs and self._is_open(slot))):
+            self._free_if_empty(slot)
+
+    def _free_if_empty(self, slot: Slot) -> None:
         if slot in self.slots and not (slot.tasks or slot in self._claiming_for):
             del self.slots[slot]
             slot.close()
@@ -138,9 +145,12 @@ class Occupancy:
         """By handler: how many further attempts could begin at once in the shared slots."""
         places: Counter[str | None] = Counter()
         for slot in self._shared():
-            if slot.is_ready and slot.free_places and not self._share.should_yield():
+            if self._is_open(slot):
                 places[slot.handler_name] += slot.free_places
         return places
+
+    def _is_open(self, slot: Slot) -> bool:
+        return bool(slot.is_shared and slot.is_ready and slot.free_places and not self._share.should_yield())
 
     def _handlers(self, without: set[str | None]) -> Handlers:
         names = self._applier.claimable()

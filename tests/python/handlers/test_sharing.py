@@ -228,6 +228,15 @@ def test_when_all_attempts_end_together_the_backlog_does_not_wait_for_a_tick(db,
     assert value(db, f"SELECT min(two) < '0.24 s' FROM ({rounds}) rounds")
 
 
+def test_a_backlog_of_quick_attempts_is_claimed_for_all_places_and_not_slot_by_slot(db, start, add):
+    add("quick", 1000)
+    start("--concurrency=1", once=True)
+    claims, runs = rows(
+        db, "SELECT count(DISTINCT started_at), count(*) FROM recurring.runs WHERE state = 'succeeded'"
+    )[0]
+    assert (runs, claims < 100) == (1000, True), claims
+
+
 def test_programs_that_end_leave_the_worker_warm(db, start, add):
     start("--concurrency=1")
     assert (
