@@ -133,6 +133,8 @@ def test_an_unnamed_job_replaces_no_imported_one(db):
         ("UPDATE cron.job SET nodename = 'warehouse.example'", "on the server that holds it"),
         ("UPDATE cron.job SET schedule = 'soon', active = false", "invalid schedule: soon"),
         ("UPDATE cron.job SET active = NULL", "only jobname can be NULL"),
+        ("UPDATE cron.job SET active = DEFAULT", "only jobname can be NULL"),
+        ("UPDATE cron.job SET (schedule, active) = (SELECT '@hourly', false)", "multiple assignment"),
         ("UPDATE cron.job SET jobid = 9", "cannot be changed"),
         ("UPDATE cron.job SET jobname = 'b' WHERE jobname = 'a'", "has a job of that name"),
     ],
@@ -143,6 +145,24 @@ def test_refusals_change_nothing(db, statement, said):
     with pytest.raises(psycopg.Error, match=said):
         db.execute(statement)
     assert rows(db, "TABLE cron.job ORDER BY 1") == before
+
+
+def test_writes_count_and_return_their_rows_as_on_a_table(db):
+    db.execute("SELECT cron.schedule(name, '0 0 29 2 *', 'SELECT 1') FROM unnest('{a,b,c}'::text[]) name")
+    db.execute("SELECT recurring.run_now(jobname) FROM cron.job")
+    db.execute("CALL recurring.work()")
+    db.execute("CREATE TABLE archive AS TABLE cron.job_run_details WITH NO DATA")
+    for statement, count in {
+        "INSERT INTO cron.job (schedule, command) VALUES ('@daily', 'SELECT 1'), ('@daily', 'SELECT 2')": 2,
+        "INSERT INTO cron.job (schedule, command) SELECT schedule, command FROM cron.job WHERE jobname IS NULL": 2,
+        "UPDATE cron.job SET active = false FROM unnest('{a,b,z}'::text[]) name WHERE jobname = name": 2,
+        "DELETE FROM cron.job_run_details WHERE runid IN (SELECT runid FROM cron.job_run_details LIMIT 1)": 1,
+        "WITH old AS (DELETE FROM cron.job_run_details RETURNING *) INSERT INTO archive TABLE old": 2,
+        "WITH old AS (DELETE FROM archive RETURNING jobid) DELETE FROM cron.job WHERE jobid IN (TABLE old)": 2,
+    }.items():
+        written = db.execute(f"{statement} RETURNING jobid")
+        assert (written.rowcount, len(set(written))) == (count, count), statement
+    assert (value(db, "SELECT count(*) FROM cron.job"), rows(db, "TABLE cron.job_run_details")) == (5, [])
 
 
 def test_two_migrations_at_once_make_one_job(db, dsn, admin):
