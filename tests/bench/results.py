@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from importlib.metadata import version
@@ -28,6 +29,12 @@ SETTINGS = (
     "cron.max_running_jobs",
     "cron.log_run",
 )
+# The page's tables, and the measures in each. The last table has all the others.
+TABLES = {
+    "Speed": {"lateness", "burst", "work", "python", "async", "commands", "slow-disk", "slow-network"},
+    "What it costs to run": {"storage", "memory", "running-costs", "all-databases"},
+}
+LAST_TABLE = "Single calls, and large installations"
 
 
 @dataclass
@@ -69,21 +76,26 @@ class Results:
         path.write_text(json.dumps(asdict(self), indent=2) + "\n")
 
     def markdown(self) -> str:
-        # Targets and the last release are for those who change the code.
-        figures = [each for measure in self.figures.values() for each in measure if LAST_RELEASE not in each.against]
-        rows = [row[:4] for row in [HEADINGS, ["---"] * len(HEADINGS), *(figure.cells() for figure in figures)]]
         return "\n".join(
             [
                 "![A chart of the times for 5,000 jobs due at once](performance.svg)",
                 "",
-                *(f"| {' | '.join(row)} |" for row in rows),
-                "",
+                *self._tables(),
                 f"- Measured by `make bench` on {self.date}: {self.hardware}.",
                 f"- Versions: {', '.join(f'{name} {number}' for name, number in self.versions.items())}.",
                 f"- Settings: {', '.join(f'`{name} = {setting}`' for name, setting in self.settings.items())}.",
                 "",
             ]
         )
+
+    def _tables(self) -> Iterator[str]:
+        others = set(self.figures).difference(*TABLES.values())
+        for title, names in (TABLES | {LAST_TABLE: others}).items():
+            figures = [each for name, measure in self.figures.items() if name in names for each in measure]
+            # Targets and the last release are for those who change the code.
+            cells = [figure.cells() for figure in figures if LAST_RELEASE not in figure.against]
+            rows = [row[:4] for row in [HEADINGS, ["---"] * len(HEADINGS), *cells]]
+            yield from [f"## {title}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
 
     def publish(self, page: Path) -> None:
         """Rewrites the marked part of the page, and draws the chart beside it."""

@@ -55,9 +55,9 @@ def _day(bench: Bench, schedule: str) -> list[float]:
         with ours.agent(conn, own.dsn(INSTALLED)):
             # By then each table and index has its first page.
             time.sleep(3)
-            # Otherwise autovacuum's work on the new catalogs would count.
+            # Otherwise autovacuum's work on the new catalogs would count, and on the statistics that ANALYZE replaces.
             for database in ("postgres", "template1", INSTALLED):
-                own.settle(database)
+                own.administer(database, "VACUUM ANALYZE", "VACUUM FREEZE", "CHECKPOINT")
             before = admin.execute(totals).fetchall()[0]
             time.sleep(seconds)
             after = admin.execute(totals).fetchall()[0]

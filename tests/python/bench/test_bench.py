@@ -1,5 +1,6 @@
 """The benchmark's judgement: what it accepts from a contender, when a target is met, and what it publishes."""
 
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -77,6 +78,12 @@ def test_saved_results_replace_only_the_marked_part(tmp_path):
     bars = ElementTree.parse(tmp_path / "performance.svg").findall(".//{*}rect")
     ours, theirs = (float(bar.get("width")) for bar in bars)
     assert theirs / ours == pytest.approx(12, rel=0.01)
+
+
+def test_each_figure_stands_in_one_table():
+    figures = {name: [Figure(f"About {name}", 1)] for name in ("tick", "memory", "burst")}
+    tables = replace(RESULTS, figures=figures).markdown().split("## ")[1:]
+    assert [re.findall(r"About (\w+)", table) for table in tables] == [["burst"], ["memory"], ["tick"]]
 
 
 @pytest.mark.parametrize("flaw", [{"is_whole": False}, {"broken": {"tick": "no rows"}}, {"bars": {}}])
