@@ -176,7 +176,7 @@ class Dispatcher:
 
     def left(self, slot: Slot) -> None:
         """One of its attempts has ended."""
-        self._occupancy.left(slot)
+        self._occupancy.free_if_unused(slot)
         self._timer.expect_work()
         self._wake_if_sooner()
 

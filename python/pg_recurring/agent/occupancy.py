@@ -55,9 +55,12 @@ class Occupancy:
 
     @property
     def has_room_for_backlog(self) -> bool:
-        # That is None, and any handler whose shared slots have all been given up since.
-        need_a_slot = self.backlogs - {slot.handler_name for slot in self._shared()}
-        return bool(need_a_slot and self._room()) or not self.backlogs.isdisjoint(self._free_places())
+        return bool(self._needs_a_slot and self._room()) or not self.backlogs.isdisjoint(self._free_places())
+
+    @property
+    def _needs_a_slot(self) -> bool:
+        """For None, and for any handler whose shared slots have all been given up since."""
+        return bool(self.backlogs - {slot.handler_name for slot in self._shared()})
 
     def limit_to(self, slots: int) -> None:
         """For a moment, during a shortage."""
@@ -65,9 +68,9 @@ class Occupancy:
 
     def set_backlogs(self, backlogs: set[str | None]) -> None:
         self.backlogs = backlogs
-        self._share.set_waiting(None in backlogs)
+        self._share.set_waiting(self._needs_a_slot)
         for slot in list(self.slots):
-            self._free_if_empty(slot)
+            self.free_if_unused(slot)
 
     def plan(self, processes: int) -> Plan:
         """`processes` is how many more handlers the machine has room for."""
@@ -106,15 +109,18 @@ class Occupancy:
             for slot in plan.shared:
                 self._free_if_empty(slot)
 
-    def left(self, slot: Slot) -> None:
+    def free_if_unused(self, slot: Slot) -> None:
         """A shared slot that has run empty stays for the next claim, if that is to fill its places."""
-        if not (slot.tasks or (slot.handler_name in self.backlogs and self._is_open(slot))):
+        if not (slot.tasks or (slot.handler_name in self.backlogs and slot in self._open())):
             self._free_if_empty(slot)
 
     def _free_if_empty(self, slot: Slot) -> None:
         if slot in self.slots and not (slot.tasks or slot in self._claiming_for):
             del self.slots[slot]
             slot.close()
+            if slot.handler_name is not None and slot.handler_name in self.backlogs:
+                # First, or another database would get the slot although it is still this one's turn.
+                self._share.set_waiting(self._needs_a_slot)
             self._share.give_back(1)
 
     def _slot_for(self, attempt: Attempt, plan: Plan) -> Slot:
@@ -144,13 +150,14 @@ class Occupancy:
     def _free_places(self) -> Counter[str | None]:
         """By handler: how many further attempts could begin at once in the shared slots."""
         places: Counter[str | None] = Counter()
-        for slot in self._shared():
-            if self._is_open(slot):
-                places[slot.handler_name] += slot.free_places
+        for slot in self._open():
+            places[slot.handler_name] += slot.free_places
         return places
 
-    def _is_open(self, slot: Slot) -> bool:
-        return bool(slot.is_shared and slot.is_ready and slot.free_places and not self._share.should_yield())
+    def _open(self) -> list[Slot]:
+        return [
+            slot for slot in self._shared() if slot.is_ready and slot.free_places and not self._share.should_yield()
+        ]
 
     def _handlers(self, without: set[str | None]) -> Handlers:
         names = self._applier.claimable()

@@ -74,7 +74,7 @@ class Share:
         self._slots.wake(other_than=self)
 
     def set_waiting(self, waiting: bool) -> None:
-        """After each claim: whether it has left ready runs behind."""
+        """Whether it has ready runs that need a further slot."""
         if waiting:
             self._slots.waiting.setdefault(self)
         else:
