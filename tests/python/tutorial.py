@@ -12,8 +12,8 @@ STEPS = re.findall(
 
 
 def comparable(text):
-    """Times differ from the page's, and so do the widths of columns."""
-    return " ".join(re.sub(r"[\d-]{10} [\d:]{8} \w+|[\d.]+ m?s\b", "TIME", text).split())
+    """Times differ from the page's, and on a whole minute have no seconds. The widths of columns differ too."""
+    return " ".join(re.sub(r"[\d-]{10} [\d:]{5,8} \w+|[\d.]+ m?s\b", "TIME", text).split())
 
 
 def follow(cluster, programs, folder):
