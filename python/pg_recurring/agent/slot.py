@@ -108,4 +108,4 @@ class Slot:
             return handlers.could_not_start(handler, error)
         finally:
             handlers.keeper.forget(attempt)
-        return handlers.allowing_for_signal(attempt, outcome)
+        return await handlers.allowing_for_signal(attempt, outcome)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -9,11 +10,15 @@ import pytest
 from agents import enqueue, finished, outcomes, pids_in, run_row, shell
 from pg_recurring.agent.service import SIGN_OFF_WITHIN
 from pg_recurring.agent.settings import Settings
+from support import wait_for
 
 WAITS = "echo $$ >> go.pids; sleep 600 & wait"
 
 
-def test_sigterm_to_every_process_lets_workers_finish_and_loses_what_it_ends(agents, db, python, tmp_path, effects):
+@pytest.mark.parametrize("is_held_up", [False, True])
+def test_sigterm_to_every_process_lets_workers_finish_and_loses_what_it_ends(
+    agents, db, python, tmp_path, effects, is_held_up
+):
     gate = str(tmp_path / "go")
     handlers = {name: python(name) for name in ("waits_for_file", "writes_and_waits", "runs_a_program")}
     handlers |= {"dies": shell(WAITS), "catches": shell(f"trap 'exit 1' TERM; {WAITS}")}
@@ -25,8 +30,15 @@ def test_sigterm_to_every_process_lets_workers_finish_and_loses_what_it_ends(age
     agent = agents.start(handlers=handlers)
     pids_in(tmp_path / "go.pids", 5)
     process = psutil.Process(agent.pid)
+    if is_held_up:
+        process.suspend()
     for each in [process, *process.children(recursive=True)]:
-        each.terminate()
+        with suppress(psutil.NoSuchProcess):
+            each.terminate()
+    if is_held_up:
+        # So it finds the failures together with its own signal.
+        wait_for(lambda: [child.status() for child in process.children()].count(psutil.STATUS_ZOMBIE) == 2)
+        process.resume()
     agent.wait_for_log("was interrupted", times=3)
     (tmp_path / "go").touch()
     assert agent.wait() == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import math
 import resource
@@ -25,6 +26,8 @@ _SHARE_OF_FILES = 0.75
 # A start that fails for want of descriptors, processes or memory is no fault of the handler's.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _DIES_OF_SIGNAL_WITHIN = 1
+# The agent may learn of the failure before its own signal.
+_HEARS_OF_SIGNAL_WITHIN = 0.05
 
 
 class HandlerHost:
@@ -47,14 +50,15 @@ class HandlerHost:
         is_shortage = isinstance(error, OSError) and error.errno in _SHORTAGES
         return short_of(message) if is_shortage else Outcome(Ending.FAILED, error=message)
 
-    def allowing_for_signal(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+    async def allowing_for_signal(self, attempt: Attempt, outcome: Outcome) -> Outcome:
         """The signal that stops the agent may go to every process. A program that catches it exits with an error, and
         a function whose subprocess gets it raises one. So a failure that comes just then counts as lost.
         """
+        if outcome.ending is not Ending.FAILED or attempt.stopped or outcome.final or outcome.retry:
+            return outcome
+        await asyncio.sleep(_HEARS_OF_SIGNAL_WITHIN)
         just_then = time.monotonic() < self.signalled_at + _DIES_OF_SIGNAL_WITHIN
-        deliberate = attempt.stopped or outcome.final or outcome.retry
-        is_lost = just_then and outcome.ending is Ending.FAILED and not deliberate
-        return replace(outcome, ending=Ending.LOST) if is_lost else outcome
+        return replace(outcome, ending=Ending.LOST) if just_then else outcome
 
     async def close(self, within: float) -> None:
         await self.workers.close(within)
