@@ -18,7 +18,7 @@ from pg_recurring.agent.db.control import Answer, Claim, Control
 from pg_recurring.agent.db.target import Server, Target
 from pg_recurring.agent.handlers.launch import Environments
 from pg_recurring.agent.log import Log
-from pg_recurring.agent.occupancy import Occupancy, Plan
+from pg_recurring.agent.occupancy import Backlog, Occupancy, Plan
 from pg_recurring.agent.outbox import Entry
 from pg_recurring.agent.outcome import READ_ONLY, Ending, Outcome, Stop, read_only
 from pg_recurring.agent.poll_timer import PollTimer
@@ -98,7 +98,7 @@ class Dispatcher:
         if on_purpose:
             self.handlers.workers.retire_idle(self.environments)
         else:
-            self._set_backlogs(set())
+            self._set_backlog(Backlog())
         if self._connecting:
             self._connecting.cancel()
         # They may be dead, or lead to a former primary.
@@ -106,7 +106,7 @@ class Dispatcher:
 
     def stop_claiming(self) -> None:
         self.stopping = True
-        self._set_backlogs(set())
+        self._set_backlog(Backlog())
         self._wake()
 
     def look_for_work(self) -> None:
@@ -228,32 +228,31 @@ class Dispatcher:
         except QueryError:
             # Runs that are ready should not wait for a tick that cannot get through: claim without it.
             self._timer.failed()
-            self._set_backlogs({None} if tick else set())
+            self._set_backlog(Backlog(others=tick))
             raise
         if self.settings.all_databases:
             # After the new slots have taken what they need.
             asyncio.get_running_loop().call_soon(self._trim)
-        self._set_backlogs(await self._left_behind(control, plan, tick=tick))
+        self._set_backlog(await self._left_behind(control, plan, tick=tick))
         if tick:
             found_work = bool(answer.enqueued or answer.unreadable or any(claim.attempts for claim in plan.claims))
             await self._plan_next_tick(control, found_work=found_work)
         if plan.leaves_out:
             self._timer.look_again()
 
-    async def _left_behind(self, control: Control, plan: Plan, *, tick: bool) -> set[str | None]:
-        """The new value of `Occupancy.backlogs`."""
+    async def _left_behind(self, control: Control, plan: Plan, *, tick: bool) -> Backlog:
         if self._read_only_until:
-            return set()
+            return Backlog()
         if plan.for_slots.count:
-            needs_slots = len(plan.for_slots.attempts) == plan.for_slots.count
+            others = len(plan.for_slots.attempts) == plan.for_slots.count
         else:
-            needs_slots = await control.can_claim(plan.for_slots.handlers) if tick else None in self._occupancy.backlogs
-        return plan.handlers_with_backlog() | ({None} if needs_slots else set())
+            others = await control.can_claim(plan.for_slots.handlers) if tick else self._occupancy.backlog.others
+        return Backlog(plan.handlers_with_backlog(), others)
 
-    def _set_backlogs(self, backlogs: set[str | None]) -> None:
-        self._occupancy.set_backlogs(set() if self.stopping else backlogs)
-        self._timer.claimed(backlog=bool(backlogs))
-        if not backlogs:
+    def _set_backlog(self, backlog: Backlog) -> None:
+        self._occupancy.set_backlog(Backlog() if self.stopping else backlog)
+        self._timer.claimed(backlog=bool(backlog))
+        if not backlog:
             self.burst.end()
 
     async def _plan_next_tick(self, control: Control, *, found_work: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -16,6 +16,18 @@ from pg_recurring.agent.slot import Slot
 from pg_recurring.agent.slots import Share
 
 _SHORTAGE_LASTS = 1
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The ready runs that the last claims may have left behind, for want of room."""
+
+    handlers: Set[str | None] = frozenset()
+    """Those that had a shared slot."""
+    others: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.handlers or self.others)
 
 
 @dataclass
@@ -50,24 +62,23 @@ class Occupancy:
         self._claiming_for: list[Slot] = []
         self._limit, self._limit_until = 0, 0.0
         self.slots: dict[Slot, None] = {}
-        self.backlogs: set[str | None] = set()
-        """What the last claims may have left behind: the runs of a shared slot's handler, and with None any others."""
+        self.backlog = Backlog()
 
     @property
     def has_room_for_backlog(self) -> bool:
-        return bool(self._needs_a_slot and self._room()) or not self.backlogs.isdisjoint(self._free_places())
+        return bool(self._needs_a_slot and self._room()) or not self.backlog.handlers.isdisjoint(self._free_places())
 
     @property
     def _needs_a_slot(self) -> bool:
-        """For None, and for any handler whose shared slots have all been given up since."""
-        return bool(self.backlogs - {slot.handler_name for slot in self._shared()})
+        """Whether some of the backlog has no shared slot to join."""
+        return self.backlog.others or not self.backlog.handlers <= {slot.handler_name for slot in self._shared()}
 
     def limit_to(self, slots: int) -> None:
         """For a moment, during a shortage."""
         self._limit, self._limit_until = slots, time.monotonic() + _SHORTAGE_LASTS
 
-    def set_backlogs(self, backlogs: set[str | None]) -> None:
-        self.backlogs = backlogs
+    def set_backlog(self, backlog: Backlog) -> None:
+        self.backlog = backlog
         self._share.set_waiting(self._needs_a_slot)
         for slot in list(self.slots):
             self.free_if_unused(slot)
@@ -107,21 +118,21 @@ class Occupancy:
             self._claiming_for = []
             self._share.give_back(plan.for_slots.count)
             for slot in plan.shared:
-                self._free_if_empty(slot)
+                self.free_if_unused(slot, may_stay=False)
 
-    def free_if_unused(self, slot: Slot) -> None:
-        """A shared slot that has run empty stays for the next claim, if that is to fill its places."""
-        if not (slot.tasks or (slot.handler_name in self.backlogs and slot in self._open())):
-            self._free_if_empty(slot)
-
-    def _free_if_empty(self, slot: Slot) -> None:
-        if slot in self.slots and not (slot.tasks or slot in self._claiming_for):
-            del self.slots[slot]
-            slot.close()
-            if slot.handler_name is not None and slot.handler_name in self.backlogs:
-                # First, or another database would get the slot although it is still this one's turn.
-                self._share.set_waiting(self._needs_a_slot)
-            self._share.give_back(1)
+    def free_if_unused(self, slot: Slot, *, may_stay: bool = True) -> None:
+        """A shared slot that has run empty stays for one claim, if that is to fill its places."""
+        if slot.tasks or slot in self._claiming_for or slot not in self.slots:
+            return
+        has_backlog = slot.handler_name in self.backlog.handlers
+        if may_stay and has_backlog and slot in self._open():
+            return
+        del self.slots[slot]
+        slot.close()
+        if has_backlog:
+            # First, or another database would get the slot although it is still this one's turn.
+            self._share.set_waiting(self._needs_a_slot)
+        self._share.give_back(1)
 
     def _slot_for(self, attempt: Attempt, plan: Plan) -> Slot:
         for slot in plan.shared:

@@ -3,7 +3,7 @@
 import time
 from types import SimpleNamespace
 
-from pg_recurring.agent.occupancy import Occupancy
+from pg_recurring.agent.occupancy import Backlog, Occupancy
 from pg_recurring.agent.slots import Share, Slots
 
 
@@ -32,7 +32,7 @@ def test_a_database_keeps_its_turn_if_its_shared_slot_runs_empty_during_a_tick()
     occupancy = Occupancy(ours, applier, SharedSlot)
     with occupancy.reserving(plan := occupancy.plan(processes=1)):
         plan.for_slots.attempts.append(SimpleNamespace(handler="work"))
-    occupancy.set_backlogs({"work"})
+    occupancy.set_backlog(Backlog({"work"}))
     ours.worker_started(since=time.monotonic() - 60)
     other.set_waiting(True)
 
