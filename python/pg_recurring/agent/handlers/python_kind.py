@@ -32,7 +32,10 @@ class WorkerKind:
         return next(reversed(self.busy.values())) + _PATIENCE if has_room and self._usual_time < _SMALL else 0
 
     async def wait(self, until: float) -> None:
-        """Until a worker is done, at the latest until then. The attempt that has waited longest is woken first."""
+        """Until a worker is done, which wakes the attempt that has waited longest.
+
+        All that wait share one timer, which the first of them sets to its `until`.
+        """
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
         self._waiting[woken] = None

@@ -62,7 +62,7 @@ class ConnectionPool:
     def for_lookups(self) -> psycopg.Connection[Any]:
         """One more, which all attempts use for the quick queries behind attributes such as `run.last_result`.
 
-        They are not awaited, so a wait for it would hold up the very attempts that could free one.
+        A lookup blocks the event loop. So it cannot wait for a connection, which only another attempt could free.
         """
         with suppress(Exception):
             if self._for_lookups:
