@@ -211,16 +211,14 @@ class Scheduler(RuleBasedStateMachine):
     def tick(self):
         """pending() does not foresee that the tick first ends a lost or late run, or gives one back to max_runs."""
         known = max(self.db.column("SELECT run_id FROM recurring.runs"), default=0)
-        unfinished = [run.run_id for run in self.db.unfinished()]
+        unfinished = {run.run_id: run.job for run in self.db.unfinished()}
         pending = [(row.job, row.scheduled_for) for row in self.db.pending()]
         count = self.db.tick()
         enqueued = self.db.rows(ENQUEUED, known)
-        freed = self.db.column(
-            "SELECT job FROM recurring.runs WHERE run_id = ANY (%s) AND finished_at IS NOT NULL", unfinished
-        )
+        freed = [unfinished[run_id] for run_id in unfinished.keys() - {run.run_id for run in self.db.unfinished()}]
         freed += [job.name for job in self.jobs.values() if job.state == "finished"]
         paused_by_a_failure = self.db.column(
-            "SELECT name FROM recurring.jobs WHERE paused_by_run = ANY (%s)", unfinished
+            "SELECT name FROM recurring.jobs WHERE paused_by_run = ANY (%s)", list(unfinished)
         )
         pending = [(job, instant) for job, instant in pending if job not in paused_by_a_failure]
         assert [run for run in enqueued if run in pending or run.job not in freed] == pending
