@@ -7,6 +7,7 @@ import signal
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from pytest_postgresql.janitor import DatabaseJanitor
 
 from tools.cluster import SUPERUSER, Cluster
@@ -15,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of whichever modules are loaded, so its inputs would depend on earlier tests.
+providers._get_local_constants = providers.Constants
 
 database_numbers = itertools.count()
 
