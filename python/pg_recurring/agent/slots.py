@@ -58,8 +58,9 @@ class Share:
             return slots.free
         in_turn = slots.in_turn()
         if self in in_turn:
-            return slots.free // len(in_turn)
-        # One is enough to find out whether it has work. A claim that hangs must not hold them all.
+            # A claim that hangs must not hold them all.
+            return max(1, (slots.free - 1) // len(in_turn))
+        # One is enough to find out whether it has work.
         return min(1, slots.free - len(in_turn))
 
     def take(self, count: int) -> None:

@@ -42,3 +42,12 @@ def test_a_database_keeps_its_turn_if_its_shared_slot_runs_empty_during_a_tick()
         occupancy.free_if_unused(slot)
 
     assert (other.room(), occupancy.has_room_for_backlog) == (0, True)
+
+
+def test_a_claim_that_hangs_leaves_a_slot_for_the_other_databases():
+    slots = Slots(8, several_databases=True)
+    hanging, other = Share(slots, lambda: None), Share(slots, lambda: None)
+    hanging.set_waiting(True)
+    hanging.take(hanging.room())
+    other.set_waiting(True)
+    assert (hanging.used, other.room()) == (7, 1)

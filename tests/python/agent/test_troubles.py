@@ -167,7 +167,7 @@ def test_a_lost_claim_leaves_alone_what_came_by_another_dsn_to_the_same_database
         proxy.hang()
         agent = agents.start("--dsn", proxy.dsn(dsn), dsn=first.dsn(dsn), handlers={"gated": shell(GATED), **QUICK})
         pids_in(tmp_path / "pids")
-        # A claim that hung would keep the free slots until it timed out.
+        # A claim that hung would keep its slots until it timed out.
         at_rest = """SELECT bool_and(state = 'idle' AND state_change < now() - interval '0.5 s') FROM pg_stat_activity
                      WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()"""
         wait_for(lambda: value(db, at_rest))
