@@ -91,5 +91,5 @@ PG_CRON_MODES = (
     _pg_cron("pg_cron with connections", background_workers=False),
     _pg_cron("pg_cron with background workers", background_workers=True),
 )
-APSCHEDULER = Contender("APScheduler", python_peer("apscheduler_peer"), 0.0025, is_slow=True)
+APSCHEDULER = Contender("APScheduler", python_peer("apscheduler_peer"), 0.0025)
 PGQUEUER = Contender("pgqueuer", python_peer("pgqueuer_peer"), 0.0002)
