@@ -73,13 +73,18 @@ class Occupancy:
         """Whether some of the backlog has no shared slot to join."""
         return self.backlog.others or not self.backlog.handlers <= {slot.handler_name for slot in self._shared()}
 
+    @property
+    def _is_limited(self) -> bool:
+        return time.monotonic() < self._limit_until
+
     def limit_to(self, slots: int) -> None:
         """For a moment, during a shortage."""
         self._limit, self._limit_until = slots, time.monotonic() + _SHORTAGE_LASTS
+        self._update_waiting()
 
     def set_backlog(self, backlog: Backlog) -> None:
         self.backlog = backlog
-        self._share.set_waiting(self._needs_a_slot)
+        self._update_waiting()
         for slot in list(self.slots):
             self.free_if_unused(slot)
 
@@ -95,7 +100,7 @@ class Occupancy:
             Claim(self._handlers(without=names - {name}), spare=free, spare_for=name)
             for name, free in self._free_places().items()
         ]
-        leaves_out = bool(enough) or not processes or room < self._share.room()
+        leaves_out = bool(enough) or not processes or self._is_limited or room < self._share.room()
         return Plan(self._applier.in_use, for_slots, for_places, shared, leaves_out)
 
     def plan_batch(self, size: int) -> Claim | None:
@@ -131,8 +136,12 @@ class Occupancy:
         slot.close()
         if has_backlog:
             # First, or another database would get the slot although it is still this one's turn.
-            self._share.set_waiting(self._needs_a_slot)
+            self._update_waiting()
         self._share.give_back(1)
+
+    def _update_waiting(self) -> None:
+        """A slot is kept free for a database that waits, so one that might not use it does not wait."""
+        self._share.set_waiting(self._needs_a_slot and not self._is_limited)
 
     def _slot_for(self, attempt: Attempt, plan: Plan) -> Slot:
         for slot in plan.shared:
@@ -147,7 +156,7 @@ class Occupancy:
 
     def _room(self) -> int:
         room = self._share.room()
-        if time.monotonic() < self._limit_until:
+        if self._is_limited:
             room = min(room, self._limit - len(self.slots))
         if self._applier.in_use.handler_names is None:
             # A claim for any handler cannot leave out one whose worker is still starting, and would pile runs on it.

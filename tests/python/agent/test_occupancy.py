@@ -51,3 +51,19 @@ def test_a_claim_that_hangs_leaves_a_slot_for_the_other_databases():
     hanging.take(hanging.room())
     other.set_waiting(True)
     assert (hanging.used, other.room()) == (7, 1)
+
+
+def test_no_slot_is_kept_for_a_database_that_is_short_of_connections():
+    slots = Slots(1, several_databases=True)
+    short, other = Share(slots, lambda: None), Share(slots, lambda: None)
+    applier = SimpleNamespace(in_use=SimpleNamespace(handler_names=[]), claimable=list)
+    occupancy = Occupancy(short, applier, SharedSlot)
+    occupancy.set_backlog(Backlog(others=True))
+    other.set_waiting(True)
+    assert other.room() == 0
+    occupancy.limit_to(0)
+    assert other.room() == 1
+    occupancy.set_backlog(Backlog(others=True))
+    assert other.room() == 1
+    # Nobody will wake it, so it must look again by itself.
+    assert occupancy.plan(processes=1).leaves_out
