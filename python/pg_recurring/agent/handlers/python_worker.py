@@ -253,7 +253,7 @@ class PythonWorker:
         self.spent = True
         while self._receive():
             pass
-        self.left_request_unread |= self._feed.broken or bool(self._unsent)
+        self.left_request_unread |= self._feed.broken
         self._feed.cancel()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
