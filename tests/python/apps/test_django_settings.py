@@ -132,12 +132,17 @@ def test_a_run_waits_while_the_orm_cannot_write(wrapped, transactional):
     """The agent's own session is older than the setting, so it still claims."""
     project, db = wrapped
     backend = finished(db, enqueue(db, handler="set_up")).result[-1]
-    setting = "default_transaction_read_only"
-    project.cluster.psql(f"ALTER ROLE passing SET {setting} = on; SELECT pg_terminate_backend({backend}, 10000)")
+    project.cluster.psql(
+        "ALTER ROLE passing SET default_transaction_read_only = on; ALTER ROLE passing SET log_statement = 'all';"
+        f"SELECT pg_terminate_backend({backend}, 10000)"
+    )
+    looking = "statement: SHOW default_transaction_read_only"
+    looks = project.cluster.log.read_text().count(looking)
     run_id = enqueue(db, handler="awaited", args=7, transactional=transactional)
-    wait_for(lambda: outcomes(db, run_id))
-    project.cluster.psql(f"ALTER ROLE passing RESET {setting}")
-    assert finished(db, run_id).state == "succeeded"
+    wait_for(lambda: project.cluster.log.read_text().count(looking) > looks)
+    project.cluster.psql("ALTER ROLE passing RESET ALL")
+    finished(db, run_id)
+    assert outcomes(db, run_id) == ["succeeded"]
     assert db.execute("DELETE FROM shop_order WHERE cents = 7").rowcount == 1
 
 
