@@ -32,14 +32,15 @@ class WorkerKind:
         return next(reversed(self.busy.values())) + _PATIENCE if has_room and self._usual_time < _SMALL else 0
 
     async def wait(self, until: float) -> None:
-        """Until a worker is done, which wakes the attempt that has waited longest.
-
-        All that wait share one timer, which the first of them sets to its `until`.
-        """
+        """Until a worker is done, at the latest until then. The attempt that has waited longest is woken first."""
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
         self._waiting[woken] = None
-        self._timer = self._timer or loop.call_at(until, self._wake_all)
+        # One timer serves all that wait.
+        if self._timer and until < self._timer.when():
+            self._timer.cancel()
+        if not self._timer or self._timer.cancelled():
+            self._timer = loop.call_at(until, self._wake_all)
         try:
             await woken
         finally:
