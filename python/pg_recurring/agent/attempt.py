@@ -57,6 +57,8 @@ class Attempt:
     def begin(self) -> None:
         """The job's own time starts now."""
         self.began_at = time.monotonic()
+        if self.timeout_timer:
+            self.timeout_timer.cancel()
         if self.timeout is not None:
             self.timeout_timer = asyncio.get_running_loop().call_later(self.timeout, self.stop, Stop.TIMEOUT)
 

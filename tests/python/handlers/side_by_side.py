@@ -225,3 +225,20 @@ async def runs_programs(run):
     await (await asyncio.create_subprocess_shell(f"sleep 0.0{run.run_id % 10} &")).wait()
     await asyncio.to_thread(subprocess.run, ["sleep", "0.05"])
     return os.getpid()
+
+
+async def blocks(run):
+    time.sleep(0.3)
+
+
+async def pauses_and_blocks(run):
+    with run.connect() as conn:
+        conn.execute("SELECT recurring.pause_all()")
+    await blocks(run)
+
+
+async def keeps_blocking(run):
+    arrive(run)
+    while True:
+        await blocks(run)
+        await asyncio.sleep(0)

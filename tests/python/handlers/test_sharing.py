@@ -98,6 +98,13 @@ def test_work_that_will_not_end_is_killed_with_its_worker_and_the_others_are_los
     assert outcomes(db, neighbour) == ["lost"]
 
 
+def test_a_timeout_also_ends_a_thread_that_an_attempt_has_left(db, start, add):
+    [neighbour], [culprit] = add("waits"), add("leaves_thread", timeout="1.5 s")
+    start("--lease=4s")
+    assert gone(finished(db, culprit).result)
+    assert f"run {culprit} of work would not stop" in finished(db, neighbour).error
+
+
 def test_a_crash_loses_every_attempt_but_an_exit_or_a_thread_costs_the_others_nothing(db, start, add, tmp_path):
     [patient] = add("waits")
     agent = start("--lease=8s", "--concurrency=1")
@@ -256,6 +263,27 @@ def test_a_queues_limit_and_a_pause_hold_for_free_places(db, start, add, tmp_pat
     (tmp_path / "go").touch()
     wait_for(lambda: running(db) == 0)
     assert len(pids_in(tmp_path / "pids")) == 3
+
+
+def test_a_pause_holds_for_attempts_that_have_waited_for_a_blocked_event_loop(db, start, add):
+    start("--concurrency=4")
+    finished(db, add("quick")[0])
+    with db.transaction():
+        [pauses], others = add("pauses_and_blocks"), add("quick", 3)
+    finished(db, pauses)
+    wait_for(lambda: running(db) == 0)
+    assert [run_row(db, run).state for run in others] == ["queued"] * 3
+
+    blocking = add("blocks", 3)
+    db.execute("SELECT recurring.resume_all()")
+    assert [outcomes(db, finished(db, run).run_id) for run in others + blocking] == [["succeeded"]] * 6
+
+
+def test_an_event_loop_that_is_always_blocked_still_gets_through_its_attempts(db, start, add, tmp_path):
+    add("keeps_blocking")
+    start("--concurrency=1")
+    [worker] = pids_in(tmp_path / "pids")
+    assert [finished(db, run).result for run in add("quick", 2)] == [worker] * 2
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import signal
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from pg_recurring.agent.attempt import Attempt, Stopped
 from pg_recurring.agent.db.connection import Disconnected, QueryError
@@ -19,6 +20,7 @@ from pg_recurring.config.model import Handler
 if TYPE_CHECKING:
     from pg_recurring.agent.dispatcher import Dispatcher
 
+T = TypeVar("T")
 # In seconds. A claim has looked at cancels and pauses, and a busy machine may take this long to run any process.
 _AT_ONCE = 0.025
 
@@ -30,27 +32,38 @@ async def run_python(
     variables = attempt_variables(handler, attempt)
     worker.work_for(attempt)
     is_at_once = worker.has_loaded(handler) and waited < _AT_ONCE
-    if not is_at_once and (refusal := await _get_ready(worker, attempt, handler, dispatcher)):
-        return refusal
-    if worker.spent:
-        return Outcome(Ending.UNSTARTED, error="its worker had ended")
+    while True:
+        if not is_at_once and (refusal := await _get_ready(worker, attempt, handler, dispatcher)):
+            return refusal
+        if worker.spent:
+            return Outcome(Ending.UNSTARTED, error="its worker had ended")
+        attempt.begin()
+        call = worker.call(attempt, handler, variables, dispatcher.hold_back)
+        await _wait_for(call.answered.wait, attempt, worker)
+        # A shared worker does not begin an attempt that has waited long for its event loop.
+        if not (worker.shared and call.reply.get("ending") == Ending.UNSTARTED.name):
+            break
+        is_at_once = False
 
-    attempt.begin()
-    call = worker.call(attempt, handler, variables, dispatcher.hold_back)
-    try:
-        await attempt.unless_stopped(call.answered.wait())
-    except Stopped:
-        worker.interrupt(attempt)
-        await call.answered.wait()
     reply = call.reply
     if reply and not (reply["exits"] or (attempt.stopped and not worker.shared)):
         worker.leave_attempt()
         return _reported(reply, attempt)
 
-    status = await worker.end()
+    # A shared worker ends only after its other attempts, however long they take.
+    status = await (_wait_for(worker.end, attempt, worker) if worker.shared else worker.end())
     if reply:
         return _reported(reply, attempt)
     return _unreported(status, attempt, handler, worker)
+
+
+async def _wait_for(done: Callable[[], Awaitable[T]], attempt: Attempt, worker: PythonWorker) -> T:
+    """If the attempt must stop meanwhile, the worker is told so, and the wait goes on."""
+    try:
+        return await attempt.unless_stopped(done())
+    except Stopped:
+        worker.interrupt(attempt)
+        return await done()
 
 
 async def _get_ready(

@@ -80,6 +80,8 @@ class PythonWorker:
         self._loads: dict[tuple[str | None, str | None], asyncio.Task[Reply | None]] = {}
         self._loaded: asyncio.Future[Reply] = self._loop.create_future()
         self._calls: dict[str, Call] = {}
+        self._left_work: set[str] = set()
+        """The tokens of attempts that have been answered, and whose threads or processes are still running."""
         self._ending: asyncio.Task[int | None] | None = None
         self._attempts_left = MOST_ATTEMPTS
         self.called_at = 0.0
@@ -149,7 +151,8 @@ class PythonWorker:
         self.called_at = time.monotonic()
         columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
         claim = {**attempt.details, **columns, "timeout": attempt.timeout}
-        self._send({"call": _function(handler), "run": claim, "variables": None if self.shared else variables})
+        extra = {"sent_at": self.called_at} if self.shared else {"variables": variables}
+        self._send({"call": _function(handler), "run": claim, **extra})
         return call
 
     def interrupt(self, attempt: Attempt) -> None:
@@ -194,7 +197,7 @@ class PythonWorker:
         return await self._child.end(within=self._settings.kill_delay)
 
     def _kill_if_at_work_on(self, attempt: Attempt) -> None:
-        if attempt.token in self._calls or not self.shared:
+        if attempt.token in self._calls or attempt.token in self._left_work or not self.shared:
             self.killed_for = f"it was killed because {attempt.title} would not stop"
             self.kill()
 
@@ -239,6 +242,8 @@ class PythonWorker:
         elif "waits" in message:
             call.on_shortage(Outcome(Ending.UNSTARTED, **message["waits"]))
         else:
+            if message["exits"]:
+                self._left_work.add(message["token"])
             self.retired_for = self.retired_for or message["retires"]
             if message["retires"]:
                 self.retires_at = 0

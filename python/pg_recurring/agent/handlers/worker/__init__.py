@@ -6,7 +6,7 @@ is a socket to the agent, and each message on it is one line of JSON:
     agent     {"path", "dsn", "database", "shared", ...}           once, first
     agent     {"load", "variables"}                                import this [function, hook]
     worker    {"ending", "outcome"}                                how that went
-    agent     {"call", "run", "variables"}                         an attempt
+    agent     {"call", "run", "variables" or "sent_at"}            an attempt
     agent     {"stop", "reason"}                                   stop the attempt of this token
     worker    {"token", "output"}                                  what an attempt has printed, in a shared worker
     worker    {"token", "waits"}                                   why it cannot have a connection yet

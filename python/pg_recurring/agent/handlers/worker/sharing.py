@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
+import time
 from contextlib import suppress
 
 from pg_recurring.agent.handlers.worker.channel import Channel, Message
@@ -19,6 +21,9 @@ from pg_recurring.agent.outcome import Ending, Outcome
 from pg_recurring.base import targets
 from pg_recurring.run import Run
 
+# In seconds. After a longer wait for the event loop, the agent must ask again whether an attempt may begin.
+_BEGIN_WITHIN = 0.25
+
 
 class SharedWorker(Worker):
     def __init__(self, channel: Channel, setup: Message) -> None:
@@ -28,6 +33,7 @@ class SharedWorker(Worker):
         self._loop = HandlerLoop()
         self._scopes: dict[str, Scope] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._turning_back_since = math.inf
 
     def serve(self) -> None:
         if (message := self._channel.receive()) and self._load(message):
@@ -57,7 +63,8 @@ class SharedWorker(Worker):
             if "call" in message:
                 (target, around), claim = message["call"], message["run"]
                 scope = self._scopes[claim["token"]] = Scope(claim["token"], target)
-                task = self._loop.create_task(self._serve_task(self._functions[target, around], claim, scope))
+                serving = self._serve_task(self._functions[target, around], claim, scope, message["sent_at"])
+                task = self._loop.create_task(serving)
                 self._tasks.add(task)
                 task.add_done_callback(self._task_done)
             elif stopping := self._scopes.get(message["stop"]):
@@ -75,19 +82,10 @@ class SharedWorker(Worker):
                 print_error(error)
                 os._exit(1)
 
-    async def _serve_task(self, function: Function, claim: Claim, scope: Scope) -> None:
+    async def _serve_task(self, function: Function, claim: Claim, scope: Scope, sent_at: float) -> None:
         scope.enter()
-        session = PooledConnections(claim, self._setup["dsn"], self._pool)
-        self._database.share(claim, session)
-        with observed(claim):
-            try:
-                outcome = await self._attempt_in_task(function, claim, scope, session)
-            except BaseException as error:
-                if self._channel.ended:
-                    raise
-                outcome = outcome_of(error)
-            finally:
-                await session.give_back()
+        may_begin = not scope.stopped and self._may_begin(sent_at)
+        outcome = await self._outcome(function, claim, scope) if may_begin else Outcome(Ending.UNSTARTED)
         # An attempt that was stopped is not over before its threads and processes are. The agent keeps the time.
         leftover = await scope.left_running(within=None if scope.stopped else self._setup["kill_delay"])
         del self._scopes[claim["token"]]
@@ -99,11 +97,29 @@ class SharedWorker(Worker):
                 self._state.enter_folder(scope.target)
         self._report(scope.target, claim, outcome, retires, stopped=bool(scope.stopped), exits=bool(leftover))
 
+    def _may_begin(self, sent_at: float) -> bool:
+        """Of those that come back, the first begins however late. Or a loop that is always blocked would begin none."""
+        now = time.monotonic()
+        may_begin = now < sent_at + _BEGIN_WITHIN or sent_at > self._turning_back_since
+        self._turning_back_since = math.inf if may_begin else min(self._turning_back_since, now)
+        return may_begin
+
+    async def _outcome(self, function: Function, claim: Claim, scope: Scope) -> Outcome:
+        session = PooledConnections(claim, self._setup["dsn"], self._pool)
+        self._database.share(claim, session)
+        with observed(claim):
+            try:
+                return await self._attempt_in_task(function, claim, scope, session)
+            except BaseException as error:
+                if self._channel.ended:
+                    raise
+                return outcome_of(error)
+            finally:
+                await session.give_back()
+
     async def _attempt_in_task(
         self, function: Function, claim: Claim, scope: Scope, session: PooledConnections
     ) -> Outcome:
-        if scope.stopped:
-            return Outcome(Ending.UNSTARTED)
         with session.attempt():
             try:
                 returned = await scope.call(function, Run.from_claim(claim, session))
