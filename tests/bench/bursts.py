@@ -43,7 +43,7 @@ def burst(bench: Bench) -> Iterator[Figure]:
         # pg_cron fires only on whole minutes. In this order the other heats fill the waits for those.
         for contender in (APSCHEDULER, PG_CRON_MODES[0]):
             burst_time(bench, contender, bench.sized(JOBS))
-        in_turns(bench, [AGENT, OLD_AGENT], bench.sized(JOBS))
+        in_turns(bench, [AGENT, OLD_AGENT, PGQUEUER], bench.sized(JOBS))
     yield _against(bench, AGENT, _faster_pg_cron(bench))
     if bench.with_peers:
         yield _against(bench, AGENT, APSCHEDULER)

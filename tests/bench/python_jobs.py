@@ -56,10 +56,10 @@ def burst(bench: Bench) -> Iterator[Figure]:
 
 def async_burst(bench: Bench) -> Iterator[Figure]:
     """The same with an async function and concurrency=100, against pgqueuer and APScheduler"""
-    label = "async jobs due at once, concurrency=100"
-    against = partial(_against, bench, f"{label}, asyncpg", OWN_POOL)
+    jobs = bench.sized(JOBS)
+    label = f"{jobs:,} async jobs due at once, concurrency=100"
+    times = in_turns(bench, [OWN_POOL, *([PGQUEUER, APSCHEDULER] if bench.with_peers else []), SHARED], jobs)
     if bench.with_peers:
-        in_turns(bench, [OWN_POOL, SHARED, PGQUEUER], bench.sized(JOBS))
-        yield against(APSCHEDULER, faster_by=2)
-    yield against(PGQUEUER, within=1.25)
-    yield _against(bench, f"{label}, run.async_connection", SHARED, PGQUEUER)
+        yield Figure(f"{label}, asyncpg", times[OWN_POOL], APSCHEDULER.name, times[APSCHEDULER], faster_by=2)
+    yield Figure(f"{label}, asyncpg", times[OWN_POOL], PGQUEUER.name, times.get(PGQUEUER), within=1.25)
+    yield Figure(f"{label}, run.async_connection", times[SHARED], PGQUEUER.name, times.get(PGQUEUER))

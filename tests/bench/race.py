@@ -57,8 +57,13 @@ def burst(bench: Bench, contender: Contender, jobs: int, conditions: Conditions 
     return bench.once((contender.name, jobs, conditions.name), measure)
 
 
-def in_turns(bench: Bench, contenders: Sequence[Contender], jobs: int, conditions: Conditions = PLAIN) -> None:
-    """Measure close rivals with their heats in turn, so that a slow spell of the machine falls on all of them."""
+def in_turns(
+    bench: Bench, contenders: Sequence[Contender], jobs: int, conditions: Conditions = PLAIN
+) -> dict[Contender, float]:
+    """Measure close rivals with their heats in turn, so that a slow spell of the machine falls on all of them.
+
+    Returns their median times. `burst` gives those too, except for a contender that it has measured before.
+    """
     attempts = {each: partial(_heat, bench, each, jobs, conditions) for each in contenders}
     heats: dict[Contender, list[Burst]] = {each: [] for each in contenders}
     for _ in range(bench.repeats):
@@ -66,6 +71,7 @@ def in_turns(bench: Bench, contenders: Sequence[Contender], jobs: int, condition
             heats[each].append(given_time_to_load(attempts[each], jobs * each.seconds_to_load_a_job))
     for each in contenders:
         bench.once((each.name, jobs, conditions.name), partial(median_high, heats[each]))
+    return {each: median_high(heats[each]).seconds for each in contenders}
 
 
 def burst_time(bench: Bench, contender: Contender, jobs: int, conditions: Conditions = PLAIN) -> float:
