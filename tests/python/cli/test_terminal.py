@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from rich.cells import cell_len
 
@@ -88,6 +89,8 @@ def test_ctrl_c_during_an_apply_changes_nothing(cli, write, db, admin):
         db.execute("SELECT recurring.pause('held')")
         with subprocess.Popen([*COMMAND, "apply", file], stderr=subprocess.PIPE) as process:
             wait_for(lambda: value(admin, "SELECT count(*) FROM pg_locks WHERE NOT granted"))
+            # psycopg cancels a statement only if the signal finds it waiting for the answer.
+            wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
             process.send_signal(signal.SIGINT)
             assert (process.stderr.read(), process.wait()) == (b"\n", 130)
     assert value(db, "SELECT count(*) FROM recurring.calendars") == 0
