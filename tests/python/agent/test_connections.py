@@ -189,9 +189,9 @@ def test_a_wrong_password_ends_it_at_start_and_is_not_shown(agents, cluster, adm
 
 
 def test_an_outcome_that_the_database_always_refuses_is_given_up(agents, db):
-    db.execute("ALTER TABLE recurring._attempts ADD CHECK (output IS DISTINCT FROM 'poison')")
+    db.execute("ALTER TABLE recurring._attempts ADD CHECK (outcome <> 'failed')")
     run = enqueue(db, handler="bad", rerun_lost=False)
-    agents.start("--lease=1s", "--poll=100ms", handlers={"bad": shell("printf poison; false")})
+    agents.start("--lease=1s", "--poll=100ms", handlers={"bad": shell("false")})
     finished(db, run)
     assert outcomes(db, run) == ["lost"]
 
