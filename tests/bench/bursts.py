@@ -71,7 +71,7 @@ def large_burst(bench: Bench) -> Iterator[Figure]:
     few, many = bench.sized(JOBS), bench.sized(JOBS) * 10
     for ours in (AGENT, WORK):
         each_of_many = burst_time(bench, replace(ours, is_slow=True, seconds_to_load_a_job=0.00018), many) / many
-        each_of_few = burst_time(bench, ours, few) / few
+        each_of_few = in_turns(bench, [ours], few)[ours] / few
         yield Figure(
             f"Each of {many:,} due at once, {ours.name}", each_of_many, f"of {few:,}", each_of_few, within=1.25
         )
