@@ -41,8 +41,7 @@ class ActiveAttempts:
 
     def end(self, attempt: Attempt, outcome: Outcome) -> None:
         self.running.remove(attempt)
-        if attempt.timeout_timer:
-            attempt.timeout_timer.cancel()
+        attempt.stop_clock()
         if outcome.output or outcome.ending is not Ending.EXECUTED:
             self.outbox.put(attempt, outcome)
         self.log.ended(attempt, outcome)

@@ -34,7 +34,7 @@ class Attempt:
     """The work appends what it prints."""
     began_at: float | None = None
     stopped: Stop | None = None
-    timeout_timer: asyncio.TimerHandle | None = None
+    _timeout_timer: asyncio.TimerHandle | None = None
     _waiting: asyncio.Task[Any] | None = None
 
     @property
@@ -57,10 +57,13 @@ class Attempt:
     def begin(self) -> None:
         """The job's own time starts now."""
         self.began_at = time.monotonic()
-        if self.timeout_timer:
-            self.timeout_timer.cancel()
         if self.timeout is not None:
-            self.timeout_timer = asyncio.get_running_loop().call_later(self.timeout, self.stop, Stop.TIMEOUT)
+            self._timeout_timer = asyncio.get_running_loop().call_later(self.timeout, self.stop, Stop.TIMEOUT)
+
+    def stop_clock(self) -> None:
+        """The job's own time no longer runs."""
+        if self._timeout_timer:
+            self._timeout_timer.cancel()
 
     def stop(self, reason: Stop) -> None:
         if self.stopped is None:

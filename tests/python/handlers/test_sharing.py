@@ -279,6 +279,17 @@ def test_a_pause_holds_for_attempts_that_have_waited_for_a_blocked_event_loop(db
     assert [outcomes(db, finished(db, run).run_id) for run in others + blocking] == [["succeeded"]] * 6
 
 
+def test_the_second_check_of_an_attempt_does_not_count_towards_its_timeout(db, admin, start, add):
+    start()
+    finished(db, add("quick")[0])
+    admin.execute("""CREATE OR REPLACE FUNCTION recurring.begin_attempt(run_id bigint, token uuid) RETURNS boolean
+                     RETURN pg_sleep(1.5) IS NOT NULL""")
+    with db.transaction():
+        _, [held_up] = add("blocks"), add("quick", timeout="1.5 s")
+    finished(db, held_up)
+    assert outcomes(db, held_up) == ["succeeded"]
+
+
 def test_an_event_loop_that_is_always_blocked_still_gets_through_its_attempts(db, start, add, tmp_path):
     add("keeps_blocking")
     start("--concurrency=1")

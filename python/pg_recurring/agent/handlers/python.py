@@ -43,6 +43,7 @@ async def run_python(
         # A shared worker does not begin an attempt that has waited long for its event loop.
         if not (worker.shared and call.reply.get("ending") == Ending.UNSTARTED.name):
             break
+        attempt.stop_clock()
         is_at_once = False
 
     reply = call.reply
