@@ -140,7 +140,7 @@ class Occupancy:
         self._share.give_back(1)
 
     def _update_waiting(self) -> None:
-        """A slot is kept free for a database that waits, so one that might not use it does not wait."""
+        """During a shortage it leaves the line for slots, or a slot that it cannot use would be kept free for it."""
         self._share.set_waiting(self._needs_a_slot and not self._is_limited)
 
     def _slot_for(self, attempt: Attempt, plan: Plan) -> Slot:

@@ -26,7 +26,7 @@ _SHARE_OF_FILES = 0.75
 # A start that fails for want of descriptors, processes or memory is no fault of the handler's.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _DIES_OF_SIGNAL_WITHIN = 1
-# The agent may learn of the failure before its own signal.
+# In seconds. The agent may see a handler fail from a signal before that signal reaches the agent itself.
 _HEARS_OF_SIGNAL_WITHIN = 0.05
 
 

@@ -98,7 +98,10 @@ class SharedWorker(Worker):
         self._report(scope.target, claim, outcome, retires, stopped=bool(scope.stopped), exits=bool(leftover))
 
     def _may_begin(self, sent_at: float) -> bool:
-        """Of those that come back, the first begins however late. Or a loop that is always blocked would begin none."""
+        """An attempt that has waited too long is turned back, and the agent sends it again.
+
+        The first to be sent after that begins however late it is, or a loop that is always blocked would begin none.
+        """
         now = time.monotonic()
         may_begin = now < sent_at + _BEGIN_WITHIN or sent_at > self._turning_back_since
         self._turning_back_since = math.inf if may_begin else min(self._turning_back_since, now)
