@@ -90,6 +90,9 @@ class Slot:
 
     async def _run_handler(self, attempt: Attempt) -> Outcome:
         assert self.handler
+        assert attempt.details
+        if attempt.details["scheduled_local"] is None:
+            raise RecurringError(f"the server no longer knows the time zone {attempt.details['time_zone']}")
         dispatcher, handler, handlers = self._dispatcher, self.handler, self._dispatcher.handlers
         try:
             if handler.command:

@@ -330,3 +330,17 @@ def test_only_an_async_function_in_a_kept_worker_can_have_a_concurrency(agents, 
     run = enqueue(db, handler="plain")
     agents.once(handlers={"plain": {"python": "functions:pid", "cwd": str(Path(__file__).parent), "concurrency": 2}})
     assert "only an `async def` function" in run_row(db, run).error
+
+
+@pytest.mark.parametrize(("handler", "concurrency"), [("work", 100), ("work", 1), ("true", 1)])
+def test_a_run_whose_time_zone_the_server_has_lost_fails_and_says_so(db, start, tmp_path, handler, concurrency):
+    db.execute(
+        """SELECT recurring.schedule('a', '@yearly', handler => %s, args => '"waits"', time_zone => 'Asia/Tokyo')""",
+        [handler],
+    )
+    run = value(db, "SELECT recurring.run_now('a')")
+    db.execute("UPDATE recurring._definitions SET rule.zone = 'Gone/Away'")
+    start(concurrency=concurrency, once=True)
+    row = run_row(db, run)
+    assert (row.state, row.error) == ("failed", "the server no longer knows the time zone Gone/Away")
+    assert not (tmp_path / "pids").exists()

@@ -15,7 +15,6 @@ from pg_recurring.agent.db.target import Target
 from pg_recurring.agent.threads import in_thread
 from pg_recurring.base import framework
 from pg_recurring.base.connection import DSN_VARIABLE, parse_dsn
-from pg_recurring.base.errors import RecurringError
 from pg_recurring.config.model import PLACEHOLDERS, Handler
 
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
@@ -70,8 +69,6 @@ def attempt_variables(handler: Handler, attempt: Attempt) -> dict[str, str]:
     """The variables that describe one attempt."""
     details = attempt.details
     assert details
-    if details["scheduled_local"] is None:
-        raise RecurringError(f"the server no longer knows the time zone {details['time_zone']}")
     variables = {
         "RECURRING_RUN_ID": str(attempt.run_id),
         "RECURRING_JOB_ID": str(details["job_id"] or ""),

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pg_recurring.agent.attempt import Attempt, Stopped
 from pg_recurring.agent.db.connection import Disconnected, QueryError
 from pg_recurring.agent.handlers.child import exit_outcome
-from pg_recurring.agent.handlers.launch import attempt_variables
-from pg_recurring.agent.handlers.python_worker import PythonWorker, Reply
+from pg_recurring.agent.handlers.python_worker import Call, PythonWorker, Reply
 from pg_recurring.agent.outcome import Ending, Outcome, not_begun
 from pg_recurring.config.model import Handler
 
@@ -29,7 +28,6 @@ async def run_python(
     attempt: Attempt, handler: Handler, worker: PythonWorker, waited: float, dispatcher: Dispatcher
 ) -> Outcome:
     """`waited` is how long it took to get the worker. Returns once nothing of the attempt is running any more."""
-    variables = attempt_variables(handler, attempt)
     worker.work_for(attempt)
     is_at_once = worker.has_loaded(handler) and waited < _AT_ONCE
     while True:
@@ -38,8 +36,8 @@ async def run_python(
         if worker.spent:
             return Outcome(Ending.UNSTARTED, error="its worker had ended")
         attempt.begin()
-        call = worker.call(attempt, handler, variables, dispatcher.hold_back)
-        await _wait_for(call.answered.wait, attempt, worker)
+        call = worker.call(attempt, handler, dispatcher.hold_back)
+        await _wait_for(call.answered.wait, call, worker)
         # A shared worker does not begin an attempt that has waited long for its event loop.
         if not (worker.shared and call.reply.get("ending") == Ending.UNSTARTED.name):
             break
@@ -52,18 +50,18 @@ async def run_python(
         return _reported(reply, attempt)
 
     # A shared worker ends only after its other attempts, however long they take.
-    status = await (_wait_for(worker.end, attempt, worker) if worker.shared else worker.end())
+    status = await (_wait_for(worker.end, call, worker) if worker.shared else worker.end())
     if reply:
         return _reported(reply, attempt)
     return _unreported(status, attempt, handler, worker)
 
 
-async def _wait_for(done: Callable[[], Awaitable[T]], attempt: Attempt, worker: PythonWorker) -> T:
+async def _wait_for(done: Callable[[], Awaitable[T]], call: Call, worker: PythonWorker) -> T:
     """If the attempt must stop meanwhile, the worker is told so, and the wait goes on."""
     try:
-        return await attempt.unless_stopped(done())
+        return await call.attempt.unless_stopped(done())
     except Stopped:
-        worker.interrupt(attempt)
+        worker.interrupt(call)
         return await done()
 
 
@@ -73,7 +71,7 @@ async def _get_ready(
     """Have the function imported, and ask the database again. An outcome means that the attempt must not begin."""
     try:
         if not worker.has_loaded(handler):
-            since, loading = time.monotonic(), worker.load(handler, attempt_variables(handler, attempt))
+            since, loading = time.monotonic(), worker.load(attempt, handler)
             if (problem := await attempt.unless_stopped(asyncio.shield(loading))) is not None:
                 return await _not_loaded(problem, attempt, worker)
             dispatcher.share.worker_started(since)

@@ -17,7 +17,7 @@ from pg_recurring import run
 from pg_recurring.agent.attempt import Attempt
 from pg_recurring.agent.handlers.child import Child
 from pg_recurring.agent.handlers.keeper import Keeper
-from pg_recurring.agent.handlers.launch import Environments
+from pg_recurring.agent.handlers.launch import Environments, attempt_variables
 from pg_recurring.agent.handlers.processes import Feed
 from pg_recurring.agent.outcome import Ending, Outcome
 from pg_recurring.agent.output import Tail
@@ -42,6 +42,11 @@ class Call:
     on_shortage: Callable[[Outcome], None]
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     reply: Reply = field(default_factory=dict)
+
+    @property
+    def is_at_work(self) -> bool:
+        """It has had no answer, or its threads or processes were still running at the time."""
+        return not self.answered.is_set() or bool(self.reply.get("exits"))
 
 
 class PythonWorker:
@@ -80,8 +85,6 @@ class PythonWorker:
         self._loads: dict[tuple[str | None, str | None], asyncio.Task[Reply | None]] = {}
         self._loaded: asyncio.Future[Reply] = self._loop.create_future()
         self._calls: dict[str, Call] = {}
-        self._left_work: set[str] = set()
-        """The tokens of attempts that have been answered, and whose threads or processes are still running."""
         self._ending: asyncio.Task[int | None] | None = None
         self._attempts_left = MOST_ATTEMPTS
         self.called_at = 0.0
@@ -135,31 +138,30 @@ class PythonWorker:
     def has_loaded(self, handler: Handler) -> bool:
         return (task := self._loads.get(_function(handler))) is not None and task.done() and task.result() is None
 
-    def load(self, handler: Handler, variables: Mapping[str, str]) -> asyncio.Task[Reply | None]:
+    def load(self, attempt: Attempt, handler: Handler) -> asyncio.Task[Reply | None]:
         """Import the function. The task gives None, or else the failure."""
         if (function := _function(handler)) not in self._loads:
+            variables = {} if self.shared else attempt_variables(handler, attempt)
             self._loads[function] = asyncio.create_task(self._load(handler, variables))
         return self._loads[function]
 
-    def call(
-        self, attempt: Attempt, handler: Handler, variables: Mapping[str, str], on_shortage: Callable[[Outcome], None]
-    ) -> Call:
+    def call(self, attempt: Attempt, handler: Handler, on_shortage: Callable[[Outcome], None]) -> Call:
         """`on_shortage` is called while the function waits for a connection."""
         assert attempt.details
+        self.called_at = time.monotonic()
+        extra = {"sent_at": self.called_at} if self.shared else {"variables": attempt_variables(handler, attempt)}
         self._calls[attempt.token] = call = Call(attempt, on_shortage)
         self._attempts_left -= 1
-        self.called_at = time.monotonic()
         columns = {"run_id": attempt.run_id, "attempt": attempt.number, "token": attempt.token, "job": attempt.job}
         claim = {**attempt.details, **columns, "timeout": attempt.timeout}
-        extra = {"sent_at": self.called_at} if self.shared else {"variables": variables}
         self._send({"call": _function(handler), "run": claim, **extra})
         return call
 
-    def interrupt(self, attempt: Attempt) -> None:
+    def interrupt(self, call: Call) -> None:
         """Tell it to stop the attempt, and kill it if it has not done so in time."""
-        assert attempt.stopped
-        self._send({"stop": attempt.token, "reason": attempt.stopped.value})
-        self._loop.call_later(self._settings.kill_delay, self._kill_if_at_work_on, attempt)
+        assert call.attempt.stopped
+        self._send({"stop": call.attempt.token, "reason": call.attempt.stopped.value})
+        self._loop.call_later(self._settings.kill_delay, self._kill_if_at_work_on, call)
         if not self.shared:
             self._child.terminate()
 
@@ -179,7 +181,7 @@ class PythonWorker:
             if self.spent:
                 return {}
             self._loaded = self._loop.create_future()
-            self._send({"load": _function(handler), "variables": {} if self.shared else variables})
+            self._send({"load": _function(handler), "variables": variables})
             await asyncio.wait([self._loaded], timeout=self._settings.worker_start_timeout)
         if not self._loaded.done():
             self.kill()
@@ -196,9 +198,9 @@ class PythonWorker:
             self._socket.shutdown(socket.SHUT_WR)
         return await self._child.end(within=self._settings.kill_delay)
 
-    def _kill_if_at_work_on(self, attempt: Attempt) -> None:
-        if attempt.token in self._calls or attempt.token in self._left_work or not self.shared:
-            self.killed_for = f"it was killed because {attempt.title} would not stop"
+    def _kill_if_at_work_on(self, call: Call) -> None:
+        if call.is_at_work or not self.shared:
+            self.killed_for = f"it was killed because {call.attempt.title} would not stop"
             self.kill()
 
     def _send(self, message: Mapping[str, Any]) -> None:
@@ -242,8 +244,6 @@ class PythonWorker:
         elif "waits" in message:
             call.on_shortage(Outcome(Ending.UNSTARTED, **message["waits"]))
         else:
-            if message["exits"]:
-                self._left_work.add(message["token"])
             self.retired_for = self.retired_for or message["retires"]
             if message["retires"]:
                 self.retires_at = 0
