@@ -2,8 +2,9 @@
 -- with all that users have built on them. They are open to PUBLIC and have their caller's rights: the privileges on
 -- "recurring" decide who can use them.
 --
--- Rules hand each write to a view over to the private view behind it, so a trigger on the public one never fires. It
+-- Rules hand each write to a view over to the private view behind it, so a trigger on the public one does not fire. It
 -- would run with the rights of whoever writes, and migrations for pg_cron often grant ALL here, which includes TRIGGER.
+-- COPY skips rules, and nothing on a view can stop that.
 
 CREATE FUNCTION recurring._has_cron() RETURNS boolean
 LANGUAGE sql STABLE
