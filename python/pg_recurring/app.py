@@ -216,6 +216,11 @@ class App:
         given = normalized({**self._options[handler], **own})
         return merged(name, given, normalized(self._defaults)) | {"handler": handler}
 
+    def check_arguments(self, handler: str, args: object) -> None:
+        """Raises InvalidValue if the handler is a task, and cannot be called with these."""
+        if task := self.tasks.get(handler):
+            task.arguments.load(args)
+
     def config(self) -> Config:
         """The jobs, handlers and queues, as a file would give them."""
         from pg_recurring.config.model import Config
@@ -295,8 +300,7 @@ class App:
         """The arguments for `recurring.apply` of a job that the code declares."""
         try:
             job = as_arguments(self.job_options(name, *self._jobs[name]))
-            if task := self.tasks.get(job["handler"]):
-                task.arguments.load(job.get("args"))
+            self.check_arguments(job["handler"], job.get("args"))
         except (TypeError, ValueError) as error:
             raise RecurringError(f'job "{name}": {error}') from error
         return job

@@ -18,7 +18,7 @@ from django.db import connections
 from django.utils.module_loading import module_has_submodule
 
 from pg_recurring.app import App, ClientMethod
-from pg_recurring.base.errors import InvalidValue, RecurringError
+from pg_recurring.base.errors import RecurringError
 from pg_recurring.base.options import JobOptions, Schedule, check_names
 from pg_recurring.django import database, settings
 from pg_recurring.django.tasks import declared
@@ -85,7 +85,7 @@ class ProjectApp(App):
         """Create or replace a job for a Django task at run time, as for one tenant. Returns the job's id."""
         check_names(options, JobOptions)
         handler = self._name_of(task)
-        check_arguments(self, handler, options.get("args"))
+        self.check_arguments(handler, options.get("args"))
         own = {**(declared.options_of(task) if declared.is_task(task) else {}), **options, "schedule": schedule}
         return self.send(None, "schedule", {**self.job_options(name, handler, own), "name": name})
 
@@ -107,6 +107,12 @@ class ProjectApp(App):
             self.discover()
         return self.django_tasks.get(name)
 
+    def check_arguments(self, handler: str, args: object) -> None:
+        if handler in self.django_tasks:
+            declared.check_arguments(self.django_tasks[handler], args)
+        else:
+            super().check_arguments(handler, args)
+
     def config(self) -> Config:
         # Without this, an agent would take the jobs of modules that nobody has imported yet for removed.
         self.discover()
@@ -114,13 +120,7 @@ class ProjectApp(App):
             if command not in get_commands():
                 hint = "manage.py help lists them. Give each argument of a command as a string of its own."
                 raise RecurringError(f'job "{name}": there is no management command {command!r}', hint)
-        config = super().config()
-        for name, job in (config.jobs or {}).items():
-            try:
-                check_arguments(self, job["handler"], job.get("args"))
-            except InvalidValue as error:
-                raise RecurringError(f'job "{name}": {error}') from error
-        return config
+        return super().config()
 
     def start(self, dsn: str | Url | None = None, **options: Any) -> None:
         super().start(dsn or settings.dsn(), **options)
@@ -155,14 +155,6 @@ class ProjectApp(App):
 
 
 app = ProjectApp()
-
-
-def check_arguments(owner: App, handler: str, args: object) -> None:
-    """Raises InvalidValue if the handler is a task of either kind, and cannot be called with these."""
-    if task := owner.tasks.get(handler):
-        task.arguments.load(args)
-    elif owner is app and handler in app.django_tasks:
-        declared.check_arguments(app.django_tasks[handler], args)
 
 
 def find_apps() -> dict[App, str]:

@@ -22,7 +22,7 @@ from pg_recurring.django import settings
 from pg_recurring.django.admin.base import sentence
 from pg_recurring.django.database import client
 from pg_recurring.django.models import Job
-from pg_recurring.django.project import check_arguments, find_apps
+from pg_recurring.django.project import find_apps
 
 if TYPE_CHECKING:
     ModelForm = forms.ModelForm[Job]
@@ -139,7 +139,7 @@ class _MainFields(ModelForm):
             raise forms.ValidationError({"schedule": "Give a schedule, or under More options a start time."})
         handler = given.get("handler", self.instance.handler)
         try:
-            check_arguments(self._apps[handler], handler, jsontext.loads(given["args"] or "null"))
+            self._apps[handler].check_arguments(handler, jsontext.loads(given["args"] or "null"))
         except InvalidValue as error:
             raise forms.ValidationError({"args": sentence(error)}) from error
         try:
