@@ -21,11 +21,6 @@ _TIMEOUT_IN_RANGE = "SELECT recurring.duration(%s, 'timeout') BETWEEN '1 millise
 _ADOPT_HINT = "Use another name, or take it over: pg-recurring apply --adopt."
 
 
-def apply_config(conn: Connection, config: Config) -> list[tuple[str, str]]:
-    """`apply_configs`, for one."""
-    return apply_configs(conn, [config])[0]
-
-
 def apply_configs(conn: Connection, configs: Sequence[Config]) -> list[list[tuple[str, str]]]:
     """Apply the calendars, the queues and the jobs as one change. Returns (name, action) for the jobs of each.
 

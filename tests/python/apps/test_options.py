@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from pg_recurring import App, Client, RecurringError
-from pg_recurring.config import apply_config
+from pg_recurring.config import apply_configs
 from support import rows
 from tools.cluster import PROJECT
 
@@ -95,7 +95,7 @@ def test_jobs_and_queues_reach_the_database(db):
     app.job(timedelta(days=1), start_within=timedelta(hours=3), pause_on_failure=True, queue="heavy")(first)
     app.job(after="first", keep_history="7 days")(second)
     app.job(after=["first", "second"])(third)
-    apply_config(db, app.config())
+    apply_configs(db, [app.config()])
     columns = "start_within::text, pause_on_failure, keep_history::text, after, after_all, time_zone, transactional"
     assert rows(db, f"SELECT {columns} FROM recurring.jobs ORDER BY name") == [
         ("03:00:00", True, None, None, None, "Europe/Berlin", True),

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pg_recurring import ConfigError
-from pg_recurring.config import Handler, apply_config, dump, load_configs
+from pg_recurring.config import Handler, apply_configs, dump, load_configs
 
 CLEAN = """\
 source: café
@@ -190,7 +190,8 @@ def test_what_a_job_says_wins_over_defaults(load):
 def test_a_default_zone_gives_way_to_the_one_in_a_schedule(load, db):
     schedules = {"bare": "0 0 7 * * mon-fri", "macro": "@daily UTC", "every": "@every 90s", "zoned": "0 7 * * * WET"}
     jobs = {name: {"schedule": schedule} for name, schedule in schedules.items()}
-    apply_config(db, load(dump({"source": "a", "defaults": {"time_zone": "Africa/Cairo", "sql": "x"}, "jobs": jobs})))
+    config = load(dump({"source": "a", "defaults": {"time_zone": "Africa/Cairo", "sql": "x"}, "jobs": jobs}))
+    apply_configs(db, [config])
     zones = dict(db.execute("SELECT name, time_zone FROM recurring.jobs").fetchall())
     assert zones == {"bare": "Africa/Cairo", "macro": "UTC", "every": "Africa/Cairo", "zoned": "WET"}
 

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from pg_recurring.cli import cli
-from pg_recurring.config import apply_config, load_configs
+from pg_recurring.config import apply_configs, load_configs
 from pg_recurring.config.defaults import DEFAULT_ZONE
 
 
@@ -39,7 +39,7 @@ class Converted:
         return only
 
     def apply(self, conn):
-        return dict(apply_config(conn, self.config))
+        return dict(apply_configs(conn, [self.config])[0])
 
     def refused(self, *phrases):
         return self.exit_code != 0 and not self.path.read_bytes() and all(text in self.errors for text in phrases)

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from agents import finished
-from pg_recurring.config import apply_config, load_configs
+from pg_recurring.config import apply_configs, load_configs
 from support import rows, value, wait_for
 from tools.cluster import PROJECT, run
 
@@ -94,7 +94,7 @@ def test_url(db, agents, tmp_path, code):
             self.wfile.write(b"busy" if len(calls) == 1 else b"sent")
 
     (tmp_path / "recurring.yml").write_text(code[0].replace("max_attempts: 3", "max_attempts: 3, retry_delay: 0s"))
-    apply_config(db, load_configs([tmp_path / "recurring.yml"])[0])
+    apply_configs(db, load_configs([tmp_path / "recurring.yml"]))
     run_id = value(db, "SELECT recurring.run_now('digest')")
     with HTTPServer(("127.0.0.1", 0), Site) as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
@@ -147,7 +147,7 @@ def test_message(db, agents, tmp_path, code):
         webhook = {"CHAT_WEBHOOK": f"http://127.0.0.1:{chat.server_port}", "no_proxy": "*"}
         db.execute("SELECT recurring.schedule('broken', '@manual', 'SELECT 1 / 0'), recurring.run_now('broken')")
         db.execute("SELECT recurring.fail(run_id, token, 'division by zero') FROM recurring.claim('test')")
-        apply_config(db, load_configs([tmp_path / "recurring.yml"])[0])
+        apply_configs(db, load_configs([tmp_path / "recurring.yml"]))
         db.execute(setting)
         agents.start("--config=recurring.yml", env=webhook)
         wait_for(lambda: messages, timeout=90)

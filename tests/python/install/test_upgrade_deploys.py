@@ -2,7 +2,7 @@
 
 from psycopg.types.json import Jsonb
 
-from pg_recurring.config import Config, apply_config
+from pg_recurring.config import Config, apply_configs
 from pg_recurring.install import database
 from pg_recurring.install.scripts import Scripts
 from support import rows
@@ -24,6 +24,6 @@ def test_a_rollback_after_the_upgrade_ends_only_the_declared_pauses(db, admin):
     db.execute("SELECT recurring.pause('by hand'), recurring.configure('on_problem', 'alert')")
     database.upgrade(db, Scripts())
 
-    assert dict(apply_config(db, Config(source="shop", jobs=V1)))["alert"] == "kept"
+    assert dict(apply_configs(db, [Config(source="shop", jobs=V1)])[0])["alert"] == "kept"
     paused = "SELECT name FROM recurring.jobs WHERE paused UNION ALL SELECT name FROM recurring.queues WHERE paused"
     assert rows(db, paused) == [("by hand",), ("by hand",)]

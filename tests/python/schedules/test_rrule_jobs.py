@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from pg_recurring.config import apply_config, load_configs
+from pg_recurring.config import apply_configs, load_configs
 from schedules.asking import instants
 from support import rows, value
 
@@ -95,9 +95,9 @@ def test_a_files_default_zone_yields_to_dtstarts(db, tmp_path):
           plain: {schedule: FREQ=WEEKLY, sql: SELECT 1}
     """)
     (config,) = load_configs([tmp_path / "jobs.yml"], {})
-    apply_config(db, config)
+    apply_configs(db, [config])
     assert dict(rows(db, "SELECT name, time_zone FROM recurring.jobs")) == {
         "own": "Europe/Berlin",
         "plain": "Asia/Tokyo",
     }
-    assert {action for _, action in apply_config(db, config)} == {"unchanged"}
+    assert {action for _, action in apply_configs(db, [config])[0]} == {"unchanged"}
