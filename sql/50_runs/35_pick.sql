@@ -24,8 +24,10 @@ CREATE TYPE recurring._picked AS (
     is_backfill boolean,
     due_at      timestamptz,
     run_id      bigint,
-    -- Which claims may take it beyond max_count: those for its handler. It is empty if the run is fit for a batch,
-    -- as a first attempt of transactional SQL with no deadline, which is rerun if lost. For any other SQL it is NULL.
+    -- Which claim may take it as a spare run, beyond max_count:
+    --   a name  one whose spare_for is this handler
+    --   ''      one for a batch. The run is a first attempt of transactional SQL, has no deadline, and is rerun if lost
+    --   NULL    none
     fit_for     text
 );
 
